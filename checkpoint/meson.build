@@ -1,0 +1,8 @@
+checkpoint_sources = files(
+)
+
+checkpoint_needs = [common, jansson, libcurl, sodium]
+checkpoint = declare_dependency(
+  link_with: static_library('checkpoint', checkpoint_sources, dependencies: checkpoint_needs),
+  dependencies: checkpoint_needs,
+)

@@ -1,0 +1,244 @@
+/* The bytes are a header of counts, then each array in turn, little-endian and unpadded. */
+#include "common/plan.h"
+
+#include <assert.h>
+#include <string.h>
+
+#define PLAN_MAGIC 0x4E4C504Cu   /* "LPLN" */
+#define RESULT_MAGIC 0x5345524Cu /* "LRES" */
+
+typedef struct plan_header {
+    uint32_t magic, version;
+    uint64_t step;
+    int32_t microbatch, bucket;
+    int32_t admissions, releases, rows, commands, tokens, blocks;
+} plan_header;
+
+typedef struct result_header {
+    uint32_t magic, version;
+    uint64_t step;
+    int32_t rows, outputs, alternatives, reserved;
+} result_header;
+
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "plans are little-endian");
+static_assert(sizeof(plan_header) == 48 && sizeof(ls_admission) == 64 && sizeof(ls_row) == 44 &&
+                  sizeof(ls_command) == 16 && sizeof(ls_output) == 12,
+              "a changed layout needs a new LS_PLAN_VERSION");
+
+int ls_bucket_for(int row_count, const ls_capacity *capacity)
+{
+    /* Products cost the same up to a tensor-core tile, and padding rows skip attention. */
+    int bucket = row_count <= 2     ? row_count
+                 : row_count <= 4   ? 4
+                 : row_count <= 32  ? LS_ROUND_UP(row_count, 8)
+                 : row_count <= 128 ? LS_ROUND_UP(row_count, 16)
+                 : row_count <= 512 ? LS_ROUND_UP(row_count, 32)
+                                    : LS_ROUND_UP(row_count, 128);
+    return LS_MIN(bucket, LS_MIN(capacity->slots, capacity->step_tokens));
+}
+
+int ls_plan_bucket(const ls_row *rows, int row_count, const ls_capacity *capacity)
+{
+    for (int i = 0; i < row_count; i++) {
+        if (rows[i].token_count != 1 || !rows[i].sample)
+            return 0;
+    }
+    return row_count > 0 ? ls_bucket_for(row_count, capacity) : 0;
+}
+
+#define APPEND(out, array, count) ls_buffer_append(out, array, (size_t)(count) * sizeof *(array))
+
+void ls_plan_encode(const ls_plan *plan, ls_buffer *out)
+{
+    plan_header header = {.magic = PLAN_MAGIC,
+                          .version = LS_PLAN_VERSION,
+                          .step = plan->step,
+                          .microbatch = plan->microbatch,
+                          .bucket = plan->bucket,
+                          .admissions = plan->admission_count,
+                          .releases = plan->release_count,
+                          .rows = plan->row_count,
+                          .commands = plan->command_count,
+                          .tokens = plan->token_count,
+                          .blocks = plan->block_count};
+    APPEND(out, &header, 1);
+    APPEND(out, plan->admissions, plan->admission_count);
+    APPEND(out, plan->releases, plan->release_count);
+    APPEND(out, plan->rows, plan->row_count);
+    APPEND(out, plan->commands, plan->command_count);
+    APPEND(out, plan->tokens, plan->token_count);
+    APPEND(out, plan->blocks, plan->block_count);
+}
+
+void ls_result_encode(const ls_result *result, ls_buffer *out)
+{
+    result_header header = {.magic = RESULT_MAGIC,
+                            .version = LS_PLAN_VERSION,
+                            .step = result->step,
+                            .rows = result->row_count,
+                            .outputs = result->output_count,
+                            .alternatives = result->alternative_count};
+    APPEND(out, &header, 1);
+    APPEND(out, result->row_outputs, result->row_count);
+    APPEND(out, result->outputs, result->output_count);
+    APPEND(out, result->alternatives, result->alternative_count);
+}
+
+typedef struct reader {
+    const char *at;
+    size_t left;
+    bool overrun;
+} reader;
+
+static const void *take(reader *self, int32_t count, size_t size)
+{
+    const void *taken = self->at;
+    if (count < 0 || (size_t)count * size > self->left) {
+        self->overrun = true;
+    } else {
+        self->at += (size_t)count * size;
+        self->left -= (size_t)count * size;
+    }
+    return taken;
+}
+
+static bool fits(int64_t first, int64_t count, int64_t size)
+{
+    return first >= 0 && count >= 0 && first + count <= size;
+}
+
+static bool all_below(const int32_t *values, int count, int32_t bound)
+{
+    for (int i = 0; i < count; i++) {
+        if (!fits(values[i], 1, bound))
+            return false;
+    }
+    return true;
+}
+
+static bool admission_fits(const ls_admission *it, const ls_plan *plan, const ls_capacity *capacity)
+{
+    return fits(it->slot, 1, capacity->slots) &&
+           fits(it->tokens.first, it->tokens.count, plan->token_count) &&
+           it->tokens.count <= capacity->context_tokens && it->prompt_tokens >= 1 &&
+           it->prompt_tokens <= it->tokens.count && it->sampling.logprobs >= -1 &&
+           it->sampling.logprobs <= LS_LOGPROBS_MAX && it->sampling.top_k >= 0;
+}
+
+static bool row_fits(const ls_row *it, const ls_plan *plan, const ls_capacity *capacity)
+{
+    /* An output is about the position after its token, which must exist. */
+    int64_t reach = (int64_t)it->token_count + (it->output_count > 0);
+    return fits(it->slot, 1, capacity->slots) && it->token_count >= 1 &&
+           fits(it->position, reach, capacity->context_tokens) &&
+           fits(0, it->output_count, it->token_count) &&
+           fits(0, it->sample, LS_MIN(it->output_count, 1)) && it->draft_count == 0 &&
+           it->adapter == 0 && fits(it->blocks.first, it->blocks.count, plan->block_count) &&
+           fits(it->table_first, it->blocks.count,
+                LS_CEIL_DIV(capacity->context_tokens, LS_BLOCK_TOKENS));
+}
+
+/* The part of the plan that is wrong, or NULL. */
+static const char *plan_flaw(const ls_plan *plan, const ls_capacity *capacity)
+{
+    int64_t table_blocks = LS_CEIL_DIV(capacity->context_tokens, LS_BLOCK_TOKENS);
+    if (plan->admission_count > capacity->slots || plan->row_count > capacity->slots ||
+        plan->token_count > capacity->admitted_tokens ||
+        plan->block_count > capacity->slots * table_blocks || plan->microbatch != 0)
+        return "header";
+    if (!all_below(plan->releases, plan->release_count, capacity->slots))
+        return "releases";
+    if (!all_below(plan->tokens, plan->token_count, capacity->vocabulary))
+        return "tokens";
+    if (!all_below(plan->blocks, plan->block_count, capacity->blocks))
+        return "blocks";
+    for (int i = 0; i < plan->admission_count; i++) {
+        if (!admission_fits(&plan->admissions[i], plan, capacity))
+            return "admissions";
+    }
+    int64_t tokens = 0, outputs = 0;
+    for (int i = 0; i < plan->row_count; i++) {
+        const ls_row *row = &plan->rows[i];
+        if (!row_fits(row, plan, capacity) || (row->token_count == 1 && tokens > i))
+            return "rows";
+        tokens += row->token_count;
+        outputs += row->output_count;
+    }
+    if (tokens > capacity->step_tokens || outputs > capacity->step_outputs)
+        return "totals";
+    if (plan->bucket != ls_plan_bucket(plan->rows, plan->row_count, capacity))
+        return "bucket";
+    for (int i = 0; i < plan->command_count; i++) {
+        if (plan->commands[i].kind != LS_COMMAND_STOP || plan->row_count > 0)
+            return "commands";
+    }
+    return NULL;
+}
+
+static ls_status unreadable(const char *what, size_t size, ls_error *err)
+{
+    return ls_fail(err, LS_ERR_RANK,
+                   "%zu bytes are not a step %s of version %d; run one build on every node", size,
+                   what, LS_PLAN_VERSION);
+}
+
+ls_status ls_plan_decode(const void *bytes, size_t size, const ls_capacity *capacity, ls_plan *out,
+                         ls_error *err)
+{
+    reader in = {.at = bytes, .left = size};
+    const plan_header *header = take(&in, 1, sizeof *header);
+    if (in.overrun || header->magic != PLAN_MAGIC || header->version != LS_PLAN_VERSION)
+        return unreadable("plan", size, err);
+    *out = (ls_plan){.step = header->step,
+                     .microbatch = header->microbatch,
+                     .bucket = header->bucket,
+                     .admission_count = header->admissions,
+                     .release_count = header->releases,
+                     .row_count = header->rows,
+                     .command_count = header->commands,
+                     .token_count = header->tokens,
+                     .block_count = header->blocks};
+    out->admissions = take(&in, header->admissions, sizeof(ls_admission));
+    out->releases = take(&in, header->releases, sizeof(int32_t));
+    out->rows = take(&in, header->rows, sizeof(ls_row));
+    out->commands = take(&in, header->commands, sizeof(ls_command));
+    out->tokens = take(&in, header->tokens, sizeof(int32_t));
+    out->blocks = take(&in, header->blocks, sizeof(int32_t));
+    if (in.overrun || in.left > 0)
+        return unreadable("plan", size, err);
+
+    const char *flaw = plan_flaw(out, capacity);
+    if (flaw)
+        return ls_fail(err, LS_ERR_RANK, "the plan of step %ju has bad %s; please report this bug",
+                       (uintmax_t)out->step, flaw);
+    return LS_OK;
+}
+
+ls_status ls_result_decode(const void *bytes, size_t size, ls_result *out, ls_error *err)
+{
+    reader in = {.at = bytes, .left = size};
+    const result_header *header = take(&in, 1, sizeof *header);
+    if (in.overrun || header->magic != RESULT_MAGIC || header->version != LS_PLAN_VERSION)
+        return unreadable("result", size, err);
+    *out = (ls_result){.step = header->step,
+                       .row_count = header->rows,
+                       .output_count = header->outputs,
+                       .alternative_count = header->alternatives};
+    out->row_outputs = take(&in, header->rows, sizeof(int32_t));
+    out->outputs = take(&in, header->outputs, sizeof(ls_output));
+    out->alternatives = take(&in, header->alternatives, sizeof(ls_alternative));
+    if (in.overrun || in.left > 0)
+        return unreadable("result", size, err);
+
+    int64_t outputs = out->output_count, alternatives = out->alternative_count;
+    bool negative = false;
+    for (int i = 0; i < out->row_count; i++) {
+        negative |= out->row_outputs[i] < 0;
+        outputs -= out->row_outputs[i];
+    }
+    for (int i = 0; i < out->output_count; i++) {
+        negative |= out->outputs[i].alternative_count < 0;
+        alternatives -= out->outputs[i].alternative_count;
+    }
+    return negative || outputs != 0 || alternatives != 0 ? unreadable("result", size, err) : LS_OK;
+}

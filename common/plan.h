@@ -1,0 +1,141 @@
+/* common/plan.h: what every rank does in one step, and what comes back.
+ *
+ * Ranks decide nothing. Each keeps, on its device, a slot for every running sequence: its tokens,
+ * its block table and its sampling settings. A plan first releases slots, then admits sequences,
+ * then runs rows, then obeys commands. A sampled token is appended to its slot on the device, so
+ * the next plan can name its position before the coordinator has learnt its value.
+ *
+ * Plans and results travel as versioned bytes that can be recorded and replayed. */
+#pragma once
+#include "common/buffer.h"
+#include "common/status.h"
+
+#define LS_PLAN_VERSION 1
+#define LS_BLOCK_TOKENS 16   /* Tokens in a KV block. */
+#define LS_LOGPROBS_MAX 20   /* Alternatives reported for one position. */
+#define LS_STEPS_IN_FLIGHT 2 /* Plans sent whose results have not come back. */
+
+/* What memory was set aside for; no plan exceeds it. The same on all ranks. */
+typedef struct ls_capacity {
+    int32_t slots;
+    int32_t context_tokens;  /* In one sequence, sampled ones included. */
+    int32_t step_tokens;     /* Over a plan's rows. */
+    int32_t step_outputs;    /* Over a plan's rows; at least slots. */
+    int32_t admitted_tokens; /* Over a plan's admissions; at least context_tokens. */
+    int32_t blocks;
+    int32_t vocabulary;         /* Rows of the embedding: every token id is below it. */
+    int32_t sampled_vocabulary; /* Ids from here up have no text, and are never chosen or listed. */
+} ls_capacity;
+
+/* Applied in this order, as transformers does:
+ * 1. repetition_penalty divides the positive logit, or multiplies the negative one, of each token
+ *    in the prompt or the output;
+ * 2. presence_penalty once, and frequency_penalty for each use, is taken from output tokens;
+ * 3. at temperature 0 the greatest logit wins, and the lowest id among equals;
+ * 4. otherwise logits are divided by the temperature, and top_k, top_p (over what top_k left) and
+ *    min_p drop tokens. Tokens that tie with one that is kept are kept too;
+ * 5. the token with the greatest logit + ls_random_gumbel(ls_random(ls_random(seed, p), id)) wins,
+ *    where p is the position that it will take. */
+typedef struct ls_sampling {
+    uint64_t seed; /* Already mixed with the choice's index. */
+    float temperature;
+    float top_p;              /* 1: off. */
+    float min_p;              /* 0: off. */
+    float repetition_penalty; /* 1: off. */
+    float presence_penalty, frequency_penalty;
+    int32_t top_k;    /* 0: off. */
+    int32_t logprobs; /* Alternatives to report, up to LS_LOGPROBS_MAX; -1: not even the token's. */
+} ls_sampling;
+
+/* A sequence takes a free slot, newly or after preemption. */
+typedef struct ls_admission {
+    ls_sampling sampling;
+    int32_t slot;
+    uint32_t generation;   /* Counts the slot's admissions, to catch a row of a former tenant. */
+    int32_t prompt_tokens; /* Any tokens after those were sampled before a preemption. */
+    int32_t reserved;      /* 0. */
+    ls_range tokens;       /* Of ls_plan.tokens: all that the sequence has so far. */
+} ls_admission;
+
+/* Runs the slot's tokens [position, position + token_count) and stores their keys and values.
+ * It attends to blocks that it writes itself or that an earlier plan wrote, never to those that
+ * another row of the same plan writes. A slot has at most one row in a plan.
+ *
+ * Its last output_count tokens each yield an output, about the position after. The last of them
+ * samples if `sample` is set; all the others score the token that the slot already has there.
+ * So a decoding row is {token_count 1, output_count 1, sample 1}, and the middle of a long prompt
+ * has output_count 0, or token_count if the prompt is scored. */
+typedef struct ls_row {
+    int32_t slot;
+    uint32_t generation;
+    int32_t position, token_count;
+    int32_t output_count, sample;
+    int32_t draft_count; /* 0: this version has no speculation. */
+    int32_t adapter;     /* 0: the base model, the only one in this version. */
+    int32_t table_first; /* Where the new blocks go in the slot's block table. */
+    ls_range blocks;     /* Of ls_plan.blocks. A slot's first row brings its cached prefix too. */
+} ls_row;
+
+typedef enum ls_command_kind {
+    LS_COMMAND_STOP, /* Leave the step loop. The plan has no rows and gets no result. */
+} ls_command_kind;
+
+typedef struct ls_command {
+    int32_t kind;
+    int32_t arguments[3];
+} ls_command;
+
+/* A view: it owns none of its arrays. */
+typedef struct ls_plan {
+    uint64_t step;      /* Counts plans, from 1. */
+    int32_t microbatch; /* 0: this version has one pipeline stage. */
+    int32_t bucket;     /* ls_plan_bucket(). */
+    int32_t admission_count, release_count, row_count, command_count, token_count, block_count;
+    const ls_admission *admissions;
+    const int32_t *releases; /* Slots. */
+    const ls_row *rows;      /* Those of one token come first. */
+    const ls_command *commands;
+    const int32_t *tokens;
+    const int32_t *blocks;
+} ls_plan;
+
+/* Log-probabilities are the model's own, over the whole vocabulary, before any sampling setting. */
+typedef struct ls_output {
+    int32_t token; /* Sampled or scored; LS_TOKEN_NAN if the logits were not numbers. */
+    float logprob; /* 0 if the slot asked for none. */
+    int32_t alternative_count;
+} ls_output;
+
+/* The slot then continues with token 0, until the coordinator releases it. */
+#define LS_TOKEN_NAN (-1)
+
+typedef struct ls_alternative {
+    int32_t token;
+    float logprob;
+} ls_alternative;
+
+/* A view. Every plan that has rows gets one result, in order. */
+typedef struct ls_result {
+    uint64_t step;
+    int32_t row_count, output_count, alternative_count;
+    const int32_t *row_outputs;         /* How many outputs each row of the plan yielded. */
+    const ls_output *outputs;           /* Row after row. */
+    const ls_alternative *alternatives; /* Output after output; likeliest, then lowest id, first. */
+} ls_result;
+
+/* The row count that a plan is padded to if it can replay a recorded graph, which it can when
+ * every row samples from one token; otherwise 0. */
+int ls_plan_bucket(const ls_row *rows, int row_count, const ls_capacity *capacity);
+
+/* The least bucket that holds row_count rows, for 1 <= row_count <= capacity->slots. */
+int ls_bucket_for(int row_count, const ls_capacity *capacity);
+
+/* Both append to an empty buffer. */
+void ls_plan_encode(const ls_plan *plan, ls_buffer *out);
+void ls_result_encode(const ls_result *result, ls_buffer *out);
+
+/* Both point *out into bytes, which are aligned as malloc aligns. A plan that is decoded keeps
+ * within the capacity and indexes nothing out of bounds. */
+ls_status ls_plan_decode(const void *bytes, size_t size, const ls_capacity *capacity, ls_plan *out,
+                         ls_error *err);
+ls_status ls_result_decode(const void *bytes, size_t size, ls_result *out, ls_error *err);

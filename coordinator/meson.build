@@ -1,0 +1,8 @@
+coordinator_sources = files(
+)
+
+coordinator_needs = [checkpoint, common, pcre2, transport, utf8proc]
+coordinator = declare_dependency(
+  link_with: static_library('coordinator', coordinator_sources, dependencies: coordinator_needs),
+  dependencies: coordinator_needs,
+)

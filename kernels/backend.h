@@ -1,0 +1,191 @@
+/* kernels/backend.h: what a device can do, as a table.
+ *
+ * One thread drives a backend, and operations run in submission order. A step is begin, the
+ * model's operations, sample, finish, and later collect. The backend keeps the slots (tokens,
+ * block tables, sampling settings) and the current step's rows, so operations take only sizes and
+ * buffers, and a recorded graph can be replayed for any plan of its bucket.
+ *
+ * Buffers are the backend's memory. Activations are [rows, width] without padding, and like gains
+ * and biases have the type ls_device_info.activations. Sums are fp32. Any size may be 0. */
+#pragma once
+#include "common/collectives.h"
+#include "common/plan.h"
+#include "common/progress.h"
+#include "common/rope.h"
+#include "common/weight.h"
+
+/* The plugin and the program must agree on this; raise it with any change to this file. */
+#define LS_BACKEND_VERSION 1
+
+typedef struct ls_backend_options {
+    /* CUDA: of weights, activations and the KV cache; 16 bits. CPU: of the KV cache alone. */
+    ls_dtype dtype;
+    int device;                        /* CUDA: the index among visible cards. */
+    int thread_count;                  /* CPU. */
+    bool general_only;                 /* Skips every tuned kernel. */
+    const ls_collectives *collectives; /* Outlives the backend. NULL on a single rank. */
+    ls_progress *progress;             /* Outlives the backend. */
+} ls_backend_options;
+
+typedef struct ls_device_info {
+    char name[128]; /* "NVIDIA H100 80GB HBM3", "CPU (AVX-512, 8 threads)" */
+    char id[48];    /* A card's UUID; empty for the CPU. */
+    ls_dtype activations;
+    bool any_weight_dtype; /* If not, dense weights must have the type of the activations. */
+    size_t memory_total, memory_free; /* At the time of the call. */
+} ls_device_info;
+
+/* This rank's share of attention. Query head h reads KV head h / (heads / kv_heads). */
+typedef struct ls_heads {
+    int32_t heads, kv_heads, size;
+} ls_heads;
+
+/* One layer's KV cache is this times the block count. Its inner layout is the backend's own, and
+ * it need not be initialised. */
+LS_PORTABLE size_t ls_block_bytes(ls_heads heads, ls_dtype dtype)
+{
+    return (size_t)2 * LS_BLOCK_TOKENS * heads.kv_heads * heads.size * ls_dtype_size(dtype);
+}
+
+typedef struct ls_backend_shape {
+    ls_capacity capacity; /* blocks is not known yet, and not read. */
+    ls_heads heads;
+    ls_rope rope;
+} ls_backend_shape;
+
+/* out[t] = table[token t - vocabulary_first], or zeros for a token of another rank's shard. */
+typedef struct ls_embed_args {
+    ls_weight table;
+    int32_t vocabulary_first;
+    int32_t rows;
+    void *out;
+} ls_embed_args;
+
+/* residual += addend, unless that is NULL; then out = gain * residual / sqrt(mean(residual^2) +
+ * epsilon). out may be addend. Records `layer` as the rank's progress. */
+typedef struct ls_norm_args {
+    void *residual;
+    const void *addend;
+    const void *gain;
+    float epsilon;
+    int32_t rows, width;
+    int32_t layer;
+    void *out;
+} ls_norm_args;
+
+typedef enum ls_epilogue {
+    LS_EPILOGUE_NONE,
+    LS_EPILOGUE_SILU_GATE, /* Of the outputs, silu(first half) * second half. */
+    LS_EPILOGUE_FLOAT,     /* out is fp32. */
+} ls_epilogue;
+
+/* out = epilogue(in * weight^T + bias). A weight without inputs gives the bias, or zeros. */
+typedef struct ls_linear_args {
+    ls_weight weight;
+    const void *bias; /* [outputs], or NULL. */
+    ls_epilogue epilogue;
+    int32_t rows;
+    const void *in;
+    void *scratch; /* For a gate: [rows, outputs] activations. */
+    void *out;
+} ls_linear_args;
+
+/* For the step's rows: normalises each query and key head if there are gains, rotates both, stores
+ * keys and values in the cache, and attends causally. */
+typedef struct ls_attention_args {
+    void *qkv; /* [rows, (heads + 2 * kv_heads) * size]: queries, keys, values. Clobbered. */
+    const void *query_gain, *key_gain; /* [size], or both NULL. */
+    float epsilon;
+    float scale;    /* Multiplies scores. */
+    int32_t window; /* Tokens seen, the current one included; 0: all. */
+    void *cache;
+    int32_t rows;
+    void *out; /* [rows, heads * size] */
+} ls_attention_args;
+
+/* Copies the tokens that yield outputs, in order, from in to out, which is another buffer. */
+typedef struct ls_pick_args {
+    const void *in;
+    int32_t outputs, width;
+    void *out;
+} ls_pick_args;
+
+/* Joins every rank's fp32 columns [rows, shards[rank].count] into whole [rows, vocabulary]. */
+typedef struct ls_gather_args {
+    const float *part;      /* Has room for rows times the widest shard. */
+    const ls_range *shards; /* Host memory; one for each rank, in order, covering the vocabulary. */
+    int32_t rows;
+    float *scratch; /* Rank count times the room of part. */
+    float *whole;
+} ls_gather_args;
+
+/* In a step with a bucket, every count of rows or outputs above is the bucket. Rows beyond the
+ * plan's are padding: they touch no slot, and hold anything. */
+typedef struct ls_backend_ops {
+    int version;
+    const char *name;
+
+    /* How many devices open could use. Fails, with the cause, rather than counting none. */
+    ls_status (*count_devices)(int *count, ls_error *err);
+    ls_status (*open)(const ls_backend_options *options, void **context, ls_error *err);
+    /* Optional. Sets up collectives between devices; all ranks call it, if there are several. */
+    ls_status (*connect)(void *context, ls_error *err);
+    /* Once, before the first step. Takes the memory for slots and for kernels' own scratch. */
+    ls_status (*configure)(void *context, const ls_backend_shape *shape, ls_error *err);
+    void (*describe)(void *context, ls_device_info *out);
+    void (*close)(void *context);
+
+    /* Aligned to 256 bytes and not initialised. LS_ERR_MEMORY if it does not fit. */
+    ls_status (*allocate)(void *context, size_t size, void **out, ls_error *err);
+    void (*release)(void *context, void *memory);
+    /* Host memory that uploads fastest. */
+    ls_status (*allocate_staging)(void *context, size_t size, void **out, ls_error *err);
+    void (*release_staging)(void *context, void *memory);
+    /* Done on return. Several threads may upload at once, while no step is in flight. */
+    ls_status (*upload)(void *context, void *to, const void *from, size_t size, ls_error *err);
+    /* Waits for all submitted work first. */
+    ls_status (*download)(void *context, void *to, const void *from, size_t size, ls_error *err);
+    /* to[i] = mean + deviation * ls_random_bell(ls_random(seed, i)) */
+    ls_status (*fill_random)(void *context, void *to, ls_dtype dtype, size_t count, uint64_t seed,
+                             float mean, float deviation, ls_error *err);
+
+    /* Applies the admissions and new blocks of a decoded plan, and makes its rows current. Keeps
+     * no pointer into it. The plan has rows, unless it is a blank step: one with only a bucket, all
+     * padding, which is run like any other to warm up or to record. */
+    ls_status (*begin)(void *context, const ls_plan *plan, ls_error *err);
+    ls_status (*embed)(void *context, const ls_embed_args *args, ls_error *err);
+    ls_status (*norm)(void *context, const ls_norm_args *args, ls_error *err);
+    ls_status (*linear)(void *context, const ls_linear_args *args, ls_error *err);
+    ls_status (*attention)(void *context, const ls_attention_args *args, ls_error *err);
+    ls_status (*pick)(void *context, const ls_pick_args *args, ls_error *err);
+    /* Collectives, only with several ranks. all_reduce sums activations in place. */
+    ls_status (*all_reduce)(void *context, void *values, size_t count, ls_error *err);
+    ls_status (*gather)(void *context, const ls_gather_args *args, ls_error *err);
+    /* Yields the step's outputs from logits [outputs, vocabulary], which it clobbers, and appends
+     * the sampled tokens to their slots. Every rank samples, and gets the same tokens. */
+    ls_status (*sample)(void *context, float *logits, int32_t outputs, ls_error *err);
+    ls_status (*finish)(void *context, ls_error *err);
+    /* Never waits. If the oldest step not yet collected is done, sets *ready and fills *out, whose
+     * arrays last until the next collect or begin. At most LS_STEPS_IN_FLIGHT steps are begun and
+     * not collected. Errors that the device met on its own surface here. */
+    ls_status (*collect)(void *context, ls_result *out, bool *ready, ls_error *err);
+
+    /* Optional, all three. Within a step that has a bucket, operations between record_begin and
+     * record_end are not run but kept as that bucket's graph, which replay runs. The same
+     * operations must have been run once before, so that the backend has tuned them. */
+    ls_status (*record_begin)(void *context, ls_error *err);
+    ls_status (*record_end)(void *context, ls_error *err);
+    ls_status (*replay)(void *context, ls_error *err);
+} ls_backend_ops;
+
+typedef struct ls_backend {
+    const ls_backend_ops *ops;
+    void *context;
+} ls_backend;
+
+extern const ls_backend_ops ls_backend_cpu;
+
+/* Opens the plugin liblockstep-cuda.so, from beside the program, ../lib/lockstep or the build's
+ * kernels/cuda, and returns its table `ls_backend_cuda`. It stays loaded. Fails, with the cause,
+ * if it is missing, lacks a library or is of another version. */
+ls_status ls_backend_load_cuda(const ls_backend_ops **out, ls_error *err);

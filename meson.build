@@ -1,0 +1,44 @@
+project(
+  'lockstep',
+  'c',
+  version: '0.1.0',
+  meson_version: '>=0.61',
+  default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'],
+)
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DLS_VERSION="@0@"'.format(meson.project_version()),
+  '-Wshadow',
+  '-Wstrict-prototypes',
+  '-Wmissing-prototypes',
+  '-Wformat=2',
+  '-Wvla',
+  language: 'c',
+)
+root = include_directories('.')
+
+libcurl = dependency('libcurl')
+hwloc = dependency('hwloc')
+jansson = dependency('jansson')
+libm = cc.find_library('m')
+libdl = cc.find_library('dl')
+mpi = dependency('mpi', language: 'c', include_type: 'system')
+msgpack = dependency('msgpack-c', 'msgpack')
+openmp = dependency('openmp')
+pcre2 = dependency('libpcre2-8')
+sodium = dependency('libsodium')
+threads = dependency('threads')
+utf8proc = dependency('libutf8proc')
+zmq = dependency('libzmq', include_type: 'system')
+
+# From the lowest floor up: a folder includes only those on floors below its own.
+subdir('common')
+subdir('checkpoint')
+subdir('kernels')
+subdir('transport')
+subdir('coordinator')
+subdir('rank')
+subdir('cli')
+subdir('tests')

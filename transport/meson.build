@@ -1,0 +1,8 @@
+transport_sources = files(
+)
+
+transport_needs = [common, jansson, mpi, msgpack, sodium, zmq]
+transport = declare_dependency(
+  link_with: static_library('transport', transport_sources, dependencies: transport_needs),
+  dependencies: transport_needs,
+)
