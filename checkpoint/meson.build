@@ -1,5 +1,4 @@
-checkpoint_sources = files(
-)
+checkpoint_sources = files(run_command('find', '.', '-name', '*.c', check: true).stdout().split())
 
 checkpoint_needs = [common, jansson, libcurl, sodium]
 checkpoint = declare_dependency(

@@ -1,1 +1,9 @@
-# The lockstep program.
+cli_sources = files(
+  run_command('find', '.', '-name', '*.c', '!', '-name', 'main.c', check: true).stdout().split(),
+)
+
+cli_needs = [coordinator, hwloc, rank]
+cli = declare_dependency(
+  link_with: static_library('cli', cli_sources, dependencies: cli_needs),
+  dependencies: cli_needs,
+)

@@ -1,5 +1,4 @@
-coordinator_sources = files(
-)
+coordinator_sources = files(run_command('find', '.', '-name', '*.c', check: true).stdout().split())
 
 coordinator_needs = [checkpoint, common, pcre2, transport, utf8proc]
 coordinator = declare_dependency(

@@ -3,13 +3,11 @@ if not cmocka.found()
   subdir_done()
 endif
 
-# Each folder of unit/ adds rows of [name, sources, dependencies].
-unit_tests = []
-foreach folder : ['common', 'checkpoint', 'kernels', 'transport', 'coordinator', 'rank', 'cli']
-  subdir('unit' / folder)
-endforeach
-
-foreach row : unit_tests
-  program = executable('test_' + row[0], row[1], dependencies: [row[2], cmocka])
-  test(row[0], program, protocol: 'tap', env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'}, timeout: 300)
+# A program for each unit/FOLDER/test_NAME.c. The other sources under unit/ are their fixtures.
+fixture_sources = run_command('find', 'unit', '-name', '*.c', '!', '-name', 'test_*', check: true)
+fixtures = static_library('fixtures', fixture_sources.stdout().split(), dependencies: [cli, cmocka])
+foreach source : run_command('find', 'unit', '-name', 'test_*.c', check: true).stdout().split()
+  name = import('fs').stem(source)
+  program = executable(name, source, link_with: fixtures, dependencies: [cli, cmocka])
+  test(name, program, protocol: 'tap', env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'}, timeout: 300)
 endforeach

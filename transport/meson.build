@@ -1,5 +1,4 @@
-transport_sources = files(
-)
+transport_sources = files(run_command('find', '.', '-name', '*.c', check: true).stdout().split())
 
 transport_needs = [common, jansson, mpi, msgpack, sodium, zmq]
 transport = declare_dependency(
