@@ -3,17 +3,17 @@
 #pragma once
 #include <jansson.h>
 
-#include "common/buffer.h"
-#include "common/status.h"
+#include "coordinator/text/tokenizer.h"
 
 typedef struct ls_chat_template ls_chat_template;
 
-/* Reads the templates and special tokens of the tokenizer in folder. choice is --chat-template: a
- * file, the name of one of the model's templates or a template's text; NULL takes the model's own.
- * A bad choice fails here. A model without a usable template loads, so that it can serve
- * completions, and every render says why it cannot chat. The caller owns *out, NULL on failure. */
-ls_status ls_chat_template_load(const char *folder, const char *choice, ls_chat_template **out,
-                                ls_error *err);
+/* Reads the templates in the folder that the tokenizer came from, and copies its named tokens.
+ * choice is --chat-template: a file, the name of one of the model's templates or a template's text;
+ * NULL takes the model's own. A bad choice fails here. A model without a usable template loads, so
+ * that it can serve completions, and every render says why it cannot chat.
+ * The caller owns *out, which is NULL on failure. */
+ls_status ls_chat_template_load(const char *folder, const ls_tokenizer *tokenizer,
+                                const char *choice, ls_chat_template **out, ls_error *err);
 
 /* Appends the prompt, valid UTF-8, for an OpenAI chat body. Checks and reads messages, tools,
  * documents, add_generation_prompt, continue_final_message, reasoning_effort and
