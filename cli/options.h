@@ -1,0 +1,108 @@
+/* cli/options.h: the command line. One table, in option_table.c, drives parsing, each command's
+ * --help and docs/options.md. */
+#pragma once
+#include "common/status.h"
+
+typedef enum ls_command_id {
+    LS_CMD_GENERATE,
+    LS_CMD_SERVE,
+    LS_CMD_BATCH,
+    LS_CMD_SUBMIT,
+    LS_CMD_STATUS,
+    LS_CMD_TOKENIZE,
+    LS_CMD_PLAN,
+    LS_CMD_DOCTOR,
+    LS_CMD_BENCH_STEP,
+    LS_CMD_BENCH_THROUGHPUT,
+    LS_CMD_COUNT,
+} ls_command_id;
+
+/* An option that may be repeated. */
+typedef struct ls_texts {
+    int count;
+    const char **items;
+} ls_texts;
+
+/* The values of options that take one of a few words. */
+enum { LS_DEVICE_AUTO, LS_DEVICE_CPU, LS_DEVICE_CUDA };
+enum { LS_DTYPE_AUTO = -1 }; /* Otherwise an ls_dtype. */
+enum { LS_LOAD_SAFETENSORS, LS_LOAD_DUMMY };
+enum { LS_BENCH_DECODE, LS_BENCH_PREFILL };
+
+#define LS_OPTIONS_MAX 256
+
+/* Every value is within the table's range, and every option that the command requires is there.
+ * An option that was left out has the table's default, or else is 0, false or NULL. Texts point
+ * into argv. A shallow copy may be changed and passed on while the original lives. */
+typedef struct ls_options {
+    ls_command_id command;
+    int argc;
+    char **argv;
+    bool help;
+    int log_level; /* An ls_log_level. */
+    bool json;
+
+    /* The model. */
+    const char *model, *revision, *tokenizer, *tokenizer_revision, *download_dir;
+    const char *chat_template;
+    ls_texts served_model_names;
+    bool skip_tokenizer_init, trust_remote_code;
+    int dtype, load_format;
+
+    /* The engine. */
+    int device;
+    int max_model_len;          /* 0: the model's own. */
+    int max_num_seqs;           /* 256 */
+    int max_num_batched_tokens; /* 0: see ls_options_step_tokens. */
+    double gpu_memory_utilization;
+    int64_t kv_cache_memory_bytes; /* 0: what is left. */
+    int num_gpu_blocks_override;   /* 0: what fits. */
+    int block_size;
+    bool enable_prefix_caching, enable_chunked_prefill, enforce_eager, general_kernels;
+    int64_t seed;
+
+    /* Ranks. */
+    int tensor_parallel_size; /* 0: as many as were launched. */
+    int pipeline_parallel_size, data_parallel_size;
+    int threads; /* 0: from the affinity mask, the CPU quota and the ranks on the host. */
+    bool share_gpu;
+    double watchdog_timeout, startup_timeout;
+
+    /* Servers and their clients. */
+    const char *bind, *connect, *endpoint_file;
+    ls_texts api_keys;
+    const char *api_key_file, *admin_key, *admin_key_file;
+    double timeout; /* Of a client, in seconds. */
+
+    /* generate; submit takes the same, and tokenize takes chat and text. Sampling settings mean
+     * something only if ls_options_given says so. */
+    const char *prompt, *system;
+    bool chat, text, ignore_eos;
+    int max_tokens, top_k;
+    double temperature, top_p, min_p, repetition_penalty, presence_penalty, frequency_penalty;
+    ls_texts stops;
+
+    /* batch */
+    const char *input, *output;
+
+    /* bench */
+    int phase, batch, length, steps, warmup;
+    int input_len, output_len, num_prompts;
+
+    /* plan */
+    int ranks;
+    int64_t gpu_memory;
+
+    bool given[LS_OPTIONS_MAX]; /* By row of the table. */
+} ls_options;
+
+/* Reads a whole command line, the program's name first. With `help` set, nothing else need be
+ * there, and the command is LS_CMD_COUNT if none was named. Free *out even after a failure. */
+ls_status ls_options_parse(int argc, char **argv, ls_options *out, ls_error *err);
+void ls_options_free(ls_options *self);
+
+/* Whether the command line named this option, as in "top-p". */
+bool ls_options_given(const ls_options *self, const char *name);
+
+/* --max-num-batched-tokens, or its default on that device. */
+int ls_options_step_tokens(const ls_options *self, bool cuda);
