@@ -1,0 +1,73 @@
+/* coordinator/schedule/terms.h: what goes into the scheduler, and what comes out. */
+#pragma once
+#include "common/plan.h"
+
+typedef struct ls_schedule_options {
+    ls_capacity capacity;  /* blocks holds at least one sequence of context_tokens. */
+    int32_t growth_length; /* The model's ls_rope.growth_length; 0 if it is LS_ROPE_FIXED. */
+    bool prefix_caching;
+    bool chunked_prefill; /* If not, a prompt is split only when no step could hold it. */
+} ls_schedule_options;
+
+/* One choice of one prompt. The caller has checked it: every token is below the vocabulary,
+ * prompt_tokens >= 1, and prompt_tokens + max_tokens <= context_tokens. */
+typedef struct ls_sequence_spec {
+    uint64_t id; /* The caller's; no two unfinished sequences share one. */
+    const int32_t *prompt;
+    int32_t prompt_tokens;
+    int32_t max_tokens; /* May be 0. */
+    ls_sampling sampling;
+    const int32_t *stop_ids; /* The model's end tokens among them, unless those are ignored. */
+    int32_t stop_id_count;
+    bool score_prompt; /* Needs sampling.logprobs >= 0. */
+    const char *salt;  /* Cached blocks are shared only under equal salts. NULL and 0 for none. */
+    size_t salt_size;
+} ls_sequence_spec;
+
+typedef enum ls_finish {
+    LS_FINISH_NONE,
+    LS_FINISH_STOP,   /* The event's last token is one of the stop ids. */
+    LS_FINISH_LENGTH, /* max_tokens were sampled. */
+    LS_FINISH_CANCELLED,
+    LS_FINISH_NAN, /* The model's logits were not numbers. */
+} ls_finish;
+
+typedef struct ls_event_token {
+    int32_t token;
+    float logprob;         /* 0 if sampling.logprobs is -1. */
+    ls_range alternatives; /* Of ls_events.alternatives; likeliest first. */
+} ls_event_token;
+
+/* News of one sequence. Its last event, and only that, has a finish. Preemption repeats nothing. */
+typedef struct ls_event {
+    uint64_t id;
+    /* Of ls_events.tokens: the next scores of prompt tokens 1, 2, ... (token 0 has none). They may
+     * take several events, and are complete by the one that has the first sampled token. */
+    ls_range scored;
+    ls_range sampled;      /* Of ls_events.tokens. */
+    int32_t cached_tokens; /* Of the prompt, found in the prefix cache. The same in every event. */
+    ls_finish finish;
+} ls_event;
+
+/* A batch of events, oldest first. */
+typedef struct ls_events {
+    int32_t count;
+    ls_event *events;
+    ls_event_token *tokens;
+    ls_alternative *alternatives;
+} ls_events;
+
+/* Takes an ls_events *, which may be NULL; it fits ls_queue_destroy. */
+void ls_events_free(void *events);
+
+typedef struct ls_schedule_stats {
+    int32_t running, waiting; /* Sequences. */
+    int32_t blocks_total;
+    int32_t blocks_free;   /* Held by no sequence. */
+    int32_t blocks_cached; /* Those of the free ones that a later prompt can still find. */
+    /* Since the start. */
+    uint64_t steps, preemptions;
+    uint64_t prompt_tokens; /* Of the sequences that have begun to run, each counted once. */
+    uint64_t cached_tokens; /* Those of prompt_tokens that were found in the prefix cache. */
+    uint64_t sampled_tokens;
+} ls_schedule_stats;
