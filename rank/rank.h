@@ -1,0 +1,53 @@
+/* rank/rank.h: one rank's share of a model on a backend, and the steps that it runs.
+ * For the one thread that drives the backend. Call create, load and start, in that order. The
+ * first two talk to no other rank, so the job can settle a failure after each of them. */
+#pragma once
+#include "checkpoint/config.h"
+#include "kernels/backend.h"
+#include "rank/memory_plan.h"
+
+typedef struct ls_rank ls_rank;
+
+/* Copied; what it points to outlives the rank. */
+typedef struct ls_rank_options {
+    const char *folder;
+    const ls_config *config;
+    bool dummy_weights; /* --load-format dummy: the folder is not read. */
+    ls_limits limits;
+    int32_t tokenizer_size; /* Its greatest id plus one, the same on all ranks; 0 without one. */
+
+    ls_backend backend; /* Open and connected, but not configured. The caller closes it. */
+    ls_dtype dtype;     /* The one that it was opened with. */
+    int device_sharers; /* Ranks that use this card or, on the CPU, this host; this one included. */
+    const ls_collectives *collectives; /* NULL on a single rank. */
+    ls_progress *progress;             /* Its phase is the caller's to set; work grows here. */
+} ls_rank_options;
+
+/* Checks every tensor against the config and plans memory, reading no weight, so that a model that
+ * is wrong or cannot fit is refused at once. The caller owns *out, which is NULL on failure. */
+ls_status ls_rank_create(const ls_rank_options *options, ls_rank **out, ls_error *err);
+
+/* Configures the backend and reads this rank's shard. */
+ls_status ls_rank_load(ls_rank *self, ls_error *err);
+
+/* All ranks call it together. Agrees on the least capacity among them, takes the KV cache, warms
+ * up and records graphs. If the context does not fit, all fail with the same message. */
+ls_status ls_rank_start(ls_rank *self, ls_error *err);
+
+/* Once started. The same on all ranks. */
+const ls_capacity *ls_rank_capacity(const ls_rank *self);
+
+/* Runs a plan that ls_plan_decode accepted, and keeps no pointer into it; its commands are the
+ * caller's to obey. A GPU returns before the step is done. At most LS_STEPS_IN_FLIGHT plans with
+ * rows may be submitted and not yet polled; a plan without rows has no result. */
+ls_status ls_rank_submit(ls_rank *self, const ls_plan *plan, ls_error *err);
+
+/* Steps whose results have not been polled. */
+int ls_rank_in_flight(const ls_rank *self);
+
+/* Never waits. Sets *ready, and if so fills *out with the oldest result, whose arrays last until
+ * the next poll or submit. Every rank must poll every result, and gets the same one. */
+ls_status ls_rank_poll(ls_rank *self, ls_result *out, bool *ready, ls_error *err);
+
+/* Frees and clears *self, which may already be NULL. Before the backend is closed. */
+void ls_rank_destroy(ls_rank **self);
