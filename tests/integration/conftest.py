@@ -1,0 +1,51 @@
+"""Fixtures for the files that the tests read but the repository does not hold."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--campaigns", action="store_true", help="also run the long campaigns")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("campaign") and not item.config.getoption("--campaigns"):
+        pytest.skip("a long campaign; pass --campaigns")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public configs, templates, tokenizers, prompts and tiny checkpoints."""
+    folder = os.environ.get("LOCKSTEP_TEST_DATA")
+    if not folder:
+        pytest.skip("LOCKSTEP_TEST_DATA is not set")
+    assert Path(folder).is_dir(), f"LOCKSTEP_TEST_DATA={folder} is not a folder"
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def stories(data):
+    """The folder of stories260K: a trained Llama of 1 MB, without a chat template."""
+    return data / "checkpoints" / "stories260K"
+
+
+@pytest.fixture(scope="session")
+def smollm():
+    """The folder of SmolLM2-135M-Instruct, in the Hugging Face cache."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
+
+    model = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    names = ["config", "generation_config", "special_tokens_map", "tokenizer", "tokenizer_config"]
+    try:
+        paths = [
+            try_to_load_from_cache(model, file) or hf_hub_download(model, file)
+            for file in [*(f"{name}.json" for name in names), "model.safetensors"]
+        ]
+    except (HfHubHTTPError, LocalEntryNotFoundError) as error:
+        pytest.skip(f"{model} cannot be downloaded: {error}")
+    return Path(paths[0]).parent
