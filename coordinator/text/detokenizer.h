@@ -15,6 +15,12 @@ ls_detokenizer *ls_detokenizer_create(const ls_tokenizer *tokenizer, const int32
 /* Appends the text that this token settles: none while a character is incomplete. */
 void ls_detokenizer_push(ls_detokenizer *self, int32_t id, ls_buffer *out);
 
+/* SentencePiece spells newlines and rare characters in byte tokens, and one bad byte turns its
+ * whole run into U+FFFD, so a run is held back until it ends. This is that run, borrowed, if it is
+ * whole characters so far; else it is empty. Flush when ls_stop_completes says that it ends the
+ * text, or a stop string such as a newline is found a token late. */
+const char *ls_detokenizer_pending(const ls_detokenizer *self, size_t *size);
+
 /* Ends the text: appends what was held back, with U+FFFD for a character cut short. */
 void ls_detokenizer_flush(ls_detokenizer *self, ls_buffer *out);
 

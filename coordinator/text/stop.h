@@ -14,6 +14,9 @@ ls_stop *ls_stop_create(const char *const *strings, size_t count, bool include_m
  * Without may_stop (before min_tokens), a match that ends in this text is passed over. */
 int ls_stop_push(ls_stop *self, const char *text, size_t size, bool may_stop, ls_buffer *out);
 
+/* Whether a stop string would end exactly where this text ends, were it pushed. */
+bool ls_stop_completes(const ls_stop *self, const char *text, size_t size);
+
 /* The text ended for another reason: appends what was held back. Nothing, after a match. */
 void ls_stop_flush(ls_stop *self, ls_buffer *out);
 
