@@ -24,10 +24,16 @@ typedef struct ls_texts {
 } ls_texts;
 
 /* The values of options that take one of a few words. */
-enum { LS_DEVICE_AUTO, LS_DEVICE_CPU, LS_DEVICE_CUDA };
-enum { LS_DTYPE_AUTO = -1 }; /* Otherwise an ls_dtype. */
-enum { LS_LOAD_SAFETENSORS, LS_LOAD_DUMMY };
-enum { LS_BENCH_DECODE, LS_BENCH_PREFILL };
+enum {
+    LS_DEVICE_AUTO,
+    LS_DEVICE_CPU,
+    LS_DEVICE_CUDA
+};
+enum {
+    LS_LOAD_AUTO,
+    LS_LOAD_SAFETENSORS,
+    LS_LOAD_DUMMY
+};
 
 #define LS_OPTIONS_MAX 256
 
@@ -44,15 +50,15 @@ typedef struct ls_options {
 
     /* The model. */
     const char *model, *revision, *tokenizer, *tokenizer_revision, *download_dir;
-    const char *chat_template;
+    const char *chat_template, *hf_overrides, *dtype;
     ls_texts served_model_names;
     bool skip_tokenizer_init, trust_remote_code;
-    int dtype, load_format;
+    int load_format;
 
     /* The engine. */
     int device;
-    int max_model_len;          /* 0: the model's own. */
-    int max_num_seqs;           /* 256 */
+    int max_model_len; /* 0: the model's own; -1: as much as fits. */
+    int max_num_seqs, max_queued_sequences;
     int max_num_batched_tokens; /* 0: see ls_options_step_tokens. */
     double gpu_memory_utilization;
     int64_t kv_cache_memory_bytes; /* 0: what is left. */
@@ -72,7 +78,11 @@ typedef struct ls_options {
     const char *bind, *connect, *endpoint_file;
     ls_texts api_keys;
     const char *api_key_file, *admin_key, *admin_key_file;
+    bool curve, stream;
+    const char *curve_key_file, *curve_server_key;
     double timeout; /* Of a client, in seconds. */
+    double drain_timeout;
+    int max_in_flight;
 
     /* generate; submit takes the same, and tokenize takes chat and text. Sampling settings mean
      * something only if ls_options_given says so. */
@@ -86,8 +96,10 @@ typedef struct ls_options {
     const char *input, *output;
 
     /* bench */
-    int phase, batch, length, steps, warmup;
-    int input_len, output_len, num_prompts;
+    const char *phase, *batch, *length; /* Lists, with commas. */
+    int steps;
+    int input_len, output_len, num_prompts, max_concurrency;
+    double request_rate; /* 0: all at once. */
 
     /* plan */
     int ranks;
