@@ -1,0 +1,159 @@
+/* Free blocks form a ring through one extra entry: those without a key first, then the others in
+ * the order in which they were let go. Keys are in a chained hash table with a bucket a block. */
+#include "coordinator/schedule/blocks.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/memory.h"
+
+typedef struct entry {
+    ls_block_key key;
+    uint64_t step;
+    int32_t references;
+    int32_t before, after; /* In the ring, while free. */
+    int32_t next;          /* In its bucket, while keyed. */
+    bool keyed;
+} entry;
+
+struct ls_blocks {
+    int32_t count; /* Also the index of the ring's own entry. */
+    int32_t free, cached;
+    entry *entries;
+    int32_t *buckets;
+};
+
+static void join_ring(ls_blocks *self, int32_t block, bool at_end)
+{
+    entry *entries = self->entries;
+    int32_t before = at_end ? entries[self->count].before : self->count;
+    int32_t after = entries[before].after;
+    entries[block].before = before;
+    entries[block].after = after;
+    entries[before].after = entries[after].before = block;
+    self->free++;
+    self->cached += entries[block].keyed;
+}
+
+static void leave_ring(ls_blocks *self, int32_t block)
+{
+    const entry *it = &self->entries[block];
+    self->entries[it->before].after = it->after;
+    self->entries[it->after].before = it->before;
+    self->free--;
+    self->cached -= it->keyed;
+}
+
+/* The link that holds the key's block, or the LS_NO_BLOCK that ends its bucket. */
+static int32_t *link_for(const ls_blocks *self, const ls_block_key *key)
+{
+    uint32_t hash;
+    memcpy(&hash, key->bytes, sizeof hash);
+    int32_t *link = &self->buckets[hash % (uint32_t)self->count];
+    while (*link != LS_NO_BLOCK && memcmp(&self->entries[*link].key, key, sizeof *key) != 0)
+        link = &self->entries[*link].next;
+    return link;
+}
+
+ls_blocks *ls_blocks_create(int count)
+{
+    ls_blocks *self = LS_NEW(ls_blocks, 1);
+    self->count = count;
+    self->entries = LS_NEW(entry, (size_t)count + 1);
+    self->buckets = LS_NEW(int32_t, count);
+    self->entries[count].before = self->entries[count].after = count;
+    for (int32_t block = 0; block < count; block++) {
+        self->buckets[block] = LS_NO_BLOCK;
+        join_ring(self, block, true);
+    }
+    return self;
+}
+
+void ls_blocks_destroy(ls_blocks **self)
+{
+    if (!*self)
+        return;
+    free((*self)->entries);
+    free((*self)->buckets);
+    free(*self);
+    *self = NULL;
+}
+
+int ls_blocks_free(const ls_blocks *self)
+{
+    return self->free;
+}
+
+int ls_blocks_cached(const ls_blocks *self)
+{
+    return self->cached;
+}
+
+int32_t ls_blocks_take(ls_blocks *self)
+{
+    assert(self->free > 0);
+    int32_t block = self->entries[self->count].after;
+    ls_blocks_hold(self, block);
+    if (self->entries[block].keyed)
+        ls_blocks_forget(self, &self->entries[block].key);
+    return block;
+}
+
+void ls_blocks_hold(ls_blocks *self, int32_t block)
+{
+    if (self->entries[block].references++ == 0)
+        leave_ring(self, block);
+}
+
+void ls_blocks_let_go(ls_blocks *self, int32_t block)
+{
+    entry *it = &self->entries[block];
+    assert(it->references > 0);
+    if (--it->references == 0)
+        join_ring(self, block, it->keyed);
+}
+
+bool ls_blocks_is_held(const ls_blocks *self, int32_t block)
+{
+    return self->entries[block].references > 0;
+}
+
+void ls_blocks_publish(ls_blocks *self, int32_t block, const ls_block_key *key, uint64_t step)
+{
+    entry *it = &self->entries[block];
+    assert(it->references > 0 && !it->keyed);
+    int32_t *link = link_for(self, key);
+    if (*link != LS_NO_BLOCK)
+        return;
+    it->key = *key;
+    it->step = step;
+    it->next = LS_NO_BLOCK;
+    it->keyed = true;
+    *link = block;
+}
+
+int32_t ls_blocks_find(const ls_blocks *self, const ls_block_key *key)
+{
+    return *link_for(self, key);
+}
+
+uint64_t ls_blocks_step(const ls_blocks *self, int32_t block)
+{
+    return self->entries[block].step;
+}
+
+void ls_blocks_forget(ls_blocks *self, const ls_block_key *key)
+{
+    int32_t *link = link_for(self, key);
+    int32_t block = *link;
+    if (block == LS_NO_BLOCK)
+        return;
+    entry *it = &self->entries[block];
+    *link = it->next;
+    if (it->references == 0)
+        leave_ring(self, block);
+    it->keyed = false;
+    if (it->references == 0)
+        join_ring(self, block, false);
+}

@@ -1,0 +1,42 @@
+/* coordinator/schedule/blocks.h: the ids of KV blocks, their reference counts and the prefix cache.
+ * A block that nobody holds keeps its key until it is taken again. Every call takes constant time.
+ */
+#pragma once
+#include "common/base.h"
+
+#define LS_NO_BLOCK (-1)
+
+/* A strong hash of everything that a block's keys and values depend on. */
+typedef struct ls_block_key {
+    unsigned char bytes[32];
+} ls_block_key;
+
+typedef struct ls_blocks ls_blocks;
+
+ls_blocks *ls_blocks_create(int count);
+
+/* Clears *self, which may be NULL. */
+void ls_blocks_destroy(ls_blocks **self);
+
+/* How many blocks nobody holds, and how many of those have a key. */
+int ls_blocks_free(const ls_blocks *self);
+int ls_blocks_cached(const ls_blocks *self);
+
+/* Holds a free block, of which there must be one, for writing: one without a key if there is any,
+ * or else the one that was let go longest ago. */
+int32_t ls_blocks_take(ls_blocks *self);
+
+/* Adds a reference to a block that was found, and drops one. */
+void ls_blocks_hold(ls_blocks *self, int32_t block);
+void ls_blocks_let_go(ls_blocks *self, int32_t block);
+bool ls_blocks_is_held(const ls_blocks *self, int32_t block);
+
+/* Gives a key to a held block that is complete once `step` has run, unless another block has it. */
+void ls_blocks_publish(ls_blocks *self, int32_t block, const ls_block_key *key, uint64_t step);
+
+/* The block that has the key, or LS_NO_BLOCK; and the step that such a block was published with. */
+int32_t ls_blocks_find(const ls_blocks *self, const ls_block_key *key);
+uint64_t ls_blocks_step(const ls_blocks *self, int32_t block);
+
+/* Afterwards no block has the key. */
+void ls_blocks_forget(ls_blocks *self, const ls_block_key *key);

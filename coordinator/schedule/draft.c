@@ -1,0 +1,131 @@
+#include "coordinator/schedule/draft.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+#include "common/memory.h"
+
+#define COUNT(buffer, type) ((int32_t)((buffer).size / sizeof(type)))
+
+static void start_plan(ls_draft *self)
+{
+    self->step++;
+    self->tokens_left = self->capacity.step_tokens;
+    self->outputs_left = self->capacity.step_outputs;
+    self->admitted_left = self->capacity.admitted_tokens;
+    self->row_count = self->short_rows = 0;
+    ls_buffer_truncate(&self->releases, 0);
+    ls_buffer_truncate(&self->admissions, 0);
+    ls_buffer_truncate(&self->tokens, 0);
+    ls_buffer_truncate(&self->blocks, 0);
+}
+
+void ls_draft_init(ls_draft *self, const ls_capacity *capacity)
+{
+    *self = (ls_draft){.capacity = *capacity,
+                       .owners = LS_NEW(ls_sequence *, capacity->slots),
+                       .free_slots = LS_NEW(int32_t, capacity->slots),
+                       .generations = LS_NEW(uint32_t, capacity->slots),
+                       .rows = LS_NEW(ls_row, capacity->slots)};
+    for (int32_t slot = capacity->slots - 1; slot >= 0; slot--)
+        self->free_slots[self->slots_left++] = slot;
+    start_plan(self);
+}
+
+void ls_draft_free(ls_draft *self)
+{
+    free(self->owners);
+    free(self->free_slots);
+    free(self->generations);
+    free(self->rows);
+    ls_buffer_free(&self->releases);
+    ls_buffer_free(&self->admissions);
+    ls_buffer_free(&self->tokens);
+    ls_buffer_free(&self->blocks);
+}
+
+static ls_range append_ids(ls_buffer *to, const int32_t *ids, int32_t count)
+{
+    ls_range range = {COUNT(*to, int32_t), count};
+    ls_buffer_append(to, ids, (size_t)count * sizeof *ids);
+    return range;
+}
+
+void ls_draft_admit(ls_draft *self, ls_sequence *sequence)
+{
+    assert(self->slots_left > 0 && self->admitted_left >= sequence->token_count);
+    sequence->slot = self->free_slots[--self->slots_left];
+    self->admitted_left -= sequence->token_count;
+    ls_admission admission = {
+        .sampling = sequence->sampling,
+        .slot = sequence->slot,
+        .generation = ++self->generations[sequence->slot],
+        .prompt_tokens = sequence->prompt_tokens,
+        .tokens = append_ids(&self->tokens, sequence->tokens, sequence->token_count)};
+    ls_buffer_append(&self->admissions, &admission, sizeof admission);
+}
+
+void ls_draft_release(ls_draft *self, const ls_sequence *sequence)
+{
+    assert(sequence->last_step != self->step);
+    self->free_slots[self->slots_left++] = sequence->slot;
+    append_ids(&self->releases, &sequence->slot, 1);
+}
+
+int32_t ls_draft_room(const ls_draft *self, const ls_sequence *sequence, int32_t position)
+{
+    int32_t without_output = sequence->asked - position;
+    return LS_MIN(self->tokens_left, without_output + self->outputs_left);
+}
+
+void ls_draft_add_row(ls_draft *self, ls_sequence *sequence, int32_t token_count)
+{
+    int32_t end = sequence->position + token_count;
+    int32_t table_end = LS_CEIL_DIV(end, LS_BLOCK_TOKENS);
+    int32_t outputs = LS_MAX(end - sequence->asked, 0);
+    assert(token_count <= self->tokens_left && outputs <= self->outputs_left);
+    assert(table_end <= sequence->block_count);
+
+    /* Rows of one token come first, so a longer one may have to make way. */
+    int32_t last = self->row_count++;
+    int32_t index = token_count == 1 ? self->short_rows++ : last;
+    self->rows[last] = self->rows[index];
+    self->owners[last] = self->owners[index];
+    self->owners[index] = sequence;
+    self->rows[index] =
+        (ls_row){.slot = sequence->slot,
+                 .generation = self->generations[sequence->slot],
+                 .position = sequence->position,
+                 .token_count = token_count,
+                 .output_count = outputs,
+                 .sample = outputs > 0 && end >= sequence->prompt_tokens,
+                 .table_first = sequence->blocks_sent,
+                 .blocks = append_ids(&self->blocks, sequence->blocks + sequence->blocks_sent,
+                                      table_end - sequence->blocks_sent)};
+    self->tokens_left -= token_count;
+    self->outputs_left -= outputs;
+
+    sequence->position = end;
+    sequence->asked += outputs;
+    sequence->blocks_sent = table_end;
+    sequence->last_step = self->step;
+    sequence->rows_in_flight++;
+}
+
+void ls_draft_send(ls_draft *self, ls_buffer *out)
+{
+    ls_plan plan = {.step = self->step,
+                    .bucket = ls_plan_bucket(self->rows, self->row_count, &self->capacity),
+                    .admission_count = COUNT(self->admissions, ls_admission),
+                    .release_count = COUNT(self->releases, int32_t),
+                    .row_count = self->row_count,
+                    .token_count = COUNT(self->tokens, int32_t),
+                    .block_count = COUNT(self->blocks, int32_t),
+                    .admissions = (const ls_admission *)self->admissions.data,
+                    .releases = (const int32_t *)self->releases.data,
+                    .rows = self->rows,
+                    .tokens = (const int32_t *)self->tokens.data,
+                    .blocks = (const int32_t *)self->blocks.data};
+    ls_plan_encode(&plan, out);
+    start_plan(self);
+}

@@ -1,0 +1,37 @@
+/* coordinator/schedule/draft.h: the plan being written, what room it has left, and the slots.
+ * It keeps the rules of common/plan.h and decides nothing. Private to this folder. */
+#pragma once
+#include "coordinator/schedule/sequence.h"
+
+typedef struct ls_draft {
+    /* For the scheduler to read. */
+    uint64_t step;
+    int32_t tokens_left, outputs_left, admitted_left, slots_left;
+    int32_t row_count;
+    ls_sequence **owners; /* Of each row. */
+
+    ls_capacity capacity;
+    int32_t *free_slots;
+    uint32_t *generations;
+    ls_row *rows;
+    int32_t short_rows; /* Those of one token. */
+    ls_buffer releases, admissions, tokens, blocks;
+} ls_draft;
+
+void ls_draft_init(ls_draft *self, const ls_capacity *capacity);
+void ls_draft_free(ls_draft *self);
+
+/* Gives the sequence a slot. It needs a row in this plan. */
+void ls_draft_admit(ls_draft *self, ls_sequence *sequence);
+
+/* Frees the slot of a sequence that has no row in this plan. */
+void ls_draft_release(ls_draft *self, const ls_sequence *sequence);
+
+/* The most tokens that a row of the sequence could have, if it began at `position`. */
+int32_t ls_draft_room(const ls_draft *self, const ls_sequence *sequence, int32_t position);
+
+/* Runs the sequence's next tokens, for which it has the blocks, and moves its counters on. */
+void ls_draft_add_row(ls_draft *self, ls_sequence *sequence, int32_t token_count);
+
+/* Appends the plan, which has rows, to an empty buffer and starts the next one. */
+void ls_draft_send(ls_draft *self, ls_buffer *out);

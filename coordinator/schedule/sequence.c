@@ -1,0 +1,142 @@
+#include "coordinator/schedule/sequence.h"
+
+#include <assert.h>
+#include <sodium.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/memory.h"
+
+static void make_room(ls_sequence *self, int32_t tokens)
+{
+    if (tokens <= self->room)
+        return;
+    size_t blocks = LS_CEIL_DIV((size_t)tokens + tokens / 4, LS_BLOCK_TOKENS);
+    self->room = (int32_t)(blocks * LS_BLOCK_TOKENS);
+    self->tokens = ls_resize(self->tokens, self->room, sizeof *self->tokens);
+    self->keys = ls_resize(self->keys, blocks, sizeof *self->keys);
+    self->blocks = ls_resize(self->blocks, blocks, sizeof *self->blocks);
+}
+
+/* Covers all but the tokens. Past a growing RoPE's threshold the prompt's length turns every key
+ * (see ls_rope_angle). The first byte keeps a salt from posing as a link of a chain. */
+static ls_block_key root_key(const ls_sequence_spec *spec, int32_t growth_length)
+{
+    bool grown = growth_length > 0 && spec->prompt_tokens > growth_length;
+    const int32_t header[] = {'R', grown ? spec->prompt_tokens : 0, /* The adapter: */ 0};
+    ls_block_key key;
+    crypto_generichash_state state;
+    crypto_generichash_init(&state, NULL, 0, sizeof key.bytes);
+    crypto_generichash_update(&state, (const unsigned char *)header, sizeof header);
+    if (spec->salt_size > 0)
+        crypto_generichash_update(&state, (const unsigned char *)spec->salt, spec->salt_size);
+    crypto_generichash_final(&state, key.bytes, sizeof key.bytes);
+    return key;
+}
+
+static ls_block_key next_key(const ls_block_key *parent, const int32_t *tokens)
+{
+    struct {
+        int32_t kind;
+        ls_block_key parent;
+        int32_t tokens[LS_BLOCK_TOKENS];
+    } link = {.kind = 'B', .parent = *parent};
+    memcpy(link.tokens, tokens, sizeof link.tokens);
+    ls_block_key key;
+    crypto_generichash(key.bytes, sizeof key.bytes, (unsigned char *)&link, sizeof link, NULL, 0);
+    return key;
+}
+
+ls_sequence *ls_sequence_create(const ls_sequence_spec *spec, const ls_schedule_options *options)
+{
+    assert(spec->prompt_tokens >= 1 && spec->max_tokens >= 0);
+    assert(spec->max_tokens <= options->capacity.context_tokens - spec->prompt_tokens);
+    int32_t first_output = spec->score_prompt ? 0 : spec->prompt_tokens - 1;
+    ls_sequence *self = LS_NEW(ls_sequence, 1);
+    *self = (ls_sequence){.id = spec->id,
+                          .sampling = spec->sampling,
+                          .prompt_tokens = spec->prompt_tokens,
+                          .end = spec->prompt_tokens + spec->max_tokens - 1,
+                          .stop_id_count = spec->stop_id_count,
+                          .stop_ids = LS_NEW(int32_t, spec->stop_id_count),
+                          .root = root_key(spec, options->growth_length),
+                          .token_count = spec->prompt_tokens,
+                          .asked = first_output,
+                          .answered = first_output};
+    for (int i = 0; i < spec->stop_id_count; i++)
+        self->stop_ids[i] = spec->stop_ids[i];
+    make_room(self, spec->prompt_tokens);
+    memcpy(self->tokens, spec->prompt, (size_t)spec->prompt_tokens * sizeof *self->tokens);
+    return self;
+}
+
+void ls_sequence_destroy(ls_sequence *self)
+{
+    assert(self->block_count == 0);
+    free(self->stop_ids);
+    free(self->tokens);
+    free(self->keys);
+    free(self->blocks);
+    free(self);
+}
+
+void ls_sequence_append(ls_sequence *self, int32_t token)
+{
+    make_room(self, self->token_count + 1);
+    self->tokens[self->token_count++] = token;
+}
+
+bool ls_sequence_stops_at(const ls_sequence *self, int32_t token)
+{
+    for (int i = 0; i < self->stop_id_count; i++) {
+        if (self->stop_ids[i] == token)
+            return true;
+    }
+    return false;
+}
+
+int32_t ls_sequence_backlog(const ls_sequence *self)
+{
+    int32_t in_slot = LS_MAX(self->prompt_tokens, self->asked + 1);
+    return LS_MIN(in_slot, self->end) - self->position;
+}
+
+const ls_block_key *ls_sequence_key(ls_sequence *self, int32_t index)
+{
+    assert(index < self->token_count / LS_BLOCK_TOKENS);
+    for (; self->key_count <= index; self->key_count++) {
+        int32_t i = self->key_count;
+        const ls_block_key *parent = i > 0 ? &self->keys[i - 1] : &self->root;
+        self->keys[i] = next_key(parent, self->tokens + i * LS_BLOCK_TOKENS);
+    }
+    return &self->keys[index];
+}
+
+void ls_sequence_add_block(ls_sequence *self, int32_t block)
+{
+    make_room(self, self->block_count * LS_BLOCK_TOKENS + 1);
+    self->blocks[self->block_count++] = block;
+}
+
+void ls_sequence_publish(ls_sequence *self, ls_blocks *blocks)
+{
+    int32_t complete = LS_MIN(self->position, self->token_count) / LS_BLOCK_TOKENS;
+    for (; self->blocks_published < complete; self->blocks_published++) {
+        int32_t i = self->blocks_published;
+        ls_blocks_publish(blocks, self->blocks[i], ls_sequence_key(self, i), self->last_step);
+    }
+}
+
+void ls_sequence_unpublish(const ls_sequence *self, ls_blocks *blocks)
+{
+    for (int32_t i = 0; i < self->key_count; i++)
+        ls_blocks_forget(blocks, &self->keys[i]);
+}
+
+void ls_sequence_rewind(ls_sequence *self, ls_blocks *blocks)
+{
+    /* The last goes first, and so is evicted first: a block is no use without those before it. */
+    while (self->block_count > 0)
+        ls_blocks_let_go(blocks, self->blocks[--self->block_count]);
+    self->position = self->blocks_sent = self->blocks_published = 0;
+}

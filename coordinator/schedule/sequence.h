@@ -1,0 +1,75 @@
+/* coordinator/schedule/sequence.h: one sequence: its tokens, its blocks and their keys, and how far
+ * it has come. Private to this folder.
+ *
+ * The output at position p is about token p + 1: a score while that is in the prompt, and a sample
+ * afterwards. A sequence needs each output from its first to `end` exactly once, so one counter
+ * serves for prompts, scores, decoding and recomputing alike. */
+#pragma once
+#include <sys/queue.h>
+
+#include "coordinator/schedule/blocks.h"
+#include "coordinator/schedule/terms.h"
+
+typedef enum ls_sequence_state {
+    LS_SEQUENCE_WAITING,
+    LS_SEQUENCE_RUNNING,  /* The only state with a slot and blocks. */
+    LS_SEQUENCE_DRAINING, /* Its last row is in flight. */
+    LS_SEQUENCE_FINISHED, /* Kept only for its rows in flight, which are discarded. */
+} ls_sequence_state;
+
+typedef struct ls_sequence {
+    uint64_t id;
+    ls_sampling sampling;
+    int32_t prompt_tokens;
+    int32_t end; /* Tokens from here on are never run. */
+    int32_t stop_id_count;
+    int32_t *stop_ids;
+    ls_block_key root; /* What the chain of keys starts from. */
+
+    int32_t room; /* For tokens, in each of the three arrays. */
+    int32_t token_count, key_count, block_count;
+    int32_t *tokens; /* Those that the coordinator knows; the slot may have more. */
+    ls_block_key *keys;
+    int32_t *blocks;
+    int32_t blocks_sent;      /* To the slot's table. */
+    int32_t blocks_published; /* Or found in the cache. */
+
+    int32_t position;   /* Of its next row. */
+    int32_t asked;      /* The position of the next output to plan. */
+    int32_t answered;   /* The position of the next output to come back. */
+    uint64_t last_step; /* That had a row of it; 0 before the first. */
+    int32_t rows_in_flight;
+    int32_t cached_tokens;
+    int32_t slot;
+
+    ls_sequence_state state;
+    TAILQ_ENTRY(ls_sequence) in_line;
+    LIST_ENTRY(ls_sequence) in_bucket;
+} ls_sequence;
+
+/* Copies all that the spec points to. May be called from any thread. */
+ls_sequence *ls_sequence_create(const ls_sequence_spec *spec, const ls_schedule_options *options);
+
+/* It holds no blocks. */
+void ls_sequence_destroy(ls_sequence *self);
+
+void ls_sequence_append(ls_sequence *self, int32_t token);
+bool ls_sequence_stops_at(const ls_sequence *self, int32_t token);
+
+/* How many tokens from `position` on could be run once the rows in flight have. */
+int32_t ls_sequence_backlog(const ls_sequence *self);
+
+/* The key of the block with this index, whose tokens are all known. */
+const ls_block_key *ls_sequence_key(ls_sequence *self, int32_t index);
+
+/* Adds a block that the caller has taken or held for it. */
+void ls_sequence_add_block(ls_sequence *self, int32_t block);
+
+/* Offers the cache each block whose tokens are all known and planned. */
+void ls_sequence_publish(ls_sequence *self, ls_blocks *blocks);
+
+/* Takes from the cache every block that it may have read or written. */
+void ls_sequence_unpublish(const ls_sequence *self, ls_blocks *blocks);
+
+/* Lets go of its blocks, and goes back to position 0. */
+void ls_sequence_rewind(ls_sequence *self, ls_blocks *blocks);
