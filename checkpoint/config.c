@@ -1,0 +1,280 @@
+#include "checkpoint/config.h"
+
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "checkpoint/architecture.h"
+#include "checkpoint/config/fields.h"
+#include "checkpoint/config/rope.h"
+#include "checkpoint/weights/format.h"
+#include "common/file.h"
+#include "common/memory.h"
+
+#define FILE_SIZE_MAX (16 << 20)
+#define WIDTH_MAX (1 << 20)
+#define HEADS_MAX 2048
+#define VOCABULARY_MAX (1 << 24)
+
+/* model_type decides, as in transformers; the class only has to be one that generates text. */
+static const ls_architecture *read_architecture(const ls_fields *config)
+{
+    const char *class_name =
+        json_string_value(json_array_get(ls_field(config, "architectures"), 0));
+    const char *type = ls_field_text(config, "model_type", class_name);
+    const ls_architecture *found = type ? ls_architecture_find(type) : NULL;
+    if (found && (!class_name || ls_architecture_find(class_name)))
+        return found;
+
+    char *supported = ls_architecture_list();
+    if (!type)
+        ls_fields_fail(config, "there is no model_type; it must be one of %s", supported);
+    else if (!found)
+        ls_fields_fail(config, "the model type \"%.64s\" is not supported; use one of %s", type,
+                       supported);
+    else
+        ls_fields_fail(config, "the architecture \"%.64s\" is not supported; use a %s model",
+                       class_name, found->class_name);
+    free(supported);
+    return NULL;
+}
+
+static void read_storage(const ls_fields *config, ls_config *out)
+{
+    ls_fields quantization = {ls_field(config, "quantization_config"), config->origin, config->err};
+    const char *method =
+        quantization.object ? ls_field_text(&quantization, "quant_method", "unnamed") : NULL;
+    out->format = ls_format_find(method);
+    if (!out->format)
+        ls_fields_fail(config,
+                       "the weights are quantized (%.64s), which is not supported; use the "
+                       "model's bfloat16, float16 or float32 checkpoint",
+                       method);
+
+    const char *key = ls_field(config, "dtype") ? "dtype" : "torch_dtype";
+    const char *name = ls_field_text(config, key, "float32");
+    name += strncmp(name, "torch.", 6) == 0 ? 6 : 0;
+    for (out->dtype = LS_BF16; strcmp(name, ls_dtype_name(out->dtype)) != 0; out->dtype--) {
+        if (out->dtype == LS_F32) {
+            ls_fields_reject(config, key, "bfloat16, float16 or float32");
+            break;
+        }
+    }
+}
+
+/* For a field whose absence means the architecture's default, and whose null means "derive it". */
+static int32_t read_derivable(const ls_fields *config, const char *key, int32_t usual,
+                              int32_t derived, int32_t most)
+{
+    return ls_field_whole(config, key, usual && !ls_field_is_null(config, key) ? usual : derived, 1,
+                          most);
+}
+
+static void read_sizes(const ls_fields *config, ls_config *out)
+{
+    const ls_architecture *architecture = out->architecture;
+    out->layers = ls_field_whole(config, "num_hidden_layers", LS_REQUIRED, 1, LS_LAYERS_MAX);
+    out->hidden = ls_field_whole(config, "hidden_size", LS_REQUIRED, 1, WIDTH_MAX);
+    out->intermediate = ls_field_whole(config, "intermediate_size", LS_REQUIRED, 1, WIDTH_MAX);
+    out->vocabulary = ls_field_whole(config, "vocab_size", LS_REQUIRED, 1, VOCABULARY_MAX);
+    out->heads = ls_field_whole(config, "num_attention_heads", LS_REQUIRED, 1, HEADS_MAX);
+    out->kv_heads = read_derivable(config, "num_key_value_heads", architecture->kv_heads,
+                                   out->heads, HEADS_MAX);
+    out->head_size = read_derivable(config, "head_dim", architecture->head_size,
+                                    out->hidden / out->heads, LS_HEAD_SIZE_MAX);
+    if (out->heads % out->kv_heads != 0)
+        ls_fields_fail(config,
+                       "num_attention_heads (%d) is no multiple of num_key_value_heads (%d); "
+                       "correct them",
+                       out->heads, out->kv_heads);
+    if (out->head_size < 1 || out->head_size > LS_HEAD_SIZE_MAX)
+        ls_fields_fail(config,
+                       "hidden_size / num_attention_heads gives heads of %d elements, outside 1 "
+                       "to %d; correct them or give head_dim",
+                       out->head_size, LS_HEAD_SIZE_MAX);
+}
+
+static void read_features(const ls_fields *config, ls_config *out)
+{
+    const ls_architecture *architecture = out->architecture;
+    const char *activation = ls_field_text(config, "hidden_act", "silu");
+    if (strcmp(activation, "silu") != 0 && strcmp(activation, "swish") != 0)
+        ls_fields_fail(config, "the activation \"%.64s\" is not supported; use a model with silu",
+                       activation);
+    if (!ls_field_flag(config, "is_causal", true))
+        ls_fields_fail(config, "is_causal is false; use a model that generates text");
+    out->norm_epsilon = (float)ls_field_number(config, "rms_norm_eps", 1e-6, 0, 1);
+    out->tied = ls_field_flag(config, "tie_word_embeddings", false);
+    out->out_bias =
+        architecture->attention_bias_key && ls_field_flag(config, "attention_bias", false);
+    out->qkv_bias = architecture->qkv_bias || out->out_bias;
+    out->mlp_bias = architecture->mlp_bias_key && ls_field_flag(config, "mlp_bias", false);
+}
+
+static void read_windows(const ls_fields *config, ls_config *out)
+{
+    ls_window_rule rule = out->architecture->window_rule;
+    if (rule == LS_WINDOW_NEVER)
+        return;
+    bool late = rule == LS_WINDOW_LATE_LAYERS;
+    bool used = !ls_field_is_null(config, "sliding_window") &&
+                (!late || ls_field_flag(config, "use_sliding_window", false));
+    int32_t window = used ? ls_field_whole(config, "sliding_window", 4096, 1, INT32_MAX) : 0;
+    int32_t first = late ? ls_field_whole(config, "max_window_layers", 28, 0, INT32_MAX) : 0;
+
+    const json_t *types = ls_field(config, "layer_types");
+    if (types && json_array_size(types) != (size_t)out->layers)
+        ls_fields_fail(config, "layer_types must list all %d layers; correct or remove it",
+                       out->layers);
+    for (int layer = 0; layer < out->layers; layer++) {
+        bool slides = layer >= first;
+        if (types) {
+            const char *type = json_string_value(json_array_get(types, layer));
+            slides = type && strcmp(type, "sliding_attention") == 0;
+            if (!slides && (!type || strcmp(type, "full_attention") != 0))
+                ls_fields_fail(config,
+                               "layer_types[%d] is \"%.64s\", which is not supported; use "
+                               "full_attention or sliding_attention",
+                               layer, type ? type : "");
+        }
+        /* No sequence outgrows a window as long as the context. */
+        out->windows[layer] = slides && window < out->context_tokens ? window : 0;
+    }
+}
+
+static void read_positions(const ls_fields *config, ls_config *out)
+{
+    int32_t positions = ls_field_whole(config, "max_position_embeddings",
+                                       out->architecture->positions, 2, INT32_MAX);
+    double stretched = ls_rope_read(config, out->head_size, positions, &out->rope);
+    out->context_tokens = (int32_t)fmin(fmax(stretched, 2), LS_CONTEXT_MAX);
+}
+
+/* An id outside the vocabulary, such as -1 for "none", can never come up. */
+static void add_eos(const ls_fields *file, double id, ls_config *out)
+{
+    bool needless = id < 0 || id >= out->vocabulary;
+    for (int i = 0; i < out->eos_count; i++)
+        needless |= out->eos[i] == id;
+    if (needless)
+        return;
+    if (out->eos_count < LS_EOS_MAX)
+        out->eos[out->eos_count++] = (int32_t)id;
+    else
+        ls_fields_fail(file, "there are more than %d EOS ids; remove some", LS_EOS_MAX);
+}
+
+static void read_eos(const ls_fields *file, ls_config *out)
+{
+    const json_t *ids = ls_field(file, "eos_token_id");
+    size_t count = json_is_array(ids) ? json_array_size(ids) : ids != NULL;
+    for (size_t i = 0; i < count; i++) {
+        const json_t *id = json_is_array(ids) ? json_array_get(ids, i) : ids;
+        double number = json_number_value(id);
+        if (json_is_number(id) && number == floor(number))
+            add_eos(file, number, out);
+        else
+            ls_fields_reject(file, "eos_token_id", "a token id or a list of them");
+    }
+}
+
+static ls_suggested_sampling read_suggested(const ls_fields *generation)
+{
+    int32_t top_k = ls_field_whole(generation, "top_k", 0, -1, INT32_MAX);
+    return (ls_suggested_sampling){
+        .temperature = (float)ls_field_number(generation, "temperature", 1, 0, 1e6),
+        .top_p = (float)ls_field_number(generation, "top_p", 1, 0, 1),
+        .min_p = (float)ls_field_number(generation, "min_p", 0, 0, 1),
+        .repetition_penalty =
+            (float)ls_field_number(generation, "repetition_penalty", 1, 1e-6, 1e6),
+        .top_k = LS_MAX(top_k, 0),
+        .max_new_tokens = ls_field_whole(generation, "max_new_tokens", 0, 0, INT32_MAX),
+    };
+}
+
+static ls_status read_config(const ls_fields *config, const ls_fields *generation, ls_config *out)
+{
+    out->architecture = read_architecture(config);
+    if (!out->architecture)
+        return LS_ERR_CHECKPOINT;
+    read_storage(config, out);
+    read_sizes(config, out);
+    LS_TRY(config->err->status);
+
+    read_features(config, out);
+    read_positions(config, out);
+    read_windows(config, out);
+    read_eos(config, out);
+    read_eos(generation, out);
+    if (out->eos_count == 0 && !json_object_get(config->object, "eos_token_id"))
+        add_eos(config, out->architecture->eos, out);
+    out->suggested = read_suggested(generation);
+    return config->err->status;
+}
+
+static ls_status parse_if_given(const char *text, const char *origin, json_t **out, ls_error *err)
+{
+    return text ? ls_json_parse(text, strlen(text), origin, out, err) : LS_OK;
+}
+
+ls_status ls_config_parse(const char *config, const char *generation, const char *overrides,
+                          ls_config *out, ls_error *err)
+{
+    memset(out, 0, sizeof *out);
+    err->status = LS_OK;
+    json_t *model = NULL, *suggestions = NULL, *changes = NULL;
+    ls_status status = parse_if_given(config, "config.json", &model, err);
+    if (status == LS_OK)
+        status = parse_if_given(generation, "generation_config.json", &suggestions, err);
+    if (status == LS_OK)
+        status = parse_if_given(overrides, "--hf-overrides", &changes, err);
+    if (status == LS_OK) {
+        /* Otherwise the file's older spelling would outrank the override. */
+        if (json_object_get(changes, "rope_parameters"))
+            json_object_del(model, "rope_scaling");
+        if (changes)
+            json_object_update(model, changes);
+        status = read_config(&(ls_fields){model, "config.json", err},
+                             &(ls_fields){suggestions, "generation_config.json", err}, out);
+    }
+    json_decref(model);
+    json_decref(suggestions);
+    json_decref(changes);
+    return status;
+}
+
+static ls_status read_text(const char *path, ls_buffer *out, ls_error *err)
+{
+    LS_TRY(ls_file_read(path, FILE_SIZE_MAX, out, err));
+    if (strlen(ls_buffer_text(out)) == out->size)
+        return LS_OK;
+    return ls_fail(err, LS_ERR_CHECKPOINT, "%s holds NUL bytes; it must be JSON in UTF-8", path);
+}
+
+ls_status ls_config_load(const char *path, const char *overrides, ls_config *out, ls_error *err)
+{
+    struct stat info;
+    bool folder = stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+    char *config_path = ls_string_format("%s%s", path, folder ? "/config.json" : "");
+    char *generation_path = ls_string_format("%s/generation_config.json", path);
+    /* A broken link must be reported: without the file, the model may never stop. */
+    bool suggests = lstat(generation_path, &info) == 0;
+
+    ls_buffer config = {0}, generation = {0};
+    ls_status status =
+        folder && lstat(config_path, &info) != 0 && access(path, X_OK) == 0
+            ? ls_fail(err, LS_ERR_CHECKPOINT,
+                      "%s has no config.json; give the folder of a transformers model", path)
+            : read_text(config_path, &config, err);
+    if (status == LS_OK && suggests)
+        status = read_text(generation_path, &generation, err);
+    if (status == LS_OK)
+        status =
+            ls_config_parse(ls_buffer_text(&config), suggests ? ls_buffer_text(&generation) : NULL,
+                            overrides, out, err);
+    ls_buffer_free(&config);
+    ls_buffer_free(&generation);
+    free(config_path);
+    free(generation_path);
+    return status;
+}
