@@ -1,10 +1,43 @@
 kernels_sources = files(
+  'cpu/attention.c',
+  'cpu/backend.c',
+  'cpu/host_memory.c',
+  'cpu/layers.c',
+  'cpu/parallel.c',
+  'cpu/sampler.c',
+  'cpu/step.c',
+  'plugin.c',
 )
 
+# A compiler that fuses products by itself may do so in one copy of a loop and not in another,
+# and a row's result would then depend on its batch.
+kernels_flags = ['-ffp-contract=off']
+
+instruction_sets = {'portable': []}
+if host_machine.cpu_family() == 'x86_64'
+  instruction_sets += {
+    'avx2': ['-DLS_CPU_AVX2', '-mavx2', '-mfma', '-mf16c'],
+    'avx512': ['-DLS_CPU_AVX512', '-mavx512f', '-mavx512dq', '-mavx512vl', '-mfma'],
+  }
+endif
+cpu_loops = []
+foreach name, flags : instruction_sets
+  cpu_loops += static_library(
+    'loops_' + name,
+    'cpu/loops.c',
+    c_args: kernels_flags + flags,
+    dependencies: common,
+  )
+endforeach
+
 kernels_needs = [common, libdl, openmp]
-kernels = declare_dependency(
-  link_with: static_library('kernels', kernels_sources, dependencies: kernels_needs),
+kernels_library = static_library(
+  'kernels',
+  kernels_sources,
+  c_args: kernels_flags,
+  link_with: cpu_loops,
   dependencies: kernels_needs,
 )
+kernels = declare_dependency(link_with: kernels_library, dependencies: kernels_needs)
 
 subdir('cuda')

@@ -1,0 +1,89 @@
+/* kernels/cpu/cpu.h: the CPU backend's state, shared by its files.
+ * Every operation is done when it returns. Activations are fp32. Threads take whole tasks and no
+ * sum is split between tasks, so results do not depend on the thread count. */
+#pragma once
+#include "kernels/backend.h"
+#include "kernels/cpu/isa.h"
+
+typedef struct ls_cpu_slot {
+    ls_sampling sampling;
+    bool taken;
+    uint32_t generation;
+    int32_t prompt_tokens;
+    int32_t *tokens, *table;
+} ls_cpu_slot;
+
+/* One row of the step's activations. */
+typedef struct ls_cpu_token {
+    ls_cpu_slot *slot;
+    int32_t position;
+    bool samples;
+} ls_cpu_token;
+
+typedef struct ls_cpu_result {
+    uint64_t step;
+    int32_t row_count, output_count, alternative_count;
+    int32_t *row_outputs;
+    ls_output *outputs;
+    ls_alternative *alternatives;
+} ls_cpu_result;
+
+typedef struct ls_cpu {
+    ls_backend_options options;
+    const ls_cpu_isa *isa;
+    ls_backend_shape shape;
+
+    ls_cpu_slot *slots;
+    int32_t *slot_tokens, *slot_tables; /* What the slots point into. */
+
+    /* The current step. */
+    bool padded;
+    int32_t token_count, output_count, bundle_count;
+    ls_cpu_token *tokens;
+    int32_t *outputs; /* Indices into tokens. */
+    float *rotations; /* For each token, rope.width / 2 cosines and then as many sines. */
+    /* Queries that are attended together. With g heads to a KV head, query q is head q % g of
+     * token q / g. */
+    ls_range *bundles;
+
+    float *sampler_scratch; /* Two rows of the vocabulary for each thread. */
+    ls_cpu_result results[LS_STEPS_IN_FLIGHT];
+    uint64_t finished, collected;
+} ls_cpu;
+
+/* Leaves out the padding of a bucket, which nothing reads. */
+static inline int ls_cpu_live_rows(const ls_cpu *self, int rows)
+{
+    return self->padded ? LS_MIN(rows, self->token_count) : rows;
+}
+
+static inline ls_cpu_result *ls_cpu_current_result(ls_cpu *self)
+{
+    return &self->results[self->finished % LS_STEPS_IN_FLIGHT];
+}
+
+/* Runs task for each index below count, in any order; `thread` is below options.thread_count.
+ * The cost, of all tasks in multiply-adds, decides whether waking threads is worth it. */
+typedef void ls_cpu_task(ls_cpu *self, const void *args, int index, int thread);
+void ls_cpu_parallel(ls_cpu *self, ls_cpu_task *task, const void *args, int count, double cost);
+
+/* Of the host, or of this process's control group if that has less. */
+void ls_cpu_memory(size_t *total, size_t *available);
+
+/* Fills rotations and bundles for the step's tokens. */
+void ls_cpu_attention_prepare(ls_cpu *self, const ls_plan *plan);
+
+/* Frees what configure took. */
+void ls_cpu_unconfigure(ls_cpu *self);
+
+/* Entries of the table. */
+ls_status ls_cpu_configure(void *context, const ls_backend_shape *shape, ls_error *err);
+ls_status ls_cpu_begin(void *context, const ls_plan *plan, ls_error *err);
+ls_status ls_cpu_embed(void *context, const ls_embed_args *args, ls_error *err);
+ls_status ls_cpu_norm(void *context, const ls_norm_args *args, ls_error *err);
+ls_status ls_cpu_linear(void *context, const ls_linear_args *args, ls_error *err);
+ls_status ls_cpu_attention(void *context, const ls_attention_args *args, ls_error *err);
+ls_status ls_cpu_pick(void *context, const ls_pick_args *args, ls_error *err);
+ls_status ls_cpu_sample(void *context, float *logits, int32_t outputs, ls_error *err);
+ls_status ls_cpu_finish(void *context, ls_error *err);
+ls_status ls_cpu_collect(void *context, ls_result *out, bool *ready, ls_error *err);

@@ -1,0 +1,144 @@
+/* kernels/cpu/step.c: slots, and a step's way from its plan to its result. */
+#include <assert.h>
+#include <stdlib.h>
+
+#include "common/memory.h"
+#include "kernels/cpu/cpu.h"
+
+ls_status ls_cpu_configure(void *context, const ls_backend_shape *shape, ls_error *err)
+{
+    ls_cpu *self = context;
+    const ls_capacity *capacity = &shape->capacity;
+    assert(!self->slots && shape->heads.size <= LS_HEAD_SIZE_MAX);
+    self->shape = *shape;
+
+    size_t slots = capacity->slots, tokens = capacity->step_tokens;
+    size_t table_blocks = LS_CEIL_DIV(capacity->context_tokens, LS_BLOCK_TOKENS);
+    self->slot_tokens = calloc(LS_MAX(slots * capacity->context_tokens, 1), sizeof(int32_t));
+    if (!self->slot_tokens)
+        return ls_fail(err, LS_ERR_MEMORY,
+                       "no memory for %zu sequences of %d tokens; lower --max-num-seqs or "
+                       "--max-model-len",
+                       slots, capacity->context_tokens);
+    self->slot_tables = LS_NEW(int32_t, slots * table_blocks);
+    self->slots = LS_NEW(ls_cpu_slot, slots);
+    for (size_t i = 0; i < slots; i++) {
+        self->slots[i].tokens = self->slot_tokens + i * capacity->context_tokens;
+        self->slots[i].table = self->slot_tables + i * table_blocks;
+    }
+
+    self->tokens = LS_NEW(ls_cpu_token, tokens);
+    self->outputs = LS_NEW(int32_t, capacity->step_outputs);
+    self->rotations = LS_NEW(float, tokens * shape->rope.width);
+    self->bundles = LS_NEW(ls_range, slots + tokens * shape->heads.heads / LS_CPU_QUERIES_MAX);
+    self->sampler_scratch =
+        LS_NEW(float, (size_t)2 * self->options.thread_count * capacity->vocabulary);
+    for (int i = 0; i < LS_STEPS_IN_FLIGHT; i++) {
+        self->results[i] =
+            (ls_cpu_result){.row_outputs = LS_NEW(int32_t, slots),
+                            .outputs = LS_NEW(ls_output, capacity->step_outputs),
+                            .alternatives = LS_NEW(ls_alternative, (size_t)capacity->step_outputs *
+                                                                       LS_LOGPROBS_MAX)};
+    }
+    return LS_OK;
+}
+
+void ls_cpu_unconfigure(ls_cpu *self)
+{
+    free(self->slot_tokens);
+    free(self->slot_tables);
+    free(self->slots);
+    free(self->tokens);
+    free(self->outputs);
+    free(self->rotations);
+    free(self->bundles);
+    free(self->sampler_scratch);
+    for (int i = 0; i < LS_STEPS_IN_FLIGHT; i++) {
+        free(self->results[i].row_outputs);
+        free(self->results[i].outputs);
+        free(self->results[i].alternatives);
+    }
+}
+
+static void admit(ls_cpu_slot *slot, const ls_admission *admission, const int32_t *plan_tokens)
+{
+    slot->taken = true;
+    slot->sampling = admission->sampling;
+    slot->generation = admission->generation;
+    slot->prompt_tokens = admission->prompt_tokens;
+    memcpy(slot->tokens, plan_tokens + admission->tokens.first,
+           admission->tokens.count * sizeof(int32_t));
+}
+
+static ls_status add_row(ls_cpu *self, const ls_plan *plan, const ls_row *row, ls_error *err)
+{
+    ls_cpu_slot *slot = &self->slots[row->slot];
+    if (!slot->taken || slot->generation != row->generation)
+        return ls_fail(err, LS_ERR_RANK,
+                       "step %ju runs a sequence that has left slot %d; please report this bug",
+                       (uintmax_t)plan->step, row->slot);
+    for (int i = 0; i < row->blocks.count; i++)
+        slot->table[row->table_first + i] = plan->blocks[row->blocks.first + i];
+    for (int i = 0; i < row->token_count; i++) {
+        int left = row->token_count - i;
+        if (left <= row->output_count)
+            self->outputs[self->output_count++] = self->token_count;
+        self->tokens[self->token_count++] = (ls_cpu_token){
+            .slot = slot, .position = row->position + i, .samples = left == 1 && row->sample};
+    }
+    return LS_OK;
+}
+
+ls_status ls_cpu_begin(void *context, const ls_plan *plan, ls_error *err)
+{
+    ls_cpu *self = context;
+    assert(self->finished - self->collected < LS_STEPS_IN_FLIGHT);
+    ls_progress_set(&self->options.progress->step, plan->step);
+    ls_progress_set(&self->options.progress->layer, 0);
+
+    for (int i = 0; i < plan->release_count; i++)
+        self->slots[plan->releases[i]].taken = false;
+    for (int i = 0; i < plan->admission_count; i++)
+        admit(&self->slots[plan->admissions[i].slot], &plan->admissions[i], plan->tokens);
+
+    ls_cpu_result *result = ls_cpu_current_result(self);
+    result->step = plan->step;
+    result->row_count = plan->row_count;
+    result->output_count = result->alternative_count = 0;
+    self->padded = plan->bucket > 0;
+    self->token_count = self->output_count = 0;
+    for (int i = 0; i < plan->row_count; i++) {
+        LS_TRY(add_row(self, plan, &plan->rows[i], err));
+        result->row_outputs[i] = plan->rows[i].output_count;
+    }
+    ls_cpu_attention_prepare(self, plan);
+    return LS_OK;
+}
+
+ls_status ls_cpu_finish(void *context, ls_error *err)
+{
+    (void)err;
+    ls_cpu *self = context;
+    self->padded = false;
+    self->finished++;
+    ls_progress_add(&self->options.progress->steps_finished, 1);
+    return LS_OK;
+}
+
+ls_status ls_cpu_collect(void *context, ls_result *out, bool *ready, ls_error *err)
+{
+    (void)err;
+    ls_cpu *self = context;
+    *ready = self->collected < self->finished;
+    if (*ready) {
+        const ls_cpu_result *result = &self->results[self->collected++ % LS_STEPS_IN_FLIGHT];
+        *out = (ls_result){.step = result->step,
+                           .row_count = result->row_count,
+                           .output_count = result->output_count,
+                           .alternative_count = result->alternative_count,
+                           .row_outputs = result->row_outputs,
+                           .outputs = result->outputs,
+                           .alternatives = result->alternatives};
+    }
+    return LS_OK;
+}

@@ -1,0 +1,174 @@
+/* kernels/cpu/vector.h: a vector of floats for the instruction set that the build names.
+ * Arithmetic uses the compiler's generic vectors; only what those cannot say is written per set. */
+#pragma once
+#include <math.h>
+
+#include "common/dtype.h"
+
+/* A tile of TILE_ROWS by 4 vectors, with its operands, fills the registers. */
+#if defined(LS_CPU_AVX512)
+#define ISA ls_cpu_avx512
+#define ISA_NAME "AVX-512"
+#define LANES 16
+#define TILE_ROWS 6
+#elif defined(LS_CPU_AVX2)
+#define ISA ls_cpu_avx2
+#define ISA_NAME "AVX2"
+#define LANES 8
+#define TILE_ROWS 3
+#else
+#define ISA ls_cpu_portable
+#define ISA_NAME "portable"
+#define LANES 4
+#define TILE_ROWS 3
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+
+typedef float vec __attribute__((vector_size(LANES * 4)));
+typedef uint32_t vec_bits __attribute__((vector_size(LANES * 4)));
+typedef float quad __attribute__((vector_size(16)));
+
+#if defined(LS_CPU_AVX512)
+#include <immintrin.h>
+
+INLINE vec vec_fma(vec a, vec b, vec c)
+{
+    return _mm512_fmadd_ps(a, b, c);
+}
+
+INLINE vec vec_widen(const void *at, ls_dtype dtype)
+{
+    __m256i halves = _mm256_loadu_si256(at);
+    return dtype == LS_F16 ? (vec)_mm512_cvtph_ps(halves)
+                           : (vec)((vec_bits)_mm512_cvtepu16_epi32(halves) << 16);
+}
+
+INLINE quad vec_sum_each(vec a, vec b, vec c, vec d)
+{
+    vec ab = _mm512_unpacklo_ps(a, b) + _mm512_unpackhi_ps(a, b);
+    vec cd = _mm512_unpacklo_ps(c, d) + _mm512_unpackhi_ps(c, d);
+    vec all = _mm512_shuffle_ps(ab, cd, 0x44) + _mm512_shuffle_ps(ab, cd, 0xEE);
+    __m256 half = _mm512_castps512_ps256(all) + _mm512_extractf32x8_ps(all, 1);
+    return _mm256_castps256_ps128(half) + _mm256_extractf128_ps(half, 1);
+}
+
+#elif defined(LS_CPU_AVX2)
+#include <immintrin.h>
+
+INLINE vec vec_fma(vec a, vec b, vec c)
+{
+    return _mm256_fmadd_ps(a, b, c);
+}
+
+INLINE vec vec_widen(const void *at, ls_dtype dtype)
+{
+    __m128i halves = _mm_loadu_si128(at);
+    return dtype == LS_F16 ? (vec)_mm256_cvtph_ps(halves)
+                           : (vec)((vec_bits)_mm256_cvtepu16_epi32(halves) << 16);
+}
+
+INLINE quad vec_sum_each(vec a, vec b, vec c, vec d)
+{
+    vec all = _mm256_hadd_ps(_mm256_hadd_ps(a, b), _mm256_hadd_ps(c, d));
+    return _mm256_castps256_ps128(all) + _mm256_extractf128_ps(all, 1);
+}
+
+#else
+
+INLINE vec vec_fma(vec a, vec b, vec c)
+{
+    return a * b + c;
+}
+
+INLINE vec vec_widen(const void *at, ls_dtype dtype)
+{
+    uint16_t halves __attribute__((vector_size(LANES * 2)));
+    memcpy(&halves, at, sizeof halves);
+    vec_bits bits = __builtin_convertvector(halves, vec_bits);
+    if (dtype == LS_BF16)
+        return (vec)(bits << 16);
+    /* Scaling moves the exponent's bias; infinities and NaNs keep an exponent of all ones. */
+    vec_bits magnitude = bits & 0x7FFF;
+    vec_bits special = (vec_bits)(magnitude >= 0x7C00) & 0x7F800000;
+    return (vec)((vec_bits)((vec)(magnitude << 13) * 0x1p112f) | special | (bits & 0x8000) << 16);
+}
+
+INLINE quad vec_sum_each(vec a, vec b, vec c, vec d)
+{
+    return (quad){a[0] + a[1] + a[2] + a[3], b[0] + b[1] + b[2] + b[3], c[0] + c[1] + c[2] + c[3],
+                  d[0] + d[1] + d[2] + d[3]};
+}
+#endif
+
+INLINE vec vec_splat(float value)
+{
+    return value - (vec){0};
+}
+
+/* Reads LANES elements from base[index], unaligned. */
+INLINE vec vec_load_as(const void *base, size_t index, ls_dtype dtype)
+{
+    const char *at = (const char *)base + index * ls_dtype_size(dtype);
+    if (dtype != LS_F32)
+        return vec_widen(at, dtype);
+    vec loaded;
+    memcpy(&loaded, at, sizeof loaded);
+    return loaded;
+}
+
+INLINE vec vec_load(const float *at)
+{
+    return vec_load_as(at, 0, LS_F32);
+}
+
+INLINE void vec_store(float *at, vec value)
+{
+    memcpy(at, &value, sizeof value);
+}
+
+/* Both touch no more than `left` elements; the lanes beyond are loaded as `rest`. */
+INLINE vec vec_load_within(const float *at, int left, float rest)
+{
+    if (left >= LANES)
+        return vec_load(at);
+    vec loaded = vec_splat(rest);
+    for (int i = 0; i < left; i++)
+        loaded[i] = at[i];
+    return loaded;
+}
+
+INLINE void vec_store_within(float *at, int left, vec value)
+{
+    if (left >= LANES)
+        vec_store(at, value);
+    else
+        memcpy(at, &value, left * sizeof(float));
+}
+
+#define vec_select(condition, yes, no)                                                             \
+    ((vec)(((vec_bits)(condition) & (vec_bits)(yes)) | (~(vec_bits)(condition) & (vec_bits)(no))))
+
+INLINE float vec_sum(vec value)
+{
+    return vec_sum_each(value, value, value, value)[0];
+}
+
+/* To about one unit in the last place. 0 below -87, and no more than exp(88). */
+INLINE vec vec_exp(vec power)
+{
+    const float rounder = 0x1.8p23f; /* Adding it leaves an integer in the lowest bits. */
+    vec x = vec_select(power > 88, vec_splat(88), power);
+    vec rounded = vec_fma(x, vec_splat((float)M_LOG2E), vec_splat(rounder));
+    vec twos = rounded - rounder;
+    x = vec_fma(twos, vec_splat(-0x1.63p-1f), x); /* ln 2 in two parts; the first is exact. */
+    x = vec_fma(twos, vec_splat((float)(0x1.63p-1 - M_LN2)), x);
+
+    static const float taylor[] = {1 / 720.f, 1 / 120.f, 1 / 24.f, 1 / 6.f, 1 / 2.f, 1, 1};
+    vec series = vec_splat(1 / 5040.f);
+    UNROLLED
+    for (size_t i = 0; i < LS_COUNT(taylor); i++)
+        series = vec_fma(series, x, vec_splat(taylor[i]));
+    return vec_select(power < -87, vec_splat(0), series * (vec)(((vec_bits)rounded + 127) << 23));
+}
