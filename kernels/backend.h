@@ -176,6 +176,9 @@ typedef struct ls_backend_ops {
     ls_status (*record_begin)(void *context, ls_error *err);
     ls_status (*record_end)(void *context, ls_error *err);
     ls_status (*replay)(void *context, ls_error *err);
+
+    /* Optional, for tests of the watchdog: queues a kernel that never ends. */
+    ls_status (*stall)(void *context, ls_error *err);
 } ls_backend_ops;
 
 typedef struct ls_backend {
