@@ -1,0 +1,86 @@
+/* cli/main.c: reads the command line and runs one command. */
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "cli/commands/commands.h"
+#include "cli/help.h"
+#include "common/log.h"
+
+#pragma weak ls_command_generate
+/* */
+#pragma weak ls_command_serve
+/* */
+#pragma weak ls_command_batch
+/* */
+#pragma weak ls_command_submit
+/* */
+#pragma weak ls_command_status
+/* */
+#pragma weak ls_command_tokenize
+/* */
+#pragma weak ls_command_plan
+/* */
+#pragma weak ls_command_doctor
+/* */
+#pragma weak ls_command_bench_step
+/* */
+#pragma weak ls_command_bench_throughput
+/* */
+
+static ls_status (*const commands[LS_CMD_COUNT])(const ls_options *options, ls_error *err) = {
+    [LS_CMD_GENERATE] = ls_command_generate,
+    [LS_CMD_SERVE] = ls_command_serve,
+    [LS_CMD_BATCH] = ls_command_batch,
+    [LS_CMD_SUBMIT] = ls_command_submit,
+    [LS_CMD_STATUS] = ls_command_status,
+    [LS_CMD_TOKENIZE] = ls_command_tokenize,
+    [LS_CMD_PLAN] = ls_command_plan,
+    [LS_CMD_DOCTOR] = ls_command_doctor,
+    [LS_CMD_BENCH_STEP] = ls_command_bench_step,
+    [LS_CMD_BENCH_THROUGHPUT] = ls_command_bench_throughput,
+};
+
+static ls_status run_command(const ls_options *options, ls_error *err)
+{
+    ls_log_set_level((ls_log_level)options->log_level);
+    if (!commands[options->command])
+        return ls_fail(err, LS_ERR_OPTION, "this build lacks that command");
+    return commands[options->command](options, err);
+}
+
+static ls_status run(int argc, char **argv, ls_error *err)
+{
+    ls_status status = LS_OK;
+    ls_buffer text = {0};
+    if (argc == 2 && strcmp(argv[1], "--version") == 0) {
+        ls_buffer_append_text(&text, "lockstep " LS_VERSION "\n");
+    } else if (argc == 2 && strcmp(argv[1], "--manual") == 0) {
+        ls_help_manual(&text);
+    } else {
+        ls_options options;
+        status = ls_options_parse(argc, argv, &options, err);
+        if (status == LS_OK && options.help)
+            ls_help_command(options.command, &text);
+        else if (status == LS_OK)
+            status = run_command(&options, err);
+        ls_options_free(&options);
+    }
+    fputs(ls_buffer_text(&text), stdout);
+    ls_buffer_free(&text);
+    if (fflush(stdout) != 0 && status == LS_OK)
+        return ls_fail(err, LS_ERR_OUTPUT, "cannot write to standard output: %s", strerror(errno));
+    return status;
+}
+
+int main(int argc, char **argv)
+{
+    /* A closed pipe is an error like any other, with its own exit code. */
+    signal(SIGPIPE, SIG_IGN);
+    ls_error err = {0};
+    ls_status status = run(argc, argv, &err);
+    if (status != LS_OK && *err.message)
+        ls_log(LS_LOG_ERROR, "%s", err.message);
+    return ls_status_exit_code(status);
+}

@@ -1,0 +1,47 @@
+/* cli/option_table.h: the commands and their options, as data. */
+#pragma once
+#include "cli/options.h"
+
+typedef struct ls_command_row {
+    const char *name; /* One word or two. */
+    const char *summary;
+} ls_command_row;
+
+/* Each has a comment that gives its field's type. */
+typedef enum ls_option_kind {
+    LS_OPTION_FLAG,    /* bool; --no-NAME clears it. */
+    LS_OPTION_INTEGER, /* int */
+    LS_OPTION_LENGTH,  /* int; "auto" and -1 are taken too, as -1. */
+    LS_OPTION_WIDE,    /* int64_t */
+    LS_OPTION_REAL,    /* double */
+    LS_OPTION_CHOICE,  /* int: the place of the word among those of `value`. */
+    LS_OPTION_TEXT,    /* const char * */
+    LS_OPTION_TEXTS,   /* ls_texts */
+} ls_option_kind;
+
+typedef struct ls_option_row {
+    const char *name;
+    unsigned commands; /* Bit c: it applies to command c. */
+    ls_option_kind kind;
+    size_t offset;     /* In ls_options. */
+    const char *value; /* What --help calls the value; for a choice, its words joined by '|'. */
+    double least, most;
+    const char *help;
+    const char *initial; /* The default, as it would be typed; or NULL. */
+    const char *letters; /* A short form, without its dash; or NULL. */
+    unsigned required;   /* By these commands. */
+    const char *heading; /* Of the rows from this one on; or NULL. */
+} ls_option_row;
+
+/* An option of other engines that lockstep knows, and turns down. */
+typedef struct ls_refusal_row {
+    const char *names; /* Joined by '|'. */
+    const char *reason;
+} ls_refusal_row;
+
+/* By ls_command_id. */
+extern const ls_command_row ls_command_table[LS_CMD_COUNT];
+
+/* Each ends in a row of zeros. */
+extern const ls_option_row ls_option_table[];
+extern const ls_refusal_row ls_refusal_table[];
