@@ -217,6 +217,18 @@ static ls_status parse_if_given(const char *text, const char *origin, json_t **o
     return text ? ls_json_parse(text, strlen(text), origin, out, err) : LS_OK;
 }
 
+static void apply_overrides(json_t *config, json_t *changes)
+{
+    /* New rope_parameters replace the scaling under either name, but need not repeat theta. */
+    if (json_object_get(changes, "rope_parameters")) {
+        json_t *theta = json_object_get(json_object_get(config, "rope_parameters"), "rope_theta");
+        if (theta)
+            json_object_set(config, "rope_theta", theta);
+        json_object_del(config, "rope_scaling");
+    }
+    json_object_update(config, changes);
+}
+
 ls_status ls_config_parse(const char *config, const char *generation, const char *overrides,
                           ls_config *out, ls_error *err)
 {
@@ -229,11 +241,8 @@ ls_status ls_config_parse(const char *config, const char *generation, const char
     if (status == LS_OK)
         status = parse_if_given(overrides, "--hf-overrides", &changes, err);
     if (status == LS_OK) {
-        /* Otherwise the file's older spelling would outrank the override. */
-        if (json_object_get(changes, "rope_parameters"))
-            json_object_del(model, "rope_scaling");
         if (changes)
-            json_object_update(model, changes);
+            apply_overrides(model, changes);
         status = read_config(&(ls_fields){model, "config.json", err},
                              &(ls_fields){suggestions, "generation_config.json", err}, out);
     }

@@ -1,7 +1,7 @@
 /* rank/memory_plan.h: what a rank will take, worked out before any of it is taken.
  * Pure: no device and no files. Start-up and `lockstep plan` share it. */
 #pragma once
-#include "checkpoint/config.h"
+#include "checkpoint/shard.h"
 #include "common/plan.h"
 
 #define LS_CONTEXT_LONGEST (-1)
@@ -20,3 +20,66 @@ typedef struct ls_limits {
 /* The backend's type for --dtype, which is NULL, "auto" or any of vLLM's spellings. */
 ls_status ls_dtype_choose(const char *option, const ls_config *config, bool on_gpu, ls_dtype *out,
                           ls_error *err);
+
+/* Everything that sizes depend on. */
+typedef struct ls_setup {
+    const ls_config *config;
+    ls_limits limits;
+    int rank_count;
+    int device_sharers; /* Ranks on one card or, on the CPU, on one host. */
+    bool on_gpu;
+    ls_dtype dtype;         /* From ls_dtype_choose. */
+    ls_dtype stored;        /* Of the checkpoint's matrices, which the CPU keeps as they are. */
+    int32_t tokenizer_size; /* 0: unknown. */
+} ls_setup;
+
+/* One rank's needs, in bytes. */
+typedef struct ls_memory_plan {
+    ls_shard shard;
+    size_t runtime; /* CUDA's context and NCCL's buffers, which are taken before start-up looks. */
+    size_t backend; /* Slots, and kernels' scratch. */
+    size_t weights, activations, logits, graphs;
+    size_t block; /* One KV block in every layer; 0 on a rank without heads. */
+} ls_memory_plan;
+
+/* A card or a host, in bytes. */
+typedef struct ls_device_memory {
+    double total;
+    double free; /* With every sharer's needs met but its KV cache; negative if they cannot be. */
+} ls_device_memory;
+
+/* Counts of KV blocks. Over ranks, the least of each holds. */
+typedef struct ls_block_offer {
+    int32_t wanted;   /* As the options have it. */
+    int32_t possible; /* In all the free memory. */
+} ls_block_offer;
+
+/* The capacity that the options ask for, but for its blocks. */
+ls_status ls_capacity_requested(const ls_setup *setup, ls_capacity *out, ls_error *err);
+
+ls_memory_plan ls_memory_plan_for(const ls_setup *setup, const ls_capacity *capacity, int rank);
+
+/* All but the runtime and the KV cache. */
+size_t ls_memory_plan_fixed(const ls_memory_plan *plan);
+
+ls_block_offer ls_blocks_offered(const ls_setup *setup, const ls_capacity *capacity,
+                                 const ls_memory_plan *plan, ls_device_memory memory);
+
+ls_block_offer ls_blocks_least(ls_block_offer a, ls_block_offer b);
+
+/* The least offer of all ranks, if each had a device like this one, on which `free` is what is left
+ * beside the runtime before anything else is taken. */
+ls_block_offer ls_blocks_predicted(const ls_setup *setup, const ls_capacity *capacity, size_t total,
+                                   size_t free);
+
+/* Sets the blocks, and the context if the longest that fits was asked for. Fails with
+ * LS_ERR_MEMORY, and says what would fit, unless the blocks hold one whole context. */
+ls_status ls_capacity_settle(const ls_setup *setup, ls_block_offer offer, ls_capacity *capacity,
+                             ls_error *err);
+
+/* As in "14.96 GiB". Use .text within the expression that makes it. */
+typedef struct ls_size_text {
+    char text[24];
+} ls_size_text;
+
+ls_size_text ls_size_format(double bytes);

@@ -1,4 +1,11 @@
 rank_sources = files(
+  'executor.c',
+  'memory_plan.c',
+  'model/linear.c',
+  'model/loader.c',
+  'model/transformer.c',
+  'model/weights.c',
+  'rank.c',
 )
 
 rank_needs = [checkpoint, kernels, transport]

@@ -23,7 +23,7 @@ typedef struct ls_rank_options {
     ls_progress *progress;             /* Its phase is the caller's to set; work grows here. */
 } ls_rank_options;
 
-/* Checks every tensor against the config and plans memory, reading no weight, so that a model that
+/* Checks every tensor against the config and plans memory, before loading, so that a model that
  * is wrong or cannot fit is refused at once. The caller owns *out, which is NULL on failure. */
 ls_status ls_rank_create(const ls_rank_options *options, ls_rank **out, ls_error *err);
 

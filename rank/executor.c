@@ -1,0 +1,189 @@
+#include "rank/executor.h"
+
+#include <stdlib.h>
+
+#include "common/clock.h"
+#include "common/memory.h"
+
+#define WARM_UP_POLL_SECONDS 100e-6
+
+typedef struct slot {
+    bool taken;
+    uint32_t generation;
+    int32_t tokens, blocks; /* That it will hold once the submitted steps are done. */
+    uint64_t last_plan;     /* The last one that gave it a row, by plan_count. */
+} slot;
+
+struct ls_executor {
+    const ls_transformer *model;
+    ls_backend backend;
+    ls_capacity capacity;
+    ls_progress *progress;
+    bool recorded;
+    int in_flight;
+    uint64_t plan_count;
+    slot slots[];
+};
+
+ls_executor *ls_executor_create(const ls_transformer *model, const ls_capacity *capacity,
+                                ls_progress *progress)
+{
+    ls_executor *self = ls_alloc(1, sizeof *self + capacity->slots * sizeof *self->slots);
+    self->model = model;
+    self->backend = model->backend;
+    self->capacity = *capacity;
+    self->progress = progress;
+    return self;
+}
+
+void ls_executor_destroy(ls_executor **self)
+{
+    free(*self);
+    *self = NULL;
+}
+
+int ls_bucket_below(int bound, const ls_capacity *capacity)
+{
+    int rows = LS_MIN(bound - 1, LS_MIN(capacity->slots, capacity->step_tokens));
+    while (rows > 0 && ls_bucket_for(rows, capacity) != rows)
+        rows--;
+    return rows;
+}
+
+/* Should the device hang here, the watchdog ends the wait. */
+static ls_status run_blank_step(ls_executor *self, int bucket, bool record, ls_error *err)
+{
+    const ls_backend_ops *ops = self->backend.ops;
+    void *context = self->backend.context;
+    LS_TRY(ops->begin(context, &(ls_plan){.bucket = bucket}, err));
+    if (record)
+        LS_TRY(ops->record_begin(context, err));
+    LS_TRY(ls_transformer_run(self->model, bucket, bucket, err));
+    if (record)
+        LS_TRY(ops->record_end(context, err));
+    LS_TRY(ops->finish(context, err));
+    for (;;) {
+        ls_result result;
+        bool ready = false;
+        LS_TRY(ops->collect(context, &result, &ready, err));
+        if (ready)
+            break;
+        ls_clock_sleep(WARM_UP_POLL_SECONDS);
+    }
+    ls_progress_add(&self->progress->work, 1);
+    return LS_OK;
+}
+
+ls_status ls_executor_warm_up(ls_executor *self, bool eager, ls_error *err)
+{
+    if (!self->backend.ops->record_begin)
+        return LS_OK;
+    for (int bucket = INT32_MAX; (bucket = ls_bucket_below(bucket, &self->capacity)) > 0;) {
+        LS_TRY(run_blank_step(self, bucket, false, err));
+        if (!eager)
+            LS_TRY(run_blank_step(self, bucket, true, err));
+    }
+    self->recorded = !eager;
+    return LS_OK;
+}
+
+static ls_status refuse(const ls_plan *plan, int32_t slot_index, const char *flaw, ls_error *err)
+{
+    return ls_fail(err, LS_ERR_RANK,
+                   "the plan of step %ju gives slot %d %s; please report this bug",
+                   (uintmax_t)plan->step, slot_index, flaw);
+}
+
+/* Applies the row to its slot. Returns what is wrong with it, or NULL. */
+static const char *mirror_row(slot *it, const ls_row *row, uint64_t plan_count)
+{
+    int32_t end = row->position + row->token_count;
+    bool scores_next = row->output_count > 0 && !row->sample;
+    if (!it->taken || it->generation != row->generation)
+        return "a row of another generation";
+    if (it->last_plan == plan_count)
+        return "two rows";
+    if (end + scores_next > it->tokens)
+        return "a row beyond its tokens";
+    if (row->sample && end != it->tokens)
+        return "a sample in place of a token that it has";
+    if (row->blocks.count > 0 && row->table_first > it->blocks)
+        return "a gap in its block table";
+    if (row->blocks.count > 0)
+        it->blocks = LS_MAX(it->blocks, row->table_first + row->blocks.count);
+    it->tokens += row->sample;
+    it->last_plan = plan_count;
+    return end > it->blocks * LS_BLOCK_TOKENS ? "a row beyond its blocks" : NULL;
+}
+
+static ls_status mirror_plan(ls_executor *self, const ls_plan *plan, ls_error *err)
+{
+    self->plan_count++;
+    for (int i = 0; i < plan->release_count; i++) {
+        slot *it = &self->slots[plan->releases[i]];
+        if (!it->taken)
+            return refuse(plan, plan->releases[i], "a release while it is free", err);
+        it->taken = false;
+    }
+    for (int i = 0; i < plan->admission_count; i++) {
+        const ls_admission *admission = &plan->admissions[i];
+        slot *it = &self->slots[admission->slot];
+        if (it->taken)
+            return refuse(plan, admission->slot, "a second tenant", err);
+        if (plan->row_count == 0)
+            return refuse(plan, admission->slot, "a tenant, but has no rows", err);
+        *it = (slot){
+            .taken = true, .generation = admission->generation, .tokens = admission->tokens.count};
+    }
+    for (int i = 0; i < plan->row_count; i++) {
+        const ls_row *row = &plan->rows[i];
+        const char *flaw = mirror_row(&self->slots[row->slot], row, self->plan_count);
+        if (flaw)
+            return refuse(plan, row->slot, flaw, err);
+    }
+    return LS_OK;
+}
+
+static ls_status run_model(const ls_executor *self, const ls_plan *plan, ls_error *err)
+{
+    if (plan->bucket > 0 && self->recorded)
+        return self->backend.ops->replay(self->backend.context, err);
+    if (plan->bucket > 0)
+        return ls_transformer_run(self->model, plan->bucket, plan->bucket, err);
+    int32_t tokens = 0, outputs = 0;
+    for (int i = 0; i < plan->row_count; i++) {
+        tokens += plan->rows[i].token_count;
+        outputs += plan->rows[i].output_count;
+    }
+    return ls_transformer_run(self->model, tokens, outputs, err);
+}
+
+ls_status ls_executor_submit(ls_executor *self, const ls_plan *plan, ls_error *err)
+{
+    if (plan->row_count > 0 && self->in_flight == LS_STEPS_IN_FLIGHT)
+        return ls_fail(err, LS_ERR_RANK,
+                       "step %ju came with %d results not yet polled; please report this bug",
+                       (uintmax_t)plan->step, self->in_flight);
+    LS_TRY(mirror_plan(self, plan, err));
+    if (plan->row_count == 0)
+        return LS_OK;
+    LS_TRY(self->backend.ops->begin(self->backend.context, plan, err));
+    LS_TRY(run_model(self, plan, err));
+    LS_TRY(self->backend.ops->finish(self->backend.context, err));
+    self->in_flight++;
+    return LS_OK;
+}
+
+int ls_executor_in_flight(const ls_executor *self)
+{
+    return self->in_flight;
+}
+
+ls_status ls_executor_poll(ls_executor *self, ls_result *out, bool *ready, ls_error *err)
+{
+    *ready = false;
+    if (self->in_flight > 0)
+        LS_TRY(self->backend.ops->collect(self->backend.context, out, ready, err));
+    self->in_flight -= *ready;
+    return LS_OK;
+}

@@ -1,0 +1,24 @@
+/* rank/executor.h: turns plans into a backend's steps. It mirrors each slot on the host, so that a
+ * plan that would read a former tenant's tokens or blocks is refused before the device sees it. */
+#pragma once
+#include "rank/model/transformer.h"
+
+typedef struct ls_executor ls_executor;
+
+/* The model and progress outlive it. */
+ls_executor *ls_executor_create(const ls_transformer *model, const ls_capacity *capacity,
+                                ls_progress *progress);
+
+/* On a backend that records, runs a blank step of every bucket and, unless eager, records it. */
+ls_status ls_executor_warm_up(ls_executor *self, bool eager, ls_error *err);
+
+/* As ls_rank_submit, ls_rank_in_flight and ls_rank_poll. */
+ls_status ls_executor_submit(ls_executor *self, const ls_plan *plan, ls_error *err);
+int ls_executor_in_flight(const ls_executor *self);
+ls_status ls_executor_poll(ls_executor *self, ls_result *out, bool *ready, ls_error *err);
+
+/* Frees and clears *self, which may already be NULL. */
+void ls_executor_destroy(ls_executor **self);
+
+/* The greatest bucket that is less than bound; 0 if there is none. */
+int ls_bucket_below(int bound, const ls_capacity *capacity);

@@ -1,0 +1,285 @@
+#include "rank/memory_plan.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "rank/executor.h"
+
+#define MIB ((size_t)1 << 20)
+
+#define SLOTS_DEFAULT 256
+#define SLOTS_MAX 8192
+#define STEP_TOKENS_GPU 8192
+#define STEP_TOKENS_CPU 512 /* Past this a CPU gains nothing, and decoding sequences wait longer.  \
+                             */
+#define STEP_TOKENS_MAX (1 << 20)
+#define SCORED_OUTPUTS 256 /* In a step, beyond one a slot. */
+#define UTILIZATION_DEFAULT 0.9
+#define CPU_CACHE_DEFAULT (4096 * MIB) /* For a host. */
+/* The coordinator keeps a record of each block, and a tiny model would fill a card with them. */
+#define BLOCKS_MAX (LS_CONTEXT_MAX / LS_BLOCK_TOKENS)
+
+/* What the backends take for themselves. */
+#define CUDA_CONTEXT (600 * MIB)
+#define NCCL_BUFFERS (512 * MIB)
+#define CUDA_SCRATCH (160 * MIB)
+#define CUDA_GRAPH (2 * MIB)
+#define SLOT_BYTES_A_TOKEN 4.25 /* The token, and its share of a block table's entry. */
+
+ls_size_text ls_size_format(double bytes)
+{
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB"};
+    size_t unit = 0;
+    for (; fabs(bytes) >= 1024 && unit + 1 < LS_COUNT(units); unit++)
+        bytes /= 1024;
+    ls_size_text size;
+    snprintf(size.text, sizeof size.text, "%.*f %s", unit >= 3 ? 2 : unit > 0, bytes, units[unit]);
+    return size;
+}
+
+ls_status ls_dtype_choose(const char *option, const ls_config *config, bool on_gpu, ls_dtype *out,
+                          ls_error *err)
+{
+    static const struct {
+        const char *name;
+        ls_dtype dtype;
+    } spellings[] = {{"bfloat16", LS_BF16}, {"bf16", LS_BF16}, {"float16", LS_F16},
+                     {"half", LS_F16},      {"fp16", LS_F16},  {"float32", LS_F32},
+                     {"float", LS_F32},     {"fp32", LS_F32}};
+    if (!option || strcmp(option, "auto") == 0) {
+        /* bfloat16 has the range of float32, so nothing overflows in the conversion. */
+        *out = !on_gpu ? LS_F32 : config->dtype == LS_F16 ? LS_F16 : LS_BF16;
+        return LS_OK;
+    }
+    for (size_t i = 0; i < LS_COUNT(spellings); i++) {
+        if (strcmp(option, spellings[i].name) != 0)
+            continue;
+        *out = spellings[i].dtype;
+        if (on_gpu && *out == LS_F32)
+            return ls_fail(err, LS_ERR_OPTION,
+                           "--dtype %s is for the CPU only; use bfloat16 or float16, or add "
+                           "--device cpu",
+                           option);
+        return LS_OK;
+    }
+    return ls_fail(err, LS_ERR_OPTION,
+                   "--dtype %.64s is not known; use auto, bfloat16, float16 or float32", option);
+}
+
+static ls_status check_limits(const ls_limits *limits, const ls_config *config, ls_error *err)
+{
+    if (limits->max_model_len > config->context_tokens)
+        return ls_fail(err, LS_ERR_OPTION,
+                       "--max-model-len %d is more than the %d positions that the model's config "
+                       "allows; lower it, or extend the model with --hf-overrides (rope_scaling or "
+                       "max_position_embeddings)",
+                       limits->max_model_len, config->context_tokens);
+    if (limits->max_model_len == 1)
+        return ls_fail(err, LS_ERR_OPTION,
+                       "--max-model-len 1 leaves no room for a prompt and an answer; raise it");
+    const struct {
+        const char *option;
+        int32_t value, most;
+    } bounds[] = {{"--max-num-seqs", limits->max_num_seqs, SLOTS_MAX},
+                  {"--max-num-batched-tokens", limits->max_num_batched_tokens, STEP_TOKENS_MAX},
+                  {"--num-gpu-blocks-override", limits->num_gpu_blocks_override, BLOCKS_MAX}};
+    for (size_t i = 0; i < LS_COUNT(bounds); i++) {
+        if (bounds[i].value > bounds[i].most)
+            return ls_fail(err, LS_ERR_OPTION, "%s %d is over the limit of %d; lower it",
+                           bounds[i].option, bounds[i].value, bounds[i].most);
+    }
+    if (limits->num_gpu_blocks_override > 0 && limits->kv_cache_memory_bytes > 0)
+        return ls_fail(err, LS_ERR_OPTION,
+                       "--num-gpu-blocks-override and --kv-cache-memory-bytes both size the KV "
+                       "cache; give only one");
+    return LS_OK;
+}
+
+static int32_t given_or(int32_t given, int32_t fallback)
+{
+    return given > 0 ? given : fallback;
+}
+
+ls_status ls_capacity_requested(const ls_setup *setup, ls_capacity *out, ls_error *err)
+{
+    const ls_config *config = setup->config;
+    const ls_limits *limits = &setup->limits;
+    LS_TRY(check_limits(limits, config, err));
+    *out = (ls_capacity){
+        .slots = given_or(limits->max_num_seqs, SLOTS_DEFAULT),
+        .context_tokens = given_or(limits->max_model_len, config->context_tokens),
+        .vocabulary = config->vocabulary,
+        .sampled_vocabulary = given_or(setup->tokenizer_size, config->vocabulary),
+    };
+    out->step_tokens =
+        given_or(limits->max_num_batched_tokens,
+                 LS_MAX(out->slots, setup->on_gpu ? STEP_TOKENS_GPU : STEP_TOKENS_CPU));
+    out->step_outputs = out->slots + SCORED_OUTPUTS;
+    /* A prompt that is mostly cached costs a step few tokens, so leave room to admit many. */
+    out->admitted_tokens = LS_MAX(out->context_tokens, 1 << 18) + out->step_tokens;
+    out->sampled_vocabulary = LS_MIN(out->sampled_vocabulary, out->vocabulary);
+    return LS_OK;
+}
+
+/* By listing them as the loader will. */
+static size_t weight_bytes(const ls_setup *setup, const ls_shard *shard, ls_dtype activations)
+{
+    ls_loader loader = {.source = {.announced = setup->stored,
+                                   .activations = activations,
+                                   .any_weight_dtype = !setup->on_gpu}};
+    ls_weights *weights;
+    ls_error never; /* Only tensors can be wrong, and there are none. */
+    ls_weights_list(setup->config, shard, &loader, NULL, &weights, &never);
+    free(weights);
+    ls_loader_free(&loader);
+    return loader.size;
+}
+
+ls_memory_plan ls_memory_plan_for(const ls_setup *setup, const ls_capacity *capacity, int rank)
+{
+    const ls_config *config = setup->config;
+    ls_shard shard = ls_shard_for(config, config->format->cuts, rank, setup->rank_count);
+    ls_dtype activations = setup->on_gpu ? setup->dtype : LS_F32;
+    ls_memory_plan plan = {
+        .shard = shard,
+        .backend = (size_t)(SLOT_BYTES_A_TOKEN * capacity->slots * capacity->context_tokens),
+        .weights = weight_bytes(setup, &shard, activations),
+        .block =
+            config->layers * ls_block_bytes(ls_transformer_heads(config, &shard), setup->dtype),
+    };
+
+    size_t sizes[LS_WORKSPACE_COUNT];
+    ls_transformer_workspace(config, &shard, capacity, activations, sizes);
+    for (int i = 0; i < LS_WORKSPACE_COUNT; i++)
+        *(i < LS_WORKSPACE_LOGITS ? &plan.activations : &plan.logits) += sizes[i];
+
+    if (!setup->on_gpu)
+        return plan;
+    plan.runtime = CUDA_CONTEXT + (setup->rank_count > 1 ? NCCL_BUFFERS : 0);
+    plan.backend += CUDA_SCRATCH;
+    for (int bucket = INT32_MAX; (bucket = ls_bucket_below(bucket, capacity)) > 0;)
+        plan.graphs += setup->limits.enforce_eager ? 0 : CUDA_GRAPH;
+    return plan;
+}
+
+size_t ls_memory_plan_fixed(const ls_memory_plan *plan)
+{
+    return plan->backend + plan->weights + plan->activations + plan->logits + plan->graphs;
+}
+
+static int32_t blocks_in(double bytes, const ls_memory_plan *plan)
+{
+    if (bytes < 0)
+        return 0;
+    return plan->block > 0 ? (int32_t)fmin(bytes / (double)plan->block, BLOCKS_MAX) : BLOCKS_MAX;
+}
+
+static double utilization(const ls_setup *setup)
+{
+    double given = setup->limits.gpu_memory_utilization;
+    return given > 0 ? given : UTILIZATION_DEFAULT;
+}
+
+/* A host has other uses for its memory: take what the slots can fill, up to a modest size, but at
+ * least one context. */
+static int32_t cpu_blocks(const ls_setup *setup, const ls_capacity *capacity,
+                          const ls_memory_plan *plan, double share)
+{
+    int64_t one_context = LS_CEIL_DIV(capacity->context_tokens, LS_BLOCK_TOKENS);
+    int64_t modest =
+        blocks_in(fmin((double)CPU_CACHE_DEFAULT / setup->device_sharers, share / 2), plan);
+    int64_t useful = LS_MAX(one_context, LS_MIN(modest, one_context * capacity->slots));
+    return (int32_t)LS_MIN(useful, blocks_in(share * UTILIZATION_DEFAULT, plan));
+}
+
+ls_block_offer ls_blocks_offered(const ls_setup *setup, const ls_capacity *capacity,
+                                 const ls_memory_plan *plan, ls_device_memory memory)
+{
+    const ls_limits *limits = &setup->limits;
+    double share = memory.free / setup->device_sharers;
+    double spared = memory.total * (1 - utilization(setup)) / setup->device_sharers;
+    ls_block_offer offer = {.possible = blocks_in(share, plan)};
+    if (limits->num_gpu_blocks_override > 0)
+        offer.wanted = limits->num_gpu_blocks_override;
+    else if (limits->kv_cache_memory_bytes > 0)
+        offer.wanted = blocks_in((double)limits->kv_cache_memory_bytes, plan);
+    else if (setup->on_gpu)
+        offer.wanted = blocks_in(share - spared, plan);
+    else
+        offer.wanted = cpu_blocks(setup, capacity, plan, share);
+    return offer;
+}
+
+ls_block_offer ls_blocks_least(ls_block_offer a, ls_block_offer b)
+{
+    return (ls_block_offer){LS_MIN(a.wanted, b.wanted), LS_MIN(a.possible, b.possible)};
+}
+
+ls_block_offer ls_blocks_predicted(const ls_setup *setup, const ls_capacity *capacity, size_t total,
+                                   size_t free)
+{
+    ls_block_offer least = {INT32_MAX, INT32_MAX};
+    for (int rank = 0; rank < setup->rank_count; rank++) {
+        ls_memory_plan plan = ls_memory_plan_for(setup, capacity, rank);
+        double taken = (double)ls_memory_plan_fixed(&plan) * setup->device_sharers;
+        ls_device_memory memory = {(double)total, (double)free - taken};
+        least = ls_blocks_least(least, ls_blocks_offered(setup, capacity, &plan, memory));
+    }
+    return least;
+}
+
+/* The option that sizes the KV cache, or NULL where free memory does. */
+static const char *sizing_option(const ls_limits *limits)
+{
+    return limits->num_gpu_blocks_override > 0 ? "--num-gpu-blocks-override"
+           : limits->kv_cache_memory_bytes > 0 ? "--kv-cache-memory-bytes"
+                                               : NULL;
+}
+
+static ls_status refuse_model(const ls_setup *setup, const ls_capacity *capacity, ls_error *err)
+{
+    ls_memory_plan plan = ls_memory_plan_for(setup, capacity, 0);
+    return ls_fail(err, LS_ERR_MEMORY,
+                   "the model does not fit: a rank needs %s for weights and %s to work in, which "
+                   "leaves no memory for a KV cache; %s, or lower --max-model-len, --max-num-seqs "
+                   "or --max-num-batched-tokens",
+                   ls_size_format((double)plan.weights).text,
+                   ls_size_format((double)(ls_memory_plan_fixed(&plan) - plan.weights)).text,
+                   setup->on_gpu ? "use more cards (`lockstep plan` tells how many), free those in "
+                                   "use, raise --gpu-memory-utilization"
+                                 : "use more hosts or a smaller model");
+}
+
+ls_status ls_capacity_settle(const ls_setup *setup, ls_block_offer offer, ls_capacity *capacity,
+                             ls_error *err)
+{
+    const char *option = sizing_option(&setup->limits);
+    if (offer.possible == 0 || (offer.wanted == 0 && !option))
+        return refuse_model(setup, capacity, err);
+    double block = (double)ls_memory_plan_for(setup, capacity, 0).block;
+    if (offer.wanted > offer.possible)
+        return ls_fail(err, LS_ERR_MEMORY,
+                       "%s asks for %d KV blocks (%s), but only %d (%s) fit; lower it", option,
+                       offer.wanted, ls_size_format(offer.wanted * block).text, offer.possible,
+                       ls_size_format(offer.possible * block).text);
+    if (offer.wanted == 0)
+        return ls_fail(err, LS_ERR_MEMORY, "%s is less than one KV block (%s); raise it", option,
+                       ls_size_format(block).text);
+
+    capacity->blocks = offer.wanted;
+    int32_t held = capacity->blocks * LS_BLOCK_TOKENS;
+    if (setup->limits.max_model_len == LS_CONTEXT_LONGEST)
+        capacity->context_tokens = LS_MIN(capacity->context_tokens, held);
+    if (capacity->context_tokens <= held)
+        return LS_OK;
+    int32_t needed = LS_CEIL_DIV(capacity->context_tokens, LS_BLOCK_TOKENS);
+    return ls_fail(err, LS_ERR_MEMORY,
+                   "a context of %d tokens needs %s of KV cache on a rank, but the cache has %s, "
+                   "which holds %d; pass --max-model-len %d (or auto), or %s%s",
+                   capacity->context_tokens, ls_size_format(needed * block).text,
+                   ls_size_format(capacity->blocks * block).text, held, held,
+                   option || setup->on_gpu ? "raise " : "halve its size with --dtype bfloat16",
+                   option          ? option
+                   : setup->on_gpu ? "--gpu-memory-utilization or the number of cards"
+                                   : "");
+}

@@ -1,0 +1,38 @@
+/* rank/model/transformer.h: the forward pass of every architecture, on any backend. */
+#pragma once
+#include "rank/model/weights.h"
+
+/* A step's working memory. The layers' buffers are reused as soon as their contents are dead. */
+typedef enum ls_workspace {
+    LS_WORKSPACE_RESIDUAL,
+    LS_WORKSPACE_HIDDEN, /* A block's input after its norm, and then its output. */
+    LS_WORKSPACE_WIDE,   /* Queries, keys and values; gate and up. */
+    LS_WORKSPACE_NARROW, /* What attention or the gate makes of them. */
+    LS_WORKSPACE_LOGITS,
+    LS_WORKSPACE_LOGITS_PART, /* These two are empty on a single rank. */
+    LS_WORKSPACE_LOGITS_PARTS,
+    LS_WORKSPACE_COUNT,
+} ls_workspace;
+
+/* A view: it owns nothing. */
+typedef struct ls_transformer {
+    const ls_config *config;
+    ls_shard shard;
+    const ls_range *vocabulary_shards; /* Of every rank. */
+    const ls_weights *weights;
+    ls_backend backend;
+    void *workspace[LS_WORKSPACE_COUNT];
+    char *cache;
+    size_t cache_stride; /* From one layer's to the next. */
+} ls_transformer;
+
+ls_heads ls_transformer_heads(const ls_config *config, const ls_shard *shard);
+
+/* The bytes that each workspace needs for any plan within the capacity. */
+void ls_transformer_workspace(const ls_config *config, const ls_shard *shard,
+                              const ls_capacity *capacity, ls_dtype activations,
+                              size_t sizes[LS_WORKSPACE_COUNT]);
+
+/* Submits everything between a backend's begin and finish, sampling included. */
+ls_status ls_transformer_run(const ls_transformer *self, int32_t tokens, int32_t outputs,
+                             ls_error *err);

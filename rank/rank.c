@@ -1,0 +1,265 @@
+#include "rank/rank.h"
+
+#include <stdlib.h>
+
+#include "checkpoint/architecture.h"
+#include "common/clock.h"
+#include "common/log.h"
+#include "common/memory.h"
+#include "rank/executor.h"
+
+struct ls_rank {
+    ls_rank_options options;
+    ls_setup setup;
+    ls_capacity capacity;
+    ls_memory_plan plan;
+    ls_loader loader; /* Its tensors are open until they are loaded. */
+    ls_weights *weights;
+    void *weight_memory;
+    ls_range *vocabulary_shards;
+    ls_transformer model; /* Its workspace and cache are ours. */
+    ls_executor *executor;
+};
+
+static ls_device_info describe(const ls_rank *self)
+{
+    ls_device_info info;
+    self->options.backend.ops->describe(self->options.backend.context, &info);
+    return info;
+}
+
+/* The first rank speaks for all, unless the log is asked for more. */
+static ls_log_level news_level(const ls_rank *self)
+{
+    return self->model.shard.rank == 0 ? LS_LOG_INFO : LS_LOG_DEBUG;
+}
+
+static void place_shard(ls_rank *self)
+{
+    const ls_config *config = self->options.config;
+    const ls_collectives *group = self->options.collectives;
+    int rank = group ? group->rank : 0, rank_count = group ? group->rank_count : 1;
+    self->vocabulary_shards = LS_NEW(ls_range, rank_count);
+    for (int i = 0; i < rank_count; i++)
+        self->vocabulary_shards[i] =
+            ls_shard_for(config, config->format->cuts, i, rank_count).vocabulary;
+    self->model = (ls_transformer){
+        .config = config,
+        .shard = ls_shard_for(config, config->format->cuts, rank, rank_count),
+        .vocabulary_shards = self->vocabulary_shards,
+        .backend = self->options.backend,
+    };
+}
+
+static ls_status list_weights(ls_rank *self, const ls_device_info *device, ls_error *err)
+{
+    const ls_rank_options *options = &self->options;
+    self->loader.source = (ls_weight_source){.announced = options->config->dtype,
+                                             .activations = device->activations,
+                                             .any_weight_dtype = device->any_weight_dtype};
+    if (!options->dummy_weights)
+        LS_TRY(ls_tensors_open(options->folder, &self->loader.source.tensors, err));
+    LS_TRY(ls_weights_list(options->config, &self->model.shard, &self->loader, options->progress,
+                           &self->weights, err));
+    self->model.weights = self->weights;
+    return LS_OK;
+}
+
+static ls_status plan_memory(ls_rank *self, const ls_device_info *device, ls_error *err)
+{
+    const ls_rank_options *options = &self->options;
+    self->setup = (ls_setup){.config = options->config,
+                             .limits = options->limits,
+                             .rank_count = self->model.shard.rank_count,
+                             .device_sharers = LS_MAX(options->device_sharers, 1),
+                             .on_gpu = device->id[0] != '\0',
+                             .dtype = options->dtype,
+                             .stored = self->weights->embedding.dtype,
+                             .tokenizer_size = options->tokenizer_size};
+    LS_TRY(ls_capacity_requested(&self->setup, &self->capacity, err));
+    self->plan = ls_memory_plan_for(&self->setup, &self->capacity, self->model.shard.rank);
+    if (!self->setup.on_gpu && options->limits.gpu_memory_utilization > 0 &&
+        self->model.shard.rank == 0)
+        ls_log(LS_LOG_WARNING, "--gpu-memory-utilization has no effect on the CPU; size the KV "
+                               "cache with --kv-cache-memory-bytes");
+
+    /* Only a forecast: the pool is sized by what is really left after loading. */
+    ls_capacity forecast = self->capacity;
+    ls_block_offer offer =
+        ls_blocks_predicted(&self->setup, &forecast, device->memory_total, device->memory_free);
+    return ls_capacity_settle(&self->setup, offer, &forecast, err);
+}
+
+ls_status ls_rank_create(const ls_rank_options *options, ls_rank **out, ls_error *err)
+{
+    ls_rank *self = *out = LS_NEW(ls_rank, 1);
+    self->options = *options;
+    ls_device_info device = describe(self);
+    place_shard(self);
+    ls_status status = list_weights(self, &device, err);
+    if (status == LS_OK)
+        status = plan_memory(self, &device, err);
+    if (status != LS_OK)
+        ls_rank_destroy(out);
+    return status;
+}
+
+static ls_status allocate(const ls_rank *self, size_t size, void **out, ls_error *err)
+{
+    ls_backend backend = self->options.backend;
+    return backend.ops->allocate(backend.context, LS_MAX(size, 1), out, err);
+}
+
+ls_status ls_rank_load(ls_rank *self, ls_error *err)
+{
+    const ls_config *config = self->options.config;
+    ls_backend backend = self->options.backend;
+    ls_backend_shape shape = {.capacity = self->capacity,
+                              .heads = ls_transformer_heads(config, &self->model.shard),
+                              .rope = config->rope};
+    LS_TRY(backend.ops->configure(backend.context, &shape, err));
+
+    size_t sizes[LS_WORKSPACE_COUNT];
+    ls_transformer_workspace(config, &self->model.shard, &self->capacity,
+                             self->loader.source.activations, sizes);
+    for (int i = 0; i < LS_WORKSPACE_COUNT; i++)
+        LS_TRY(allocate(self, sizes[i], &self->model.workspace[i], err));
+
+    double start = ls_clock_now();
+    LS_TRY(allocate(self, self->loader.size, &self->weight_memory, err));
+    LS_TRY(ls_loader_run(&self->loader, backend, self->weight_memory, self->options.progress, err));
+    ls_log(news_level(self), "%s %s of %s weights (%s) in %.2f s",
+           self->options.dummy_weights ? "made up" : "loaded",
+           ls_size_format((double)self->loader.size).text, config->architecture->model_type,
+           ls_dtype_name(self->weights->embedding.dtype), ls_clock_now() - start);
+    ls_loader_free(&self->loader);
+    ls_tensors_close(&self->loader.source.tensors);
+    return LS_OK;
+}
+
+static ls_status least_over_ranks(const ls_rank *self, ls_block_offer *offer, ls_error *err)
+{
+    const ls_collectives *group = self->options.collectives;
+    if (!group)
+        return LS_OK;
+    ls_block_offer *all = LS_NEW(ls_block_offer, group->rank_count);
+    ls_status status = group->all_gather(group->context, offer, all, sizeof *offer, err);
+    for (int i = 0; status == LS_OK && i < group->rank_count; i++)
+        *offer = ls_blocks_least(*offer, all[i]);
+    free(all);
+    return status;
+}
+
+static ls_status agree_on_blocks(ls_rank *self, ls_error *err)
+{
+    /* Ranks that share a device must all have loaded before any looks at what is left. */
+    ls_block_offer offer = {0};
+    LS_TRY(least_over_ranks(self, &offer, err));
+
+    /* A host counts memory as free until it is first touched. */
+    const ls_memory_plan *plan = &self->plan;
+    size_t to_come = self->setup.on_gpu ? plan->graphs : ls_memory_plan_fixed(plan) - plan->weights;
+    ls_device_info device = describe(self);
+    ls_device_memory memory = {.total = (double)device.memory_total,
+                               .free = (double)device.memory_free -
+                                       (double)to_come * self->setup.device_sharers};
+    offer = ls_blocks_offered(&self->setup, &self->capacity, plan, memory);
+    LS_TRY(least_over_ranks(self, &offer, err));
+    return ls_capacity_settle(&self->setup, offer, &self->capacity, err);
+}
+
+static ls_status take_cache(ls_rank *self, ls_error *err)
+{
+    ls_transformer *model = &self->model;
+    int layers = model->config->layers;
+    model->cache_stride =
+        LS_ROUND_UP(self->plan.block / layers * self->capacity.blocks, LS_ALIGNMENT);
+    void *cache;
+    LS_TRY(allocate(self, layers * model->cache_stride, &cache, err));
+    model->cache = cache;
+
+    /* A benchmark may attend to blocks that no step has written. */
+    ls_dtype dtype = self->options.dtype;
+    for (int layer = 0; self->options.dummy_weights && layer < layers; layer++) {
+        LS_TRY(model->backend.ops->fill_random(
+            model->backend.context, model->cache + layer * model->cache_stride, dtype,
+            model->cache_stride / ls_dtype_size(dtype), layer, 0, 1, err));
+        ls_progress_add(&self->options.progress->work, 1);
+    }
+    return LS_OK;
+}
+
+static void log_memory(const ls_rank *self)
+{
+    const ls_memory_plan *plan = &self->plan;
+    const ls_capacity *capacity = &self->capacity;
+    double cache = (double)plan->block * capacity->blocks;
+    double planned = (double)(plan->runtime + ls_memory_plan_fixed(plan)) + cache;
+    ls_log(news_level(self),
+           "KV cache: %d tokens in %s (%s), for up to %d sequences of up to %d tokens",
+           capacity->blocks * LS_BLOCK_TOKENS, ls_size_format(cache).text,
+           ls_dtype_name(self->options.dtype), capacity->slots, capacity->context_tokens);
+    if (!self->setup.on_gpu) {
+        ls_log(news_level(self), "memory: %s planned", ls_size_format(planned).text);
+        return;
+    }
+    ls_device_info device = describe(self);
+    ls_log(news_level(self), "memory: %s planned; %s of the card's %s in use",
+           ls_size_format(planned).text,
+           ls_size_format((double)(device.memory_total - device.memory_free)).text,
+           ls_size_format((double)device.memory_total).text);
+}
+
+ls_status ls_rank_start(ls_rank *self, ls_error *err)
+{
+    LS_TRY(agree_on_blocks(self, err));
+    LS_TRY(take_cache(self, err));
+    self->executor = ls_executor_create(&self->model, &self->capacity, self->options.progress);
+    LS_TRY(ls_executor_warm_up(self->executor, self->options.limits.enforce_eager, err));
+    log_memory(self);
+    return LS_OK;
+}
+
+const ls_capacity *ls_rank_capacity(const ls_rank *self)
+{
+    return &self->capacity;
+}
+
+ls_status ls_rank_submit(ls_rank *self, const ls_plan *plan, ls_error *err)
+{
+    return ls_executor_submit(self->executor, plan, err);
+}
+
+int ls_rank_in_flight(const ls_rank *self)
+{
+    return ls_executor_in_flight(self->executor);
+}
+
+ls_status ls_rank_poll(ls_rank *self, ls_result *out, bool *ready, ls_error *err)
+{
+    return ls_executor_poll(self->executor, out, ready, err);
+}
+
+static void release(const ls_rank *self, void *memory)
+{
+    if (memory)
+        self->options.backend.ops->release(self->options.backend.context, memory);
+}
+
+void ls_rank_destroy(ls_rank **self)
+{
+    ls_rank *rank = *self;
+    if (!rank)
+        return;
+    ls_executor_destroy(&rank->executor);
+    release(rank, rank->model.cache);
+    release(rank, rank->weight_memory);
+    for (int i = 0; i < LS_WORKSPACE_COUNT; i++)
+        release(rank, rank->model.workspace[i]);
+    ls_loader_free(&rank->loader);
+    ls_tensors_close(&rank->loader.source.tensors);
+    free(rank->weights);
+    free(rank->vocabulary_shards);
+    free(rank);
+    *self = NULL;
+}
