@@ -1,0 +1,106 @@
+#include "coordinator/batch/line.h"
+
+#include <string.h>
+
+#define CHAT_URL "/v1/chat/completions"
+#define COMPLETION_URL "/v1/completions"
+
+static ls_status decode(const char *text, size_t size, json_t **out, ls_error *err)
+{
+    json_error_t fault;
+    *out =
+        json_loadb(text, size, JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &fault);
+    if (*out)
+        return LS_OK;
+    /* jansson quotes the input, and may cut it within a character. */
+    for (char *at = fault.text; *at; at++)
+        if (*at & 0x80)
+            *at = '?';
+    return ls_fail(
+        err, LS_ERR_INPUT, "the line is not JSON, at column %d: %s; %s", fault.column, fault.text,
+        json_error_code(&fault) == json_error_invalid_utf8 ? "save the file as UTF-8"
+                                                           : "write one JSON object a line");
+}
+
+/* NULL for null too. */
+static json_t *field(const json_t *object, const char *name)
+{
+    json_t *value = json_object_get(object, name);
+    return json_is_null(value) ? NULL : value;
+}
+
+static bool is_text(const json_t *value, const char *text)
+{
+    return json_string_length(value) == strlen(text) && strcmp(json_string_value(value), text) == 0;
+}
+
+static ls_status take_custom_id(json_t *line, ls_batch_request *out, ls_error *err)
+{
+    json_t *id = field(line, "custom_id");
+    if (id && !json_is_string(id) && !json_is_integer(id))
+        return ls_fail(err, LS_ERR_INPUT, "custom_id is neither a string nor an integer; quote it");
+    out->custom_id = json_incref(id);
+    json_object_del(line, "custom_id");
+    return LS_OK;
+}
+
+static ls_status open_envelope(json_t *line, ls_batch_request *out, ls_error *err)
+{
+    for (void *at = json_object_iter(line); at; at = json_object_iter_next(line, at)) {
+        const char *key = json_object_iter_key(at);
+        if (strcmp(key, "method") != 0 && strcmp(key, "url") != 0 && strcmp(key, "body") != 0)
+            return ls_fail(err, LS_ERR_INPUT,
+                           "a line has only custom_id, method, url and body; move into the body, "
+                           "or leave out, its \"%s\"",
+                           key);
+    }
+    const json_t *method = field(line, "method"), *url = field(line, "url");
+    if (method && !is_text(method, "POST"))
+        return ls_fail(err, LS_ERR_INPUT, "the method is not supported; use \"POST\"");
+    if (!json_is_object(field(line, "body")))
+        return ls_fail(err, LS_ERR_INPUT,
+                       "the line has no body; put the request there, as an object");
+    out->body = json_incref(field(line, "body"));
+    out->op = is_text(url, CHAT_URL) ? "chat" : is_text(url, COMPLETION_URL) ? "completion" : NULL;
+    if (url && !out->op) {
+        out->code = "invalid_url";
+        return ls_fail(err, LS_ERR_INPUT,
+                       "the url is not supported; use \"" CHAT_URL "\" or \"" COMPLETION_URL "\"");
+    }
+    return LS_OK;
+}
+
+static ls_status read_request(json_t *line, ls_batch_request *out, ls_error *err)
+{
+    if (!json_is_object(line))
+        return ls_fail(err, LS_ERR_INPUT,
+                       "the line is not a JSON object; write at least {\"prompt\": \"...\"}");
+    LS_TRY(take_custom_id(line, out, err));
+    if (field(line, "body") || field(line, "url") || field(line, "method"))
+        LS_TRY(open_envelope(line, out, err));
+    else
+        out->body = json_incref(line);
+    if (!out->op)
+        out->op = field(out->body, "messages") ? "chat" : "completion";
+    if (json_is_true(field(out->body, "stream")))
+        return ls_fail(err, LS_ERR_INPUT, "a batch cannot stream; leave \"stream\" out");
+    return LS_OK;
+}
+
+ls_status ls_batch_line_parse(const char *text, size_t size, ls_batch_request *out, ls_error *err)
+{
+    *out = (ls_batch_request){.code = "invalid_json"};
+    json_t *line;
+    LS_TRY(decode(text, size, &line, err));
+    out->code = "invalid_line";
+    ls_status status = read_request(line, out, err);
+    json_decref(line);
+    return status;
+}
+
+void ls_batch_request_free(ls_batch_request *self)
+{
+    json_decref(self->custom_id);
+    json_decref(self->body);
+    *self = (ls_batch_request){0};
+}
