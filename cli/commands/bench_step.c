@@ -1,0 +1,356 @@
+/* `lockstep bench step`: the wall-clock time of a step, as a client of the coordinator sees it. */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/commands/bench.h"
+#include "cli/commands/commands.h"
+#include "common/clock.h"
+#include "common/memory.h"
+
+#define CASES_MAX 64
+#define BATCH_MAX 4096
+#define LENGTH_MAX (1 << 22)
+#define DECODE_WARMUPS 16
+#define DECODE_STEPS 32
+#define PREFILL_WARMUPS 2
+#define PREFILL_STEPS 5
+#define FILLING_STEP_TOKENS 8192  /* While a decode case builds its contexts. */
+#define PREFILL_STEP_TOKENS 16384 /* A larger prefill case takes several steps. */
+
+typedef struct step_case {
+    bool decode;
+    int batch, length, steps;
+} step_case;
+
+typedef struct bench {
+    step_case cases[CASES_MAX];
+    int case_count;
+    const ls_job_view *job;
+    uint64_t prompts_made;
+} bench;
+
+typedef struct measurement {
+    ls_timings steps;
+    int least_context;
+    double mean_context;
+} measurement;
+
+/* The cases. */
+
+typedef struct list {
+    int count;
+    int items[CASES_MAX];
+} list;
+
+/* Both give 0 for an item that is wrong. */
+static int read_phase(const char *item, size_t size)
+{
+    return size == 6 && !memcmp(item, "decode", size)    ? 'd'
+           : size == 7 && !memcmp(item, "prefill", size) ? 'p'
+                                                         : 0;
+}
+
+static int read_number(const char *item, size_t size)
+{
+    return size <= 9 && strspn(item, "0123456789") == size ? (int)strtol(item, NULL, 10) : 0;
+}
+
+static bool read_list(const char *text, int (*read_item)(const char *, size_t), int most, list *out)
+{
+    for (out->count = 0; out->count < CASES_MAX; text++) {
+        size_t size = strcspn(text, ",");
+        int item = out->items[out->count++] = read_item(text, size);
+        if (item < 1 || item > most)
+            return false;
+        text += size;
+        if (*text == '\0')
+            return true;
+    }
+    return false;
+}
+
+static int item_for(const list *items, int index)
+{
+    return items->items[items->count == 1 ? 0 : index];
+}
+
+static ls_status bad_numbers(const char *option, const char *text, int most, ls_error *err)
+{
+    return ls_fail(err, LS_ERR_OPTION,
+                   "--%s cannot be \"%.200s\"; give a number from 1 to %d, or up to %d of them "
+                   "with commas between",
+                   option, text, most, CASES_MAX);
+}
+
+static ls_status read_cases(bench *self, const ls_options *options, ls_error *err)
+{
+    list phases, batches, lengths;
+    if (!read_list(options->phase, read_phase, 'p', &phases))
+        return ls_fail(err, LS_ERR_OPTION,
+                       "--phase cannot be \"%.200s\"; give decode or prefill, or up to %d of them "
+                       "with commas between",
+                       options->phase, CASES_MAX);
+    if (!read_list(options->batch, read_number, BATCH_MAX, &batches))
+        return bad_numbers("batch", options->batch, BATCH_MAX, err);
+    if (!read_list(options->length, read_number, LENGTH_MAX, &lengths))
+        return bad_numbers("length", options->length, LENGTH_MAX, err);
+
+    int count = self->case_count = LS_MAX(phases.count, LS_MAX(batches.count, lengths.count));
+    if ((phases.count != 1 && phases.count != count) ||
+        (batches.count != 1 && batches.count != count) ||
+        (lengths.count != 1 && lengths.count != count))
+        return ls_fail(err, LS_ERR_OPTION,
+                       "--phase, --batch and --length list %d, %d and %d values; give each either "
+                       "one value, or one for every case",
+                       phases.count, batches.count, lengths.count);
+    for (int i = 0; i < count; i++) {
+        bool decode = item_for(&phases, i) == 'd';
+        int usual = decode ? DECODE_STEPS : PREFILL_STEPS;
+        self->cases[i] = (step_case){decode, item_for(&batches, i), item_for(&lengths, i),
+                                     ls_options_given(options, "steps") ? options->steps : usual};
+    }
+    return LS_OK;
+}
+
+/* Sizes. */
+
+/* Tokens that each sequence of a decode case must be allowed, so that the first does not end before
+ * the timed steps do. Prompts are assumed to get only half of each step's room. */
+static int64_t decode_tokens(const step_case *it, int step_tokens)
+{
+    int64_t room = LS_MAX(step_tokens - it->batch + 1, 1);
+    int64_t filling_steps = 2 * LS_CEIL_DIV((int64_t)(it->batch - 1) * it->length, room);
+    return filling_steps + 1 + DECODE_WARMUPS + it->steps + LS_STEPS_IN_FLIGHT;
+}
+
+/* The last prompt reaches the case's length just as the warm-up ends. */
+static int last_prompt_tokens(const step_case *it)
+{
+    return LS_MAX(it->length - 1 - DECODE_WARMUPS, 1);
+}
+
+static void size_job(const bench *self, ls_options *options)
+{
+    int64_t slots = 1, step_tokens = 1, context = 1;
+    for (const step_case *it = self->cases; it < self->cases + self->case_count; it++) {
+        int64_t most = it->decode ? FILLING_STEP_TOKENS : PREFILL_STEP_TOKENS;
+        step_tokens = LS_MAX(step_tokens, LS_MIN((int64_t)it->batch * it->length, most));
+        slots = LS_MAX(slots, it->batch);
+    }
+    if (!ls_options_given(options, "max-num-seqs"))
+        options->max_num_seqs = (int)slots;
+    if (!ls_options_given(options, "max-num-batched-tokens"))
+        options->max_num_batched_tokens = (int)LS_MAX(step_tokens, 2 * options->max_num_seqs);
+
+    for (const step_case *it = self->cases; it < self->cases + self->case_count; it++) {
+        int64_t decoded = decode_tokens(it, options->max_num_batched_tokens);
+        context = LS_MAX(context, it->decode ? last_prompt_tokens(it) + decoded : it->length + 1);
+    }
+    if (!ls_options_given(options, "max-model-len"))
+        options->max_model_len = (int)LS_MIN(context, 2 * LENGTH_MAX);
+}
+
+static ls_status check_fit(const step_case *it, const ls_capacity *capacity, ls_error *err)
+{
+    int tokens =
+        it->decode ? last_prompt_tokens(it) + 1 + DECODE_WARMUPS + it->steps : it->length + 1;
+    if (tokens > capacity->context_tokens)
+        return ls_fail(err, LS_ERR_OPTION,
+                       "--length %d needs a context of %d tokens, and there are %d; raise "
+                       "--max-model-len or leave it out",
+                       it->length, tokens, capacity->context_tokens);
+    if (!it->decode)
+        return LS_OK;
+    if (it->batch > LS_MIN(capacity->slots, capacity->step_tokens))
+        return ls_fail(err, LS_ERR_OPTION,
+                       "a step holds %d sequences, fewer than --batch %d; raise --max-num-seqs and "
+                       "--max-num-batched-tokens, or leave them out",
+                       LS_MIN(capacity->slots, capacity->step_tokens), it->batch);
+    int64_t blocks = (int64_t)it->batch * LS_CEIL_DIV(tokens, LS_BLOCK_TOKENS);
+    if (blocks > capacity->blocks)
+        return ls_fail(err, LS_ERR_MEMORY,
+                       "decoding %d sequences of %d tokens needs %jd KV blocks, and there are %d; "
+                       "lower --batch or --length, or give the cache more memory",
+                       it->batch, it->length, (intmax_t)blocks, capacity->blocks);
+    return LS_OK;
+}
+
+/* Prefill: from sending one request with all the prompts until its answer. */
+
+static ls_status time_prefill(bench *self, const step_case *it, measurement *out, ls_error *err)
+{
+    for (int round = -PREFILL_WARMUPS; round < it->steps; round++) {
+        json_t *request = ls_bench_request(self->job->options, 1, false), *answer = NULL;
+        /* Even short prompts from a small vocabulary must miss the cache. */
+        json_object_set_new(request, "cache_salt", json_sprintf("%ju", self->prompts_made));
+        for (int i = 0; i < it->batch; i++)
+            ls_bench_add_prompt(request, self->job, self->prompts_made++, it->length);
+        double start = ls_clock_now();
+        ls_status status = ls_client_call(self->job->client, "completion", request, &answer, err);
+        if (round >= 0)
+            ls_timings_add(&out->steps, ls_clock_now() - start, 1);
+        json_decref(request);
+        json_decref(answer);
+        LS_TRY(status);
+    }
+    return LS_OK;
+}
+
+/* Decode: the gaps between the tokens of the last sequence, which is the last to begin. */
+
+typedef struct decoding {
+    const step_case *shape;
+    int *contexts;       /* Of each sequence's next step. */
+    int *first_contexts; /* As they were when timing began. */
+    int warmups_left;
+    double last_tick; /* 0 until timing begins. */
+} decoding;
+
+static ls_status start_decoding(bench *self, decoding *run, ls_error *err)
+{
+    const ls_capacity *capacity = &self->job->capacity;
+    int batch = run->shape->batch, longest = last_prompt_tokens(run->shape);
+    json_t *request =
+        ls_bench_request(self->job->options, capacity->context_tokens - longest, true);
+    /* A sequence decodes while the later prompts run, so its own is shorter by as many steps. */
+    int64_t later_tokens = 0;
+    for (int i = batch - 1; i >= 0; i--) {
+        run->contexts[i] = (int)LS_MAX(longest - later_tokens / capacity->step_tokens, 1);
+        later_tokens += run->contexts[i];
+    }
+    for (int i = 0; i < batch; i++)
+        ls_bench_add_prompt(request, self->job, self->prompts_made++, run->contexts[i]);
+    ls_status status = ls_client_send(self->job->client, "decode", "completion", request, err);
+    json_decref(request);
+    return status;
+}
+
+static void tick(decoding *run, int tokens, measurement *out)
+{
+    double now = ls_clock_now();
+    int batch = run->shape->batch;
+    if (run->last_tick > 0) {
+        ls_timings_add(&out->steps, now - run->last_tick, tokens);
+        run->last_tick = now;
+        return;
+    }
+    run->warmups_left -= tokens;
+    out->least_context = run->contexts[0];
+    for (int i = 1; i < batch; i++)
+        out->least_context = LS_MIN(out->least_context, run->contexts[i]);
+    if (run->warmups_left < 0 && out->least_context >= run->shape->length) {
+        memcpy(run->first_contexts, run->contexts, (size_t)batch * sizeof(int));
+        run->last_tick = now;
+    }
+}
+
+/* Whether every sequence took part in every timed step. Sets the mean context over those. */
+static bool kept_in_step(const decoding *run, measurement *out)
+{
+    int batch = run->shape->batch, steps = ls_timings_count(&out->steps);
+    bool together = steps >= run->shape->steps;
+    out->mean_context = (steps - 1) / 2.0;
+    for (int i = 0; i < batch; i++) {
+        together &= run->contexts[i] - run->first_contexts[i] == steps;
+        out->mean_context += (double)run->first_contexts[i] / batch;
+    }
+    return together;
+}
+
+static ls_status follow_decoding(ls_client *client, decoding *run, measurement *out, ls_error *err)
+{
+    ls_reply reply = {0};
+    while (ls_timings_count(&out->steps) < run->shape->steps && reply.event != LS_REPLY_DONE) {
+        LS_TRY(ls_client_receive(client, INFINITY, &reply, err));
+        if (reply.event == LS_REPLY_ERROR)
+            return ls_reply_fail(&reply, err);
+        if (reply.event != LS_REPLY_CHUNK)
+            continue;
+        for (size_t i = 0; i < json_array_size(json_object_get(reply.body, "choices")); i++) {
+            int index, tokens = ls_bench_chunk_tokens(reply.body, i, &index);
+            run->contexts[index] += tokens;
+            if (index == run->shape->batch - 1 && tokens > 0)
+                tick(run, tokens, out);
+        }
+    }
+    if (!kept_in_step(run, out))
+        return ls_fail(err, LS_ERR_OPTION,
+                       "the %d sequences did not all decode together for %d steps; raise "
+                       "--max-model-len, or give the KV cache more memory",
+                       run->shape->batch, run->shape->steps);
+
+    LS_TRY(ls_client_send(client, "decode", "cancel", NULL, err));
+    while (reply.event != LS_REPLY_DONE && reply.event != LS_REPLY_ERROR)
+        LS_TRY(ls_client_receive(client, INFINITY, &reply, err));
+    return LS_OK;
+}
+
+static ls_status time_decode(bench *self, const step_case *it, measurement *out, ls_error *err)
+{
+    decoding run = {.shape = it,
+                    .contexts = LS_NEW(int, it->batch),
+                    .first_contexts = LS_NEW(int, it->batch),
+                    .warmups_left = DECODE_WARMUPS};
+    ls_status status = start_decoding(self, &run, err);
+    if (status == LS_OK)
+        status = follow_decoding(self->job->client, &run, out, err);
+    free(run.contexts);
+    free(run.first_contexts);
+    return status;
+}
+
+static ls_status report(const bench *self, const step_case *it, measurement *taken, ls_error *err)
+{
+    const char *phase = it->decode ? "decode" : "prefill";
+    int steps = ls_timings_count(&taken->steps);
+    double median = ls_timings_percentile(&taken->steps, 50), mean = ls_timings_mean(&taken->steps);
+    double low = ls_timings_percentile(&taken->steps, 10);
+    double high = ls_timings_percentile(&taken->steps, 90);
+    double rate = (double)it->batch * (it->decode ? 1 : it->length) * 1e3 / median;
+    if (self->job->options->json) {
+        json_t *line =
+            json_pack("{s:s, s:i, s:i, s:f, s:f, s:f, s:f, s:i, s:f}", "phase", phase, "batch",
+                      it->batch, "length", it->length, "ms", median, "mean_ms", mean, "p10_ms", low,
+                      "p90_ms", high, "steps", steps, "tokens_per_second", rate);
+        if (it->decode) {
+            json_object_set_new(line, "least_context", json_integer(taken->least_context));
+            json_object_set_new(line, "mean_context", json_real(taken->mean_context));
+        }
+        return ls_bench_print_json(line, self->job, err);
+    }
+    printf("%s, batch %d, length %d: %.3f ms a step (p10 %.3f, p90 %.3f, mean %.3f, of %d), "
+           "%.0f tokens/s",
+           phase, it->batch, it->length, median, low, high, mean, steps, rate);
+    if (it->decode)
+        printf(", mean context %.0f", taken->mean_context);
+    putchar('\n');
+    return ls_bench_flush(err);
+}
+
+static ls_status run_cases(void *context, const ls_job_view *job, ls_error *err)
+{
+    bench *self = context;
+    self->job = job;
+    for (int i = 0; i < self->case_count; i++)
+        LS_TRY(check_fit(&self->cases[i], &job->capacity, err));
+    for (const step_case *it = self->cases; it < self->cases + self->case_count; it++) {
+        measurement taken = {0};
+        ls_status status = (it->decode ? time_decode : time_prefill)(self, it, &taken, err);
+        if (status == LS_OK)
+            status = report(self, it, &taken, err);
+        ls_timings_free(&taken.steps);
+        LS_TRY(status);
+    }
+    return LS_OK;
+}
+
+ls_status ls_command_bench_step(const ls_options *options, ls_error *err)
+{
+    bench self = {0};
+    LS_TRY(read_cases(&self, options, err));
+    ls_options sized = *options;
+    size_job(&self, &sized);
+    return ls_job_run(&sized, &(ls_job_command){.context = &self, .run = run_cases}, err);
+}
