@@ -1,0 +1,251 @@
+#include "tests/unit/schedule/fake_model.h"
+
+#include <stdlib.h>
+
+#include "common/memory.h"
+#include "common/random.h"
+#include "tests/unit/expect.h"
+
+#define SPOILT 1
+
+typedef struct prediction {
+    ls_output output;
+    ls_alternative alternatives[LS_LOGPROBS_MAX];
+} prediction;
+
+/* `before` sums up the values of all earlier positions. */
+static uint64_t value_at(const fake_model *self, const fake_slot *slot, int position,
+                         uint64_t before)
+{
+    int length = LS_MAX(slot->prompt_tokens, position + 1), growth = self->options.growth_length;
+    uint64_t setting =
+        ls_random(slot->sampling.seed & 0xFF, growth && length > growth ? length : 0);
+    return ls_random(before ^ setting, slot->tokens[position]);
+}
+
+static uint64_t attend(uint64_t before, uint64_t value)
+{
+    return before == SPOILT || value == SPOILT ? SPOILT : ls_random(before, value);
+}
+
+/* The output at a position. A sampled token goes into the slot. */
+static prediction predict(const fake_model *self, fake_slot *slot, int position, uint64_t seen,
+                          bool sample)
+{
+    prediction it = {0};
+    bool nan = seen == SPOILT || (self->nan_odds && seen % self->nan_odds == 0);
+    if (sample) {
+        assert_int_equal(slot->token_count, position + 1);
+        slot->tokens[slot->token_count++] =
+            nan ? 0 : (int32_t)(ls_random(seen, slot->sampling.seed) % FAKE_VOCABULARY);
+    }
+    assert_true(position + 1 < slot->token_count);
+    it.output.token = nan ? LS_TOKEN_NAN : slot->tokens[position + 1];
+    if (!nan && slot->sampling.logprobs >= 0) {
+        it.output.logprob = -(float)(seen & 0xFFFF);
+        it.output.alternative_count = slot->sampling.logprobs;
+        for (int i = 0; i < slot->sampling.logprobs; i++)
+            it.alternatives[i] = (ls_alternative){i, -(float)(ls_random(seen, i) & 0xFFFF)};
+    }
+    return it;
+}
+
+static void fill_slot(fake_slot *slot, const ls_sampling *sampling, int prompt_tokens,
+                      const int32_t *tokens, int token_count)
+{
+    *slot = (fake_slot){.taken = true,
+                        .generation = slot->generation + 1,
+                        .sampling = *sampling,
+                        .prompt_tokens = prompt_tokens,
+                        .token_count = token_count};
+    memcpy(slot->tokens, tokens, (size_t)token_count * sizeof *tokens);
+}
+
+static void change_slots(fake_model *self, const ls_plan *plan)
+{
+    for (int i = 0; i < plan->release_count; i++) {
+        fake_slot *slot = &self->slots[plan->releases[i]];
+        assert_true(slot->taken);
+        slot->taken = false;
+        for (int j = 0; j < slot->table_count; j++)
+            self->blocks[slot->table[j]].tables--;
+    }
+    for (const ls_admission *it = plan->admissions; it < plan->admissions + plan->admission_count;
+         it++) {
+        fake_slot *slot = &self->slots[it->slot];
+        assert_false(slot->taken);
+        fill_slot(slot, &it->sampling, it->prompt_tokens, plan->tokens + it->tokens.first,
+                  it->tokens.count);
+        assert_int_equal(it->generation, slot->generation);
+    }
+}
+
+static void begin_row(fake_model *self, const ls_plan *plan, const ls_row *row)
+{
+    fake_slot *slot = &self->slots[row->slot];
+    assert_true(slot->taken && slot->generation == row->generation);
+    assert_true(slot->last_step != plan->step);
+    if (slot->last_step == 0)
+        assert_int_equal(row->position % LS_BLOCK_TOKENS, 0);
+    else
+        assert_int_equal(row->position, slot->position);
+    slot->last_step = plan->step;
+    slot->position = row->position + row->token_count;
+    assert_true(slot->position <= slot->token_count);
+
+    assert_int_equal(row->table_first, slot->table_count);
+    for (int i = 0; i < row->blocks.count; i++) {
+        int32_t block = slot->table[slot->table_count++] = plan->blocks[row->blocks.first + i];
+        self->blocks[block].tables++;
+    }
+    assert_int_equal(slot->table_count, LS_CEIL_DIV(slot->position, LS_BLOCK_TOKENS));
+}
+
+static void run_row(fake_model *self, const ls_row *row, ls_buffer *outputs,
+                    ls_buffer *alternatives)
+{
+    fake_slot *slot = &self->slots[row->slot];
+    uint64_t seen = 0;
+    for (int position = 0; position < slot->position; position++) {
+        fake_block *block = &self->blocks[slot->table[position / LS_BLOCK_TOKENS]];
+        uint64_t *value = &block->values[position % LS_BLOCK_TOKENS];
+        if (position >= row->position) {
+            /* So no other row of this plan reads or writes it. */
+            assert_int_equal(block->tables, 1);
+            *value =
+                self->step == self->spoilt_step ? SPOILT : value_at(self, slot, position, seen);
+        }
+        seen = attend(seen, *value);
+        if (position >= slot->position - row->output_count) {
+            bool sample = row->sample && position == slot->position - 1;
+            prediction it = predict(self, slot, position, seen, sample);
+            ls_buffer_append(outputs, &it.output, sizeof it.output);
+            ls_buffer_append(alternatives, it.alternatives,
+                             it.output.alternative_count * sizeof(ls_alternative));
+        }
+    }
+    self->tokens_run += row->token_count;
+}
+
+bool fake_model_run(fake_model *self, const ls_buffer *plan, ls_buffer *result)
+{
+    ls_error err;
+    ls_plan it;
+    LS_EXPECT_OK(ls_plan_decode(plan->data, plan->size, &self->options.capacity, &it, &err));
+    assert_int_equal(it.step, ++self->step);
+    if (it.command_count > 0)
+        return false;
+    assert_true(it.row_count > 0);
+
+    change_slots(self, &it);
+    for (int i = 0; i < it.row_count; i++)
+        begin_row(self, &it, &it.rows[i]);
+    ls_buffer counts = {0}, outputs = {0}, alternatives = {0};
+    for (int i = 0; i < it.row_count; i++) {
+        run_row(self, &it.rows[i], &outputs, &alternatives);
+        ls_buffer_append(&counts, &it.rows[i].output_count, sizeof(int32_t));
+    }
+    ls_result_encode(
+        &(ls_result){.step = it.step,
+                     .row_count = it.row_count,
+                     .output_count = (int32_t)(outputs.size / sizeof(ls_output)),
+                     .alternative_count = (int32_t)(alternatives.size / sizeof(ls_alternative)),
+                     .row_outputs = (int32_t *)counts.data,
+                     .outputs = (ls_output *)outputs.data,
+                     .alternatives = (ls_alternative *)alternatives.data},
+        result);
+    ls_buffer_free(&counts);
+    ls_buffer_free(&outputs);
+    ls_buffer_free(&alternatives);
+    return true;
+}
+
+void fake_model_init(fake_model *self, const ls_schedule_options *options)
+{
+    assert_true(options->capacity.context_tokens <= FAKE_CONTEXT_MAX);
+    *self = (fake_model){.options = *options,
+                         .slots = LS_NEW(fake_slot, options->capacity.slots),
+                         .blocks = LS_NEW(fake_block, options->capacity.blocks)};
+}
+
+void fake_model_free(fake_model *self)
+{
+    free(self->slots);
+    free(self->blocks);
+}
+
+static void note(fake_answer *self, bool sampled, int32_t token, float logprob,
+                 const ls_alternative *alternatives, ls_range range)
+{
+    self->digest = ls_random(ls_random(self->digest, token), (uint64_t)-logprob);
+    for (int i = range.first; i < range.first + range.count; i++)
+        self->digest =
+            ls_random(self->digest + alternatives[i].token, (uint64_t)-alternatives[i].logprob);
+    if (sampled)
+        self->tokens[self->sampled++] = token;
+    else
+        self->scored++;
+}
+
+void fake_answer_add(fake_answer *self, const ls_events *batch, const ls_event *event)
+{
+    assert_int_equal(self->finish, LS_FINISH_NONE);
+    assert_true(event->scored.count + event->sampled.count > 0 || event->finish != LS_FINISH_NONE);
+    if (self->scored + self->sampled > 0)
+        assert_int_equal(event->cached_tokens, self->cached_tokens);
+    self->cached_tokens = event->cached_tokens;
+    self->finish = event->finish;
+    for (int sampled = 0; sampled < 2; sampled++) {
+        ls_range range = sampled ? event->sampled : event->scored;
+        for (int i = range.first; i < range.first + range.count; i++) {
+            const ls_event_token *it = &batch->tokens[i];
+            note(self, sampled, it->token, it->logprob, batch->alternatives, it->alternatives);
+        }
+    }
+}
+
+/* Stops as if cancelled once it has `most` outputs. */
+static fake_answer answer_alone(const fake_model *model, const ls_sequence_spec *spec, int most)
+{
+    fake_answer it = {0};
+    fake_slot slot = {0};
+    fill_slot(&slot, &spec->sampling, spec->prompt_tokens, spec->prompt, spec->prompt_tokens);
+    uint64_t seen = 0;
+    for (int position = 0; !it.finish; position++) {
+        bool sample = position + 1 >= spec->prompt_tokens;
+        if (sample && it.sampled == spec->max_tokens) {
+            it.finish = LS_FINISH_LENGTH;
+            break;
+        }
+        seen = attend(seen, value_at(model, &slot, position, seen));
+        if (!sample && !spec->score_prompt)
+            continue;
+        if (it.scored + it.sampled == most) {
+            it.finish = LS_FINISH_CANCELLED;
+            break;
+        }
+        prediction next = predict(model, &slot, position, seen, sample);
+        if (next.output.token == LS_TOKEN_NAN) {
+            it.finish = LS_FINISH_NAN;
+            break;
+        }
+        note(&it, sample, next.output.token, next.output.logprob, next.alternatives,
+             (ls_range){0, next.output.alternative_count});
+        for (int i = 0; sample && i < spec->stop_id_count; i++) {
+            if (spec->stop_ids[i] == next.output.token)
+                it.finish = LS_FINISH_STOP;
+        }
+    }
+    return it;
+}
+
+void fake_answer_check(const fake_answer *self, const fake_model *model,
+                       const ls_sequence_spec *spec)
+{
+    int most = self->finish == LS_FINISH_CANCELLED ? self->scored + self->sampled : -1;
+    fake_answer alone = answer_alone(model, spec, most);
+    assert_int_equal(self->finish, alone.finish);
+    assert_int_equal(self->scored, alone.scored);
+    assert_int_equal(self->sampled, alone.sampled);
+    assert_int_equal(self->digest, alone.digest);
+}

@@ -1,0 +1,57 @@
+/* tests/unit/schedule/fake_model.h: a rank that keeps real slots and blocks, and fails the test if
+ * a plan breaks a rule of common/plan.h.
+ *
+ * Its "keys and values" are hashes, and an output depends on every one that the block table leads
+ * to. They also depend on the length that a growing RoPE sees, and on the low byte of the seed,
+ * which tests use to stand for the salt. So a block wrongly shared or reused changes the tokens. */
+#pragma once
+#include "coordinator/schedule/terms.h"
+
+#define FAKE_CONTEXT_MAX 256
+#define FAKE_VOCABULARY 50
+
+typedef struct fake_slot {
+    bool taken;
+    uint32_t generation;
+    uint64_t last_step;
+    ls_sampling sampling;
+    int32_t prompt_tokens, token_count, position, table_count;
+    int32_t tokens[FAKE_CONTEXT_MAX];
+    int32_t table[FAKE_CONTEXT_MAX / LS_BLOCK_TOKENS];
+} fake_slot;
+
+typedef struct fake_block {
+    uint64_t values[LS_BLOCK_TOKENS];
+    int32_t tables; /* That list it. */
+} fake_block;
+
+typedef struct fake_model {
+    ls_schedule_options options;
+    int32_t nan_odds;     /* One output in this many is NaN, always the same ones; 0: none. */
+    uint64_t spoilt_step; /* What this step stores is NaN. */
+    uint64_t step, tokens_run;
+    fake_slot *slots;
+    fake_block *blocks;
+} fake_model;
+
+void fake_model_init(fake_model *self, const ls_schedule_options *options);
+void fake_model_free(fake_model *self);
+
+/* Appends the result to an empty buffer. False, with no result, for a plan that stops. */
+bool fake_model_run(fake_model *self, const ls_buffer *plan, ls_buffer *result);
+
+/* What a sequence's events add up to. */
+typedef struct fake_answer {
+    int32_t scored, sampled;
+    uint64_t digest; /* Of every token, log-probability and alternative, in order. */
+    int32_t tokens[FAKE_CONTEXT_MAX]; /* Those sampled. */
+    int32_t cached_tokens;
+    ls_finish finish;
+} fake_answer;
+
+void fake_answer_add(fake_answer *self, const ls_events *batch, const ls_event *event);
+
+/* Checks an answer against the sequence run alone, without slots, blocks or plans. If it was
+ * cancelled, any beginning of that will do. */
+void fake_answer_check(const fake_answer *self, const fake_model *model,
+                       const ls_sequence_spec *spec);

@@ -1,0 +1,48 @@
+/* tests/unit/schedule/simulation.h: a scheduler wired to the fake model. */
+#pragma once
+#include "coordinator/schedule/scheduler.h"
+#include "tests/unit/schedule/fake_model.h"
+
+#define SIMULATED_MAX 128
+
+typedef struct simulated_sequence {
+    ls_sequence_spec spec;
+    int32_t prompt[FAKE_CONTEXT_MAX];
+    fake_answer answer;
+    uint64_t first_step; /* That brought news of it. */
+} simulated_sequence;
+
+typedef struct simulation {
+    ls_scheduler *scheduler;
+    fake_model model;
+    ls_buffer plans[LS_STEPS_IN_FLIGHT]; /* Those in flight, oldest first. */
+    int plan_count;
+    simulated_sequence sequences[SIMULATED_MAX];
+    int count, finished;
+} simulation;
+
+/* Ample in every way, with both options on. */
+ls_schedule_options simulation_options(void);
+
+/* A prompt without scores or stop ids; prompts of one theme share their beginning. The prompt
+ * lasts until the next call. */
+ls_sequence_spec simulation_spec(uint64_t theme, int prompt_tokens, int max_tokens);
+
+simulation *simulation_create(const ls_schedule_options *options);
+
+/* Sets the id and copies the prompt. */
+simulated_sequence *simulation_submit(simulation *self, ls_sequence_spec spec);
+void simulation_cancel(simulation *self, uint64_t id);
+
+/* Each is false if there was nothing to do. */
+bool simulation_plan(simulation *self);
+bool simulation_commit(simulation *self);
+
+/* The newest plan in flight. */
+ls_plan simulation_last_plan(const simulation *self);
+
+/* Keeps plans in flight until all have finished; then every block must be free. */
+void simulation_drain(simulation *self);
+
+/* Drains, checks every answer, and frees the simulation. Returns the last statistics. */
+ls_schedule_stats simulation_finish(simulation *self);

@@ -1,0 +1,118 @@
+/* Seeded workloads under random limits: whatever the scheduler does, each sequence gets the answer
+ * that it gets alone. LOCKSTEP_SIMULATIONS sets how many are run. */
+#include <stdlib.h>
+
+#include "common/random.h"
+#include "tests/unit/expect.h"
+#include "tests/unit/schedule/simulation.h"
+
+static uint64_t seed, draws;
+
+static int between(int least, int most)
+{
+    return least + (int)(ls_random(seed, draws++) % (uint64_t)(most - least + 1));
+}
+
+static bool one_in(int odds)
+{
+    return between(1, odds) == 1;
+}
+
+static ls_schedule_options random_options(void)
+{
+    ls_schedule_options options = simulation_options();
+    ls_capacity *it = &options.capacity;
+    it->slots = between(1, 12);
+    it->context_tokens = between(2, 160);
+    it->step_tokens = between(1, one_in(3) ? 8 : 200);
+    it->step_outputs = it->slots + between(0, 30);
+    it->admitted_tokens = it->context_tokens + between(0, 300);
+    it->blocks = LS_CEIL_DIV(it->context_tokens, LS_BLOCK_TOKENS) + between(0, one_in(4) ? 60 : 6);
+    options.growth_length = one_in(4) ? between(1, 100) : 0;
+    options.prefix_caching = !one_in(5);
+    options.chunked_prefill = !one_in(4);
+    return options;
+}
+
+/* Often it begins as an earlier one did, and goes on with what that one sampled. */
+static void submit_random(simulation *sim)
+{
+    static const int32_t stop_ids[] = {3, 17};
+    int context = sim->model.options.capacity.context_tokens;
+    int prompt_tokens = between(1, one_in(2) ? context : LS_MIN(context, 40));
+    int room = context - prompt_tokens;
+    ls_sequence_spec spec =
+        simulation_spec(between(0, 3), prompt_tokens, one_in(3) ? room : between(0, room));
+    int32_t prompt[FAKE_CONTEXT_MAX];
+    spec.prompt = memcpy(prompt, spec.prompt, prompt_tokens * sizeof *prompt);
+    if (sim->count > 0 && one_in(3)) {
+        const simulated_sequence *earlier = &sim->sequences[between(0, sim->count - 1)];
+        int asked = earlier->spec.prompt_tokens;
+        memcpy(prompt, earlier->prompt, asked * sizeof *prompt);
+        memcpy(prompt + asked, earlier->answer.tokens, earlier->answer.sampled * sizeof *prompt);
+    }
+    if (one_in(4))
+        prompt[between(0, prompt_tokens - 1)] = 0;
+
+    spec.salt = "ab";
+    spec.salt_size = one_in(4) ? between(1, 2) : 0;
+    spec.stop_ids = stop_ids;
+    spec.stop_id_count = one_in(2) ? between(1, 2) : 0;
+    spec.score_prompt = one_in(4);
+    spec.sampling.logprobs = between(spec.score_prompt ? 0 : -1, 3);
+    for (int n = one_in(5) ? 3 : 1; n > 0; n--) {
+        spec.sampling.seed = (uint64_t)between(0, 2) << 8 | spec.salt_size;
+        simulation_submit(sim, spec);
+    }
+}
+
+static void test_every_sequence_gets_its_own_answer(void **state)
+{
+    (void)state;
+    const char *wanted = getenv("LOCKSTEP_SIMULATIONS");
+    uint64_t runs = wanted ? strtoull(wanted, NULL, 10) : 1000;
+    uint64_t preemptions = 0, cached_tokens = 0, finishes[LS_FINISH_NAN + 1] = {0};
+    for (seed = 0; seed < runs; seed++) {
+        draws = 0;
+        ls_schedule_options options = random_options();
+        simulation *sim = simulation_create(&options);
+        sim->model.nan_odds = one_in(4) ? 200 : 0;
+        int pace = between(2, 40);
+        while (sim->count < 30) {
+            if (one_in(pace))
+                submit_random(sim);
+            if (sim->count > 0 && one_in(3 * pace))
+                simulation_cancel(sim, between(LS_MAX(sim->count - 12, 0), sim->count - 1));
+            if (one_in(3))
+                simulation_commit(sim);
+            else
+                simulation_plan(sim);
+        }
+        simulation_drain(sim);
+        for (int i = 0; i < sim->count; i++)
+            finishes[sim->sequences[i].answer.finish]++;
+        ls_schedule_stats stats = simulation_finish(sim);
+        assert_true(options.prefix_caching || stats.cached_tokens + stats.blocks_cached == 0);
+        preemptions += stats.preemptions;
+        cached_tokens += stats.cached_tokens;
+    }
+    /* The workloads reach what they are meant to. */
+    assert_true(preemptions > runs && cached_tokens > 16 * runs);
+    for (ls_finish finish = LS_FINISH_STOP; finish <= LS_FINISH_NAN; finish++)
+        assert_true(finishes[finish] > runs / 2);
+}
+
+static int name_failed_seed(void **state)
+{
+    (void)state;
+    print_message("stopped at seed %ju\n", (uintmax_t)seed);
+    return 0;
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_teardown(test_every_sequence_gets_its_own_answer, name_failed_seed),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
