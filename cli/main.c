@@ -20,7 +20,6 @@
 /* */
 #pragma weak ls_command_tokenize
 /* */
-#pragma weak ls_command_plan
 /* */
 #pragma weak ls_command_doctor
 /* */

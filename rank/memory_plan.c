@@ -10,8 +10,9 @@
 #define SLOTS_DEFAULT 256
 #define SLOTS_MAX 8192
 #define STEP_TOKENS_GPU 8192
-#define STEP_TOKENS_CPU 512 /* Past this a CPU gains nothing, and decoding sequences wait longer.  \
-                             */
+#define STEP_TOKENS_CPU                                                                            \
+    512 /* Past this a CPU gains nothing, and decoding sequences wait longer.                      \
+         */
 #define STEP_TOKENS_MAX (1 << 20)
 #define SCORED_OUTPUTS 256 /* In a step, beyond one a slot. */
 #define UTILIZATION_DEFAULT 0.9
@@ -22,9 +23,9 @@
 /* What the backends take for themselves. */
 #define CUDA_CONTEXT (600 * MIB)
 #define NCCL_BUFFERS (512 * MIB)
-#define CUDA_SCRATCH (160 * MIB)
+#define CUDA_SCRATCH (48 * MIB)
 #define CUDA_GRAPH (2 * MIB)
-#define SLOT_BYTES_A_TOKEN 4.25 /* The token, and its share of a block table's entry. */
+#define SLOT_BYTES_A_TOKEN 8.25 /* Tokens, their staging, and block tables. */
 
 ls_size_text ls_size_format(double bytes)
 {

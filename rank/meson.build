@@ -1,5 +1,6 @@
 rank_sources = files(
   'executor.c',
+  'forecast.c',
   'memory_plan.c',
   'model/linear.c',
   'model/loader.c',

@@ -1,0 +1,213 @@
+/* lockstep plan: whether a model fits on some cards, and how, from its config alone. */
+#include <jansson.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "checkpoint/architecture.h"
+#include "checkpoint/hub/hub.h"
+#include "cli/commands/commands.h"
+#include "common/file.h"
+#include "rank/forecast.h"
+
+#define BAR_WIDTH 48
+
+typedef struct report {
+    ls_setup setup;
+    size_t card;
+    ls_forecast forecast;
+    int remedy_count;
+    ls_remedy remedies[LS_REMEDIES_MAX];
+} report;
+
+static bool fits(const report *self)
+{
+    return self->forecast.verdict.status == LS_OK;
+}
+
+/* How many could run at once if each filled the whole context. */
+static int32_t full_sequences(const ls_capacity *capacity)
+{
+    return LS_MIN(capacity->slots,
+                  capacity->blocks / LS_CEIL_DIV(capacity->context_tokens, LS_BLOCK_TOKENS));
+}
+
+static ls_memory_plan plan_of(const report *self, int rank)
+{
+    return ls_memory_plan_for(&self->setup, &self->forecast.capacity, rank);
+}
+
+static size_t cache_bytes(const report *self, const ls_memory_plan *plan)
+{
+    return plan->block * self->forecast.capacity.blocks;
+}
+
+static size_t total_bytes(const report *self, const ls_memory_plan *plan)
+{
+    return plan->runtime + ls_memory_plan_fixed(plan) + cache_bytes(self, plan);
+}
+
+static json_t *range_json(ls_range range)
+{
+    return json_pack("{si si}", "first", range.first, "count", range.count);
+}
+
+static json_t *rank_json(const report *self, int rank)
+{
+    ls_memory_plan plan = plan_of(self, rank);
+    json_t *bytes =
+        json_pack("{sI sI sI sI sI sI sI sI}", "weights", (json_int_t)plan.weights, "activations",
+                  (json_int_t)plan.activations, "logits", (json_int_t)plan.logits, "backend",
+                  (json_int_t)plan.backend, "graphs", (json_int_t)plan.graphs, "runtime",
+                  (json_int_t)plan.runtime, "kv_cache", (json_int_t)cache_bytes(self, &plan),
+                  "total", (json_int_t)total_bytes(self, &plan));
+    return json_pack("{si so so so so so}", "rank", rank, "heads", range_json(plan.shard.heads),
+                     "kv_heads", range_json(plan.shard.kv_heads), "intermediate",
+                     range_json(plan.shard.intermediate), "vocabulary",
+                     range_json(plan.shard.vocabulary), "bytes", bytes);
+}
+
+static void print_json(const report *self)
+{
+    const ls_capacity *capacity = &self->forecast.capacity;
+    json_t *ranks = json_array(), *remedies = json_array();
+    for (int rank = 0; rank < self->setup.rank_count; rank++)
+        json_array_append_new(ranks, rank_json(self, rank));
+    for (int i = 0; i < self->remedy_count; i++)
+        json_array_append_new(remedies,
+                              json_pack("{ss si}", "options", self->remedies[i].options,
+                                        "longest_context", self->remedies[i].longest_context));
+    json_t *root = json_pack(
+        "{sb ss ss sI si si si si si so so}", "fits", fits(self), "model_type",
+        self->setup.config->architecture->model_type, "dtype", ls_dtype_name(self->setup.dtype),
+        "gpu_memory", (json_int_t)self->card, "max_model_len", capacity->context_tokens,
+        "longest_context", self->forecast.longest_context, "sequences", full_sequences(capacity),
+        "kv_blocks", capacity->blocks, "kv_tokens", capacity->blocks * LS_BLOCK_TOKENS, "ranks",
+        ranks, "would_fit", remedies);
+    json_dumpf(root, stdout, JSON_INDENT(2));
+    putchar('\n');
+    json_decref(root);
+}
+
+static void print_range(ls_range range)
+{
+    char text[32] = "none";
+    if (range.count == 1)
+        snprintf(text, sizeof text, "%d", range.first);
+    else if (range.count > 1)
+        snprintf(text, sizeof text, "%d-%d", range.first, range.first + range.count - 1);
+    printf("  %13s", text);
+}
+
+static void print_shards(const report *self)
+{
+    printf("\nrank  %13s  %13s  %13s  %13s\n", "heads", "KV heads", "MLP", "vocabulary");
+    for (int rank = 0; rank < self->setup.rank_count; rank++) {
+        ls_shard shard = plan_of(self, rank).shard;
+        printf("%4d", rank);
+        print_range(shard.heads);
+        print_range(shard.kv_heads);
+        print_range(shard.intermediate);
+        print_range(shard.vocabulary);
+        putchar('\n');
+    }
+}
+
+/* The bar is the card; it ends in '>' where the parts run over. */
+static void print_memory(const report *self, int rank)
+{
+    static const char marks[] = "#+=.";
+    ls_memory_plan plan = plan_of(self, rank);
+    size_t total = total_bytes(self, &plan), cache = cache_bytes(self, &plan);
+    size_t ends[] = {plan.weights, total - cache, total, SIZE_MAX};
+    char bar[BAR_WIDTH + 1] = "";
+    for (int cell = 0, part = 0; cell < BAR_WIDTH; cell++) {
+        while ((cell + 0.5) / BAR_WIDTH * (double)self->card >= (double)ends[part])
+            part++;
+        bar[cell] = marks[part];
+    }
+    printf("%4d  %10s  %10s  %10s  %10s  [%s%c\n", rank, ls_size_format((double)plan.weights).text,
+           ls_size_format((double)(ends[1] - ends[0])).text, ls_size_format((double)cache).text,
+           ls_size_format((double)total).text, bar, total > self->card ? '>' : ']');
+}
+
+static void print_verdict(const report *self)
+{
+    const ls_capacity *capacity = &self->forecast.capacity;
+    int32_t own = self->setup.config->context_tokens;
+    if (!fits(self)) {
+        printf("\nIt does not fit with a context of %d tokens.%s\n", capacity->context_tokens,
+               self->remedy_count > 0 ? " Each of these would:" : "");
+        for (int i = 0; i < self->remedy_count; i++)
+            printf("  %-48s  longest context %d\n", self->remedies[i].options,
+                   self->remedies[i].longest_context);
+        return;
+    }
+    printf("\nIt fits.\n");
+    printf("  KV cache         %d tokens\n", capacity->blocks * LS_BLOCK_TOKENS);
+    printf("  longest context  %d tokens, of the model's %d\n", self->forecast.longest_context,
+           own);
+    printf("  sequences        %d of %d tokens at once; up to %d shorter ones\n",
+           full_sequences(capacity), capacity->context_tokens, capacity->slots);
+    if (self->setup.limits.max_model_len == 0 && capacity->context_tokens < own)
+        printf("Start it with --max-model-len auto, or a length that fits.\n");
+}
+
+static void print_text(const report *self)
+{
+    const ls_config *config = self->setup.config;
+    printf("%s with %d layers, in %s, on %d x %s\n", config->architecture->model_type,
+           config->layers, ls_dtype_name(self->setup.dtype), self->setup.rank_count,
+           ls_size_format((double)self->card).text);
+    print_shards(self);
+    printf("\nrank  %10s  %10s  %10s  %10s\n", "# weights", "+ working", "= KV cache", "total");
+    for (int rank = 0; rank < self->setup.rank_count; rank++)
+        print_memory(self, rank);
+    print_verdict(self);
+}
+
+static ls_status load_config(const ls_options *options, ls_config *out, ls_error *err)
+{
+    /* A config file on its own will do. */
+    if (ls_file_exists(options->model) && !options->revision)
+        return ls_config_load(options->model, options->hf_overrides, out, err);
+    ls_hub_request request = {.model = options->model,
+                              .revision = options->revision,
+                              .download_dir = options->download_dir,
+                              .parts = LS_HUB_CONFIG};
+    char *folder;
+    LS_TRY(ls_hub_resolve(&request, &folder, err));
+    ls_status status = ls_config_load(folder, options->hf_overrides, out, err);
+    free(folder);
+    return status;
+}
+
+ls_status ls_command_plan(const ls_options *options, ls_error *err)
+{
+    ls_config config;
+    LS_TRY(load_config(options, &config, err));
+    report self = {
+        .setup = {.config = &config,
+                  .limits = {.max_model_len = options->max_model_len,
+                             .max_num_seqs = options->max_num_seqs,
+                             .max_num_batched_tokens = options->max_num_batched_tokens,
+                             .num_gpu_blocks_override = options->num_gpu_blocks_override,
+                             .kv_cache_memory_bytes = options->kv_cache_memory_bytes,
+                             .gpu_memory_utilization = options->gpu_memory_utilization,
+                             .enforce_eager = options->enforce_eager},
+                  .rank_count = options->ranks,
+                  .device_sharers = 1,
+                  .on_gpu = true,
+                  .stored = config.dtype},
+        .card = options->gpu_memory,
+    };
+    LS_TRY(ls_dtype_choose(options->dtype, &config, true, &self.setup.dtype, err));
+    LS_TRY(ls_forecast_make(&self.setup, self.card, &self.forecast, err));
+    if (!fits(&self))
+        self.remedy_count = ls_forecast_remedies(&self.setup, self.card, self.remedies);
+    (options->json ? print_json : print_text)(&self);
+    if (fits(&self))
+        return LS_OK;
+    fflush(stdout); /* So that the error follows the report. */
+    *err = self.forecast.verdict;
+    return err->status;
+}

@@ -1,0 +1,24 @@
+/* rank/forecast.h: what start-up would make of a model on empty cards of one size. Pure. */
+#pragma once
+#include "rank/memory_plan.h"
+
+#define LS_REMEDIES_MAX 5
+
+typedef struct ls_forecast {
+    ls_error verdict;        /* What start-up would say; its status is LS_OK if the model fits. */
+    ls_capacity capacity;    /* If it does not fit, with the blocks that there would be room for. */
+    int32_t longest_context; /* That --max-model-len could be; 0 if there is none. */
+} ls_forecast;
+
+/* One change that makes a model fit. */
+typedef struct ls_remedy {
+    char options[96]; /* As on the command line of `lockstep plan`. */
+    int32_t longest_context;
+} ls_remedy;
+
+/* Without a max_model_len, the forecast is for the longest context that fits, provided that is a
+ * useful one. Fails only on bad options. */
+ls_status ls_forecast_make(const ls_setup *setup, size_t card, ls_forecast *out, ls_error *err);
+
+/* For a model that does not fit. Returns the count. */
+int ls_forecast_remedies(const ls_setup *setup, size_t card, ls_remedy out[LS_REMEDIES_MAX]);
