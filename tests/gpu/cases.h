@@ -1,0 +1,37 @@
+/* tests/gpu/cases.h: seeded scripts that compare_backends plays on two backends. */
+#pragma once
+#include "tests/unit/kernels/rig.h"
+
+/* An element's error is |got - want| / (|want| + the root mean square of its row of want). */
+typedef struct tolerance {
+    /* Allowed between 16-bit activations and fp32, in roundings: 2^-8 for bf16, 2^-11 for fp16. */
+    float roundings;
+    float at_least; /* Allowed between any two backends. */
+} tolerance;
+
+#define EXACT ((tolerance){0, 0})
+#define ROUNDINGS(count) ((tolerance){count, 5e-5f})
+
+/* The arrays that one run of a script yields. */
+typedef struct trace trace;
+
+/* Takes over values, [rows, width], and frees them. */
+void trace_add(trace *self, float *values, int rows, int width, tolerance allowed,
+               const char *label, ...) LS_PRINTF(6, 7);
+
+/* Configures the open rig, and runs steps on it. */
+typedef void case_script(rig *device, const void *spec, trace *out);
+
+typedef struct test_case {
+    char name[64];
+    bool quick;
+    case_script *script;
+    const void *spec;
+} test_case;
+
+void cases_add(ls_buffer *cases, const char *family, const char *name, bool quick,
+               case_script *script, const void *spec);
+
+void cases_add_layers(ls_buffer *cases);
+void cases_add_attention(ls_buffer *cases);
+void cases_add_sampler(ls_buffer *cases);

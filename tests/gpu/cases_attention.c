@@ -1,0 +1,215 @@
+/* tests/gpu/cases_attention.c: attention over many steps, on a cache that starts as NaN.
+ * The cache's layout is the backend's own, so only prefill can fill it. Two long sequences are
+ * prefilled, and batches of others then share prefixes of them, add a tail and decode. */
+#include <stdlib.h>
+
+#include "common/random.h"
+#include "tests/gpu/cases.h"
+
+typedef struct attention_spec {
+    const char *name;
+    bool quick;
+    ls_heads heads;
+    int longest, batch_max;
+    int window;
+    bool gains;
+    int rope_width; /* 0: the whole head. */
+    ls_rope_growth growth;
+} attention_spec;
+
+static const attention_spec specs[] = {
+    {"small-size8", true, {8, 4, 8}, .longest = 150, .batch_max = 3},
+    {"small-size64", true, {6, 2, 64}, .longest = 300, .batch_max = 20},
+    {"small-size128", true, {4, 1, 128}, .longest = 700, .batch_max = 3},
+    {"small-size80", true, {2, 2, 80}, .longest = 150, .batch_max = 3, .rope_width = 32},
+    {"small-size256", true, {2, 1, 256}, .longest = 150, .batch_max = 3},
+    {"small-window", true, {7, 1, 128}, .longest = 300, .batch_max = 3, .window = 37},
+    {"small-gains", true, {4, 2, 128}, .longest = 150, .batch_max = 3, .gains = true},
+    {"small-group20", true, {20, 1, 64}, .longest = 150, .batch_max = 3},
+    {"no-heads", true, {0, 0, 128}, .longest = 150, .batch_max = 3},
+    {"llama", false, {32, 8, 128}, .longest = 5000, .batch_max = 256},
+    {"qwen-group7", false, {28, 4, 128}, .longest = 1500, .batch_max = 64},
+    {"smollm-group3", false, {9, 3, 64}, .longest = 5000, .batch_max = 256},
+    {"group1", false, {4, 4, 128}, .longest = 5000, .batch_max = 100},
+    {"group8", false, {8, 1, 128}, .longest = 5000, .batch_max = 100},
+    {"group16", false, {32, 2, 64}, .longest = 1500, .batch_max = 64},
+    {"group20", false, {20, 1, 128}, .longest = 1500, .batch_max = 64},
+    {"size8", false, {8, 4, 8}, .longest = 1500, .batch_max = 256},
+    {"size20", false, {3, 1, 20}, .longest = 700, .batch_max = 20, .gains = true},
+    {"size80", false, {8, 2, 80}, .longest = 1500, .batch_max = 64},
+    {"size96", false, {6, 2, 96}, .longest = 1500, .batch_max = 64},
+    {"size256", false, {4, 2, 256}, .longest = 2500, .batch_max = 64},
+    {"size512", false, {2, 1, 512}, .longest = 700, .batch_max = 8},
+    {"window1", false, {4, 2, 64}, .longest = 700, .batch_max = 20, .window = 1},
+    {"window16", false, {8, 2, 128}, .longest = 700, .batch_max = 64, .window = 16},
+    {"window100", false, {6, 2, 64}, .longest = 2500, .batch_max = 100, .window = 100},
+    {"window1024", false, {8, 2, 128}, .longest = 5000, .batch_max = 100, .window = 1024},
+    {"window-size80", false, {4, 1, 80}, .longest = 700, .batch_max = 20, .window = 129},
+    {"gains", false, {16, 8, 128}, .longest = 1500, .batch_max = 64, .gains = true},
+    {"gains-size64", false, {4, 2, 64}, .longest = 700, .batch_max = 20, .gains = true},
+    {"rope-partial", false, {4, 2, 128}, .longest = 700, .batch_max = 20, .rope_width = 96},
+    {"rope-partial-gains",
+     false,
+     {4, 2, 64},
+     .longest = 700,
+     .batch_max = 8,
+     .gains = true,
+     .rope_width = 20},
+    {"rope-dynamic",
+     false,
+     {4, 2, 128},
+     .longest = 700,
+     .batch_max = 20,
+     .growth = LS_ROPE_DYNAMIC},
+    {"rope-long", false, {4, 2, 64}, .longest = 700, .batch_max = 20, .growth = LS_ROPE_LONG},
+};
+
+static const int batches[] = {1, 3, 8, 20, 64, 100, 256};
+
+enum {
+    CHUNKED, /* Slots. */
+    WHOLE,
+    FOLLOWERS,
+    TAIL_MAX = 48, /* Tokens of a follower beyond its shared blocks. */
+    DECODE_STEPS = 2,
+};
+
+typedef struct scene {
+    const attention_spec *spec;
+    ls_attention_args args;
+    trace *out;
+} scene;
+
+static void submit(rig *device, void *shared)
+{
+    scene *self = shared;
+    self->args.rows = device->row_count;
+    RIG_CALL(device, attention, &self->args);
+}
+
+static void run_step(rig *device, scene *self, bool replay, const char *label, int batch)
+{
+    const ls_heads heads = self->spec->heads;
+    const size_t in_width = (heads.heads + 2 * heads.kv_heads) * heads.size;
+    const int width = heads.heads * heads.size;
+    rig_begin(device);
+    const int rows = device->plan.bucket ? device->plan.row_count : device->row_count;
+    rig_poison(device, self->args.qkv, device->plan.bucket * in_width, device->activations);
+    rig_fill(device, self->args.qkv, rows * in_width, device->plan.step, 0, 1);
+    rig_poison(device, self->args.out, (size_t)device->row_count * width + RIG_MARGIN,
+               device->activations);
+    if (replay)
+        rig_replay(device, submit, self);
+    else
+        submit(device, self);
+    rig_end(device, NULL);
+
+    /* Rounding a query or a key moves the scores, and so the weights, by several roundings. Even
+     * between fp32 backends, a normalised key can fall on either side of one. */
+    tolerance allowed = ROUNDINGS(self->spec->gains ? 24 : 16);
+    if (self->spec->gains)
+        allowed.at_least = device->dtype == LS_BF16 ? 0x1p-5f : 0x1p-8f;
+    float *values = rig_read_output(device, self->args.out, (size_t)device->row_count * width,
+                                    device->activations);
+    trace_add(self->out, values, rows, width, allowed, "%s %d", label, batch);
+}
+
+static void prefill(rig *device, scene *self)
+{
+    const int longest = self->spec->longest, half = longest / 2;
+    rig_admit(device, CHUNKED, NULL, longest, longest, rig_greedy);
+    rig_admit(device, WHOLE, NULL, half, half, rig_greedy);
+    rig_row(device, WHOLE, half, 1, true);
+    run_step(device, self, false, "whole prefill of", half);
+
+    const int chunks[] = {37, 1, 2, half, longest - half - 40};
+    for (size_t i = 0; i < LS_COUNT(chunks); i++) {
+        bool last = i + 1 == LS_COUNT(chunks);
+        rig_row(device, CHUNKED, chunks[i], last, last);
+        if (i % 2)
+            rig_row(device, WHOLE, 1, 1, true);
+        run_step(device, self, false, i % 2 ? "a decode and a chunk of" : "chunk of", chunks[i]);
+    }
+}
+
+/* Of the context at the first decode: the longest, edges of blocks and splits, then any. */
+static int length_of(int follower, int batch, int longest)
+{
+    static const int edges[] = {1, 17, 16, 2, 257, 256, 64, 65, 129, 512, 513, 1025, 2048, 33};
+    if (follower == 0)
+        return longest;
+    if (follower <= (int)LS_COUNT(edges))
+        return LS_MIN(edges[follower - 1], longest);
+    double share = ls_random_unit(ls_random(batch, follower));
+    return LS_MAX((int)(share * share * longest), 1);
+}
+
+static void decode(rig *device, scene *self, int batch)
+{
+    const int longest = self->spec->longest;
+    rig_record(device, ls_bucket_for(batch, &device->capacity), submit, self);
+    for (int i = 0; i < batch; i++) {
+        int slot = FOLLOWERS + i, length = length_of(i, batch, longest);
+        int shared = LS_MAX((length - 1) / LS_BLOCK_TOKENS - (i + 1) % 3, 0);
+        /* Some were preempted after their prompt. */
+        rig_admit(device, slot, NULL, length, i % 4 == 3 ? (length + 3) / 4 : length, rig_greedy);
+        rig_share(device, slot, i % 2 && length < longest / 2 ? WHOLE : CHUNKED, shared);
+        int tail = length - 1 - shared * LS_BLOCK_TOKENS;
+        if (tail > 0)
+            rig_row(device, slot, tail, 0, false);
+    }
+    run_step(device, self, false, "tails of batch", batch);
+    for (int step = 0; step < DECODE_STEPS; step++) {
+        for (int i = 0; i < batch; i++)
+            rig_row(device, FOLLOWERS + (i + step) % batch, 1, 1, true);
+        run_step(device, self, step > 0, step > 0 ? "replayed decode of batch" : "decode of batch",
+                 batch);
+    }
+    for (int i = 0; i < batch; i++)
+        rig_release(device, FOLLOWERS + i);
+}
+
+static void script(rig *device, const void *shared, trace *out)
+{
+    const attention_spec *spec = shared;
+    const ls_heads heads = spec->heads;
+    ls_backend_shape shape = {
+        .capacity = {.slots = FOLLOWERS + LS_ROUND_UP(spec->batch_max, 16),
+                     .context_tokens = spec->longest + DECODE_STEPS + 1,
+                     .step_tokens = LS_MAX(spec->longest / 2 + 1, spec->batch_max * TAIL_MAX),
+                     .blocks = 2 * spec->longest / LS_BLOCK_TOKENS},
+        .heads = heads,
+        .rope = rig_rope(spec->rope_width ?: heads.size, 1e4f)};
+    for (size_t i = 0; i < LS_COUNT(batches) && batches[i] <= spec->batch_max; i++)
+        shape.capacity.blocks += batches[i] * (TAIL_MAX / LS_BLOCK_TOKENS + 1);
+    shape.rope.growth = spec->growth;
+    shape.rope.growth_length = 256;
+    shape.rope.factor = 4;
+    shape.rope.scale = spec->growth == LS_ROPE_LONG ? 1.125f : 1;
+    rig_configure(device, shape);
+
+    const size_t row_room = (size_t)shape.capacity.step_tokens * heads.size;
+    const size_t cached = shape.capacity.blocks * ls_block_bytes(heads, device->dtype) / 2;
+    scene self = {.spec = spec, .out = out};
+    self.args = (ls_attention_args){
+        .qkv = rig_allocate(device, row_room * (heads.heads + 2 * heads.kv_heads),
+                            device->activations),
+        .query_gain = spec->gains ? rig_random(device, heads.size, 1, 1, 0.25f) : NULL,
+        .key_gain = spec->gains ? rig_random(device, heads.size, 2, 1, 0.25f) : NULL,
+        .epsilon = 1e-6f,
+        .scale = 2 / sqrtf((float)heads.size), /* Sharp, so that single tokens matter. */
+        .window = spec->window,
+        .cache = rig_allocate(device, cached, device->dtype),
+        .out = rig_allocate(device, row_room * heads.heads + RIG_MARGIN, device->activations)};
+    rig_poison(device, self.args.cache, cached, device->dtype);
+
+    prefill(device, &self);
+    for (size_t i = 0; i < LS_COUNT(batches) && batches[i] <= spec->batch_max; i++)
+        decode(device, &self, batches[i]);
+}
+
+void cases_add_attention(ls_buffer *cases)
+{
+    for (const attention_spec *it = specs; it < specs + LS_COUNT(specs); it++)
+        cases_add(cases, "attention", it->name, it->quick, script, it);
+}

@@ -1,0 +1,86 @@
+/* tests/unit/kernels/rig.h: drives any backend through its table, as a rank and a scheduler would.
+ * After the first failure, which stays in `err`, every call does nothing and reads give NaN.
+ * It uses no cmocka, because tests/gpu builds on it too. */
+#pragma once
+#include "kernels/backend.h"
+
+#define RIG_MARGIN 128 /* Elements. */
+
+typedef struct rig_slot {
+    int32_t *table;
+    int32_t blocks, blocks_sent;
+    int32_t position; /* Of the next token to run. */
+    uint32_t generation;
+} rig_slot;
+
+typedef struct rig {
+    const ls_backend_ops *ops;
+    void *context;
+    ls_dtype dtype, activations;
+    ls_error err;
+    ls_capacity capacity;
+    ls_buffer allocations;
+
+    rig_slot *slots;
+    int32_t *free_blocks, free_count; /* Shuffled. */
+    float *spare_logits;
+    ls_buffer admissions, releases, rows, tokens, blocks; /* Of the next plan. */
+    ls_buffer encoded;
+    ls_plan plan;                    /* The last one begun. */
+    int32_t row_count, output_count; /* Of its activations and logits, with any padding. */
+    ls_result result;
+} rig;
+
+extern ls_progress rig_progress;
+extern const ls_sampling rig_greedy;
+
+#define RIG_CALL(self, operation, ...)                                                             \
+    ((self)->err.status == LS_OK                                                                   \
+         ? (void)(self)->ops->operation((self)->context, __VA_ARGS__, &(self)->err)                \
+         : (void)0)
+
+/* options.progress is set here. */
+void rig_open(rig *self, const ls_backend_ops *ops, ls_backend_options options);
+/* Fields of the capacity that are 0 get values that are enough for the others. */
+void rig_configure(rig *self, ls_backend_shape shape);
+/* Frees everything but err. */
+void rig_close(rig *self);
+
+/* Device arrays, which last until rig_close. */
+void *rig_allocate(rig *self, size_t count, ls_dtype dtype);
+/* All NaN, and followed by a margin that rig_read_output checks. */
+void *rig_output(rig *self, size_t count, ls_dtype dtype);
+void rig_poison(rig *self, void *memory, size_t count, ls_dtype dtype);
+/* Activations that self->dtype holds exactly, and so are the same on every backend. deviation is
+ * a power of two. */
+void rig_fill(rig *self, void *memory, size_t count, uint64_t seed, float mean, float deviation);
+void *rig_random(rig *self, size_t count, uint64_t seed, float mean, float deviation);
+/* Keeps the variance of its inputs, within a factor of two. */
+ls_weight rig_weight(rig *self, int outputs, int inputs, ls_dtype dtype, uint64_t seed);
+
+/* The caller frees both. */
+float *rig_read(rig *self, const void *memory, size_t count, ls_dtype dtype);
+/* Fails if anything was written just past count. */
+float *rig_read_output(rig *self, const void *memory, size_t count, ls_dtype dtype);
+
+/* The next plan. Tokens that are NULL are random ones, keyed by the slot. */
+void rig_admit(rig *self, int slot, const int32_t *tokens, int count, int prompt_tokens,
+               ls_sampling sampling);
+void rig_release(rig *self, int slot);
+/* A newly admitted slot starts after the first blocks of another. */
+void rig_share(rig *self, int slot, int from_slot, int blocks);
+/* Runs the slot's next tokens. Rows of one token are moved to the front. */
+void rig_row(rig *self, int slot, int token_count, int output_count, bool sample);
+
+void rig_begin(rig *self);
+/* Samples from logits, or from zeros if they are NULL, and waits for self->result. */
+void rig_end(rig *self, float *logits);
+
+/* A bucket's graph is recorded between steps, from what `body` submits. rig_replay runs that graph
+ * in a step of the bucket. A backend without graphs runs body there instead. */
+typedef void rig_body(rig *self, void *args);
+void rig_record(rig *self, int bucket, rig_body *body, void *args);
+void rig_replay(rig *self, rig_body *body, void *args);
+
+/* Unscaled frequencies, and a quarter of them as the long ones. */
+ls_rope rig_rope(int width, float theta);
