@@ -23,7 +23,9 @@
 /* */
 #pragma weak ls_command_doctor
 /* */
+#pragma weak ls_command_bench_step
 /* */
+#pragma weak ls_command_bench_throughput
 /* */
 
 static ls_status (*const commands[LS_CMD_COUNT])(const ls_options *options, ls_error *err) = {
