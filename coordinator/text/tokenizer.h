@@ -29,7 +29,7 @@ void ls_tokenizer_destroy(ls_tokenizer **self);
 /* Appends the ids of the text, which may hold NULs. add_special adds what the model expects around
  * a text, such as BOS; leave it off for a rendered chat template, which writes its own.
  * LS_ERR_INPUT, with out as it was: the text is not UTF-8, or it makes more than tokens_max ids
- * (SIZE_MAX for no limit), which is found without reading all of a long text. */
+ * (SIZE_MAX for no limit), which is found without encoding all of a long text. */
 ls_status ls_tokenizer_encode(const ls_tokenizer *self, const char *text, size_t size,
                               bool add_special, size_t tokens_max, ls_tokens *out, ls_error *err);
 
