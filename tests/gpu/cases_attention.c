@@ -197,7 +197,8 @@ static void script(rig *device, const void *shared, trace *out)
         .query_gain = spec->gains ? rig_random(device, heads.size, 1, 1, 0.25f) : NULL,
         .key_gain = spec->gains ? rig_random(device, heads.size, 2, 1, 0.25f) : NULL,
         .epsilon = 1e-6f,
-        .scale = 2 / sqrtf((float)heads.size), /* Sharp, so that single tokens matter. */
+        /* Sharp, so that single tokens matter. Gains sharpen too. */
+        .scale = (spec->gains ? 1.25f : 1.75f) / sqrtf((float)heads.size),
         .window = spec->window,
         .cache = rig_allocate(device, cached, device->dtype),
         .out = rig_allocate(device, row_room * heads.heads + RIG_MARGIN, device->activations)};

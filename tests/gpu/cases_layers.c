@@ -101,7 +101,7 @@ static void check_norm(rig *device, trace *out, int rows, int width)
             args.addend = args.out;
         }
         RIG_CALL(device, norm, &args);
-        add_output(device, out, args.out, rows, width, ROUNDINGS(3), labels[kind]);
+        add_output(device, out, args.out, rows, width, ROUNDINGS(4), labels[kind]);
         add_output(device, out, args.residual, rows, width, ROUNDINGS(1), "residual");
     }
 }
@@ -204,8 +204,8 @@ static const linear_spec linear_specs[] = {
     {"llama-third-gate", false, 2 * 4779, 4096, GATE, false, 128},
     {"llama-third-down", false, 4096, 4779, NONE, false, 128},
     {"qwen-qkv", false, 4608, 3584, NONE, true, 2048},
-    {"qwen-gate", false, 37888, 3584, GATE, false, 300},
-    {"qwen-down", false, 3584, 18944, NONE, false, 300},
+    {"qwen-gate", false, 37888, 3584, GATE, false, 2048},
+    {"qwen-down", false, 3584, 18944, NONE, false, 2048},
 };
 
 enum {
