@@ -19,6 +19,7 @@ add_project_arguments(
 )
 root = include_directories('.')
 
+crypto = dependency('libcrypto')
 libcurl = dependency('libcurl')
 hwloc = dependency('hwloc')
 jansson = dependency('jansson')

@@ -1,7 +1,7 @@
 #include "checkpoint/hub/checksum.h"
 
 #include <errno.h>
-#include <sodium.h>
+#include <openssl/evp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,24 +15,37 @@
 ls_status ls_hub_checksum_verify(int fd, const char *path, const char *etag, ls_progress *progress,
                                  bool *matches, ls_error *err)
 {
-    *matches = !ls_hub_is_hash(etag, 64);
+    bool is_git_id = ls_hub_is_hash(etag, 40);
+    *matches = !is_git_id && !ls_hub_is_hash(etag, 64);
     if (*matches)
         return LS_OK;
-    unsigned char *piece = LS_NEW(unsigned char, PIECE_BYTES);
-    crypto_hash_sha256_state hash;
-    crypto_hash_sha256_init(&hash);
-    ssize_t size;
-    for (off_t at = 0; (size = pread(fd, piece, PIECE_BYTES, at)) > 0; at += size) {
-        crypto_hash_sha256_update(&hash, piece, size);
+
+    char *piece = LS_NEW(char, PIECE_BYTES);
+    EVP_MD_CTX *hash = EVP_MD_CTX_new();
+    bool hashed = hash && EVP_DigestInit_ex(hash, is_git_id ? EVP_sha1() : EVP_sha256(), NULL);
+    if (hashed && is_git_id) {
+        int size = sprintf(piece, "blob %jd", (intmax_t)lseek(fd, 0, SEEK_END));
+        hashed = EVP_DigestUpdate(hash, piece, size + 1);
+    }
+    ssize_t size = 0;
+    for (off_t at = 0; hashed && (size = pread(fd, piece, PIECE_BYTES, at)) > 0; at += size) {
+        hashed = EVP_DigestUpdate(hash, piece, size);
         if (progress)
             ls_progress_add(&progress->work, size);
     }
-    crypto_hash_sha256_final(&hash, piece);
-    char hex[65];
-    *matches = strcmp(sodium_bin2hex(hex, sizeof hex, piece, 32), etag) == 0;
-    free(piece);
+
+    ls_status status = LS_OK;
+    unsigned char digest[EVP_MAX_MD_SIZE];
+    unsigned digest_size = 0;
     if (size < 0)
-        return ls_fail(err, LS_ERR_IO, "cannot read %s back: %s; check its mount", path,
-                       strerror(errno));
-    return LS_OK;
+        status = ls_fail(err, LS_ERR_IO, "cannot read %s back: %s; check its mount", path,
+                         strerror(errno));
+    else if (!hashed || !EVP_DigestFinal_ex(hash, digest, &digest_size))
+        status = ls_fail(err, LS_ERR_IO, "OpenSSL cannot hash %s; check its configuration", path);
+    for (unsigned i = 0; i < digest_size; i++)
+        sprintf(piece + 2 * i, "%02x", digest[i]);
+    *matches = status == LS_OK && strcmp(piece, etag) == 0;
+    EVP_MD_CTX_free(hash);
+    free(piece);
+    return status;
 }
