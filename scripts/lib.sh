@@ -49,6 +49,7 @@ has() { command -v "$1"; }
     lint_packages="$python_packages
         libcmocka-dev pkg-config cmocka
         git has git
+        clang has clang
         clang-format has clang-format
         clang-tidy has clang-tidy
         libomp-dev has_clang_file include/omp.h
