@@ -7,6 +7,15 @@
 #define GPT2_WORDS                                                                                 \
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 
+/* In the reference, Digits goes by Unicode 17 and Punctuation by an old table, plus ASCII's
+ * symbols. */
+#define DIGIT "[\\p{N}\\x{11DE0}-\\x{11DE9}\\x{16FF4}-\\x{16FF6}]"
+#define PUNCTUATION "[\\p{P}$+<=>^`|~\\x{166D}\\x{111C9}](?<![" LATER_PUNCTUATION "])"
+#define LATER_PUNCTUATION                                                                          \
+    "\\x{61D}\\x{9FD}-\\x{A76}\\x{C77}-\\x{C84}\\x{1B4E}-\\x{1B4F}\\x{1B7D}-\\x{1B7F}"             \
+    "\\x{2E43}-\\x{2E5D}\\x{10D6E}-\\x{10F89}\\x{113D4}-\\x{1145D}\\x{11660}-\\x{116B9}"           \
+    "\\x{1183B}-\\x{11FFF}\\x{12FF1}-\\x{12FF2}\\x{16D6D}-\\x{16FE2}\\x{1E5FF}-\\x{1E95F}"
+
 /* Decoders rewrite tokens, then read bytes, then fuse the tokens into a text, then strip that. */
 typedef enum decoder_stage {
     STAGE_START,
@@ -232,13 +241,12 @@ static ls_status read_pre_tokenizer(loader *self)
     if (is_type(self, "Digits")) {
         bool single = false;
         LS_TRY(read_flag(self, "individual_digits", &single));
-        return add_split(self, LS_SLICE("\\p{N}"),
-                         single ? LS_SPLIT_ISOLATED : LS_SPLIT_CONTIGUOUS);
+        return add_split(self, LS_SLICE(DIGIT), single ? LS_SPLIT_ISOLATED : LS_SPLIT_CONTIGUOUS);
     }
     if (is_type(self, "Punctuation")) {
         ls_split_behavior behavior;
         LS_TRY(read_behavior(self, &behavior));
-        return add_split(self, LS_SLICE("[\\p{P}$+<=>^`|~]"), behavior);
+        return add_split(self, LS_SLICE(PUNCTUATION), behavior);
     }
     if (is_type(self, "WhitespaceSplit"))
         return add_split(self, LS_SLICE("\\s+"), LS_SPLIT_REMOVED);

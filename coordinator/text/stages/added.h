@@ -1,7 +1,7 @@
 /* coordinator/text/stages/added.h: added tokens, which are found in a text before the rest of it is
  * split and merged. */
 #pragma once
-#include "coordinator/text/unicode.h"
+#include "coordinator/text/unicode/unicode.h"
 
 typedef struct ls_added_token {
     int32_t id;

@@ -2,7 +2,7 @@
  * Oniguruma; PCRE2 runs them, so what the two read differently is translated or refused. */
 #pragma once
 #include "common/status.h"
-#include "coordinator/text/unicode.h"
+#include "coordinator/text/unicode/unicode.h"
 
 /* Never changes, so threads may share it. */
 typedef struct ls_pattern ls_pattern;
@@ -19,7 +19,7 @@ typedef struct ls_cursor {
     bool is_match;
     bool failed; /* The engine gave up, which ended the text early. */
 
-    const ls_pattern *pattern;
+    const struct ls_pattern_program *program;
     ls_slice text;
     size_t match_start, match_end; /* The last match found, which a gap comes before. */
     bool match_waits;

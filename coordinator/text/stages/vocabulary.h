@@ -1,7 +1,7 @@
 /* coordinator/text/stages/vocabulary.h: strings by id, and ids by string. {0} is empty. */
 #pragma once
 #include "common/status.h"
-#include "coordinator/text/unicode.h"
+#include "coordinator/text/unicode/unicode.h"
 
 enum {
     LS_VOCABULARY_IDS_MAX = 1 << 21

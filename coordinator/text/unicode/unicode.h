@@ -1,4 +1,4 @@
-/* coordinator/text/unicode.h: UTF-8, character classes and normal forms. Apart from
+/* coordinator/text/unicode/unicode.h: UTF-8, character classes and normal forms. Apart from
  * ls_utf8_step and ls_utf8_valid_size, every function expects valid text. */
 #pragma once
 #include "common/buffer.h"
@@ -47,6 +47,23 @@ int32_t ls_utf8_read(const char *character);
 size_t ls_utf8_back(const char *text, size_t offset);
 
 void ls_utf8_append(ls_buffer *out, int32_t code);
+
+typedef struct ls_code_range {
+    int32_t first, last;
+    char category[3]; /* The general category, as "Lu", in sets that give one. */
+} ls_code_range;
+
+/* In order, and not empty. */
+typedef struct ls_code_set {
+    const ls_code_range *ranges;
+    size_t count;
+} ls_code_set;
+
+/* The range that holds the code, or NULL. */
+const ls_code_range *ls_code_set_find(ls_code_set set, int32_t code);
+
+/* What Unicode 15 and 16 added. The reference knows these; a host's libraries may not. */
+extern const ls_code_set ls_unicode_recent;
 
 /* \s and \w of Unicode's report on regular expressions. */
 bool ls_unicode_is_space(int32_t code);
