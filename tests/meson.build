@@ -1,3 +1,5 @@
+subdir('tools')
+
 cmocka = dependency('cmocka', required: get_option('tests'))
 if not cmocka.found()
   subdir_done()
