@@ -17,6 +17,9 @@ typedef struct ls_coordinator_options {
     const char *tokenizer_folder; /* NULL: prompts are ids, and replies have no text. */
     const char *chat_template;    /* --chat-template, or NULL. */
     int queue_max;                /* Unfinished sequences, beyond which it refuses; 0: 65,536. */
+    int64_t backlog_max;          /* Bytes of replies held for one client; 0: 256 MiB. */
+    bool seeded; /* Requests without a seed draw one from `seed`, in their order of arrival. */
+    uint64_t seed;
 
     /* NULL: only this process can connect, needs no key, and the rest is not read. */
     const char *bind;

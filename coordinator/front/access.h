@@ -27,6 +27,9 @@ ls_status ls_access_load(const ls_access_options *options, ls_access **out, ls_e
  * as above, else LOCKSTEP_ADMIN_KEY. The caller frees *out, which is NULL if there is none. */
 ls_status ls_access_client_key(const ls_access_options *options, char **out, ls_error *err);
 
+/* Reads a file of exactly one key. The caller frees *out, which is NULL on failure. */
+ls_status ls_access_read_secret(const char *path, char **out, ls_error *err);
+
 /* Whether any key grants exactly this role. */
 bool ls_access_has_key(const ls_access *self, ls_role role);
 

@@ -8,6 +8,7 @@
 
 #include "common/clock.h"
 #include "common/memory.h"
+#include "transport/zmq/curve.h"
 #include "transport/zmq/endpoint.h"
 #include "transport/zmq/protocol.h"
 #include "transport/zmq/socket.h"
@@ -73,18 +74,16 @@ static ls_status await_handshake(ls_client *self, bool curve, ls_error *err)
 
 static ls_status encrypt(ls_client *self, const char *server_key, ls_error *err)
 {
-    const size_t size = LS_CURVE_KEY_CHARACTERS + 1;
-    char public_key[LS_CURVE_KEY_CHARACTERS + 1], secret_key[LS_CURVE_KEY_CHARACTERS + 1];
-    void *dealer = self->socket.handle;
     if (!ls_curve_key_is_valid(server_key))
         return ls_fail(err, LS_ERR_OPTION,
                        "the server's CURVE key is not 40 characters of Z85; copy it from the "
                        "server's log or endpoint file, within single quotes");
-    if (zmq_curve_keypair(public_key, secret_key) != 0 ||
-        zmq_setsockopt(dealer, ZMQ_CURVE_SERVERKEY, server_key, size) != 0 ||
-        zmq_setsockopt(dealer, ZMQ_CURVE_PUBLICKEY, public_key, size) != 0 ||
-        zmq_setsockopt(dealer, ZMQ_CURVE_SECRETKEY, secret_key, size) != 0)
-        return ls_fail(err, LS_ERR_OPTION, "libzmq refuses CURVE; use a build with libsodium");
+    ls_curve_keys keys;
+    LS_TRY(ls_curve_keys_make(NULL, &keys, err));
+    void *dealer = self->socket.handle;
+    zmq_setsockopt(dealer, ZMQ_CURVE_SERVERKEY, server_key, sizeof keys.public_key);
+    zmq_setsockopt(dealer, ZMQ_CURVE_PUBLICKEY, keys.public_key, sizeof keys.public_key);
+    zmq_setsockopt(dealer, ZMQ_CURVE_SECRETKEY, keys.secret_key, sizeof keys.secret_key);
     return LS_OK;
 }
 

@@ -36,6 +36,13 @@ void ls_pack_real(ls_buffer *out, double value)
     msgpack_pack_double(PACKER(out), value);
 }
 
+void ls_pack_integers(ls_buffer *out, const int32_t *values, size_t count)
+{
+    ls_pack_array(out, count);
+    for (size_t i = 0; i < count; i++)
+        ls_pack_integer(out, values[i]);
+}
+
 void ls_pack_string(ls_buffer *out, const char *bytes, size_t size)
 {
     msgpack_pack_str(PACKER(out), size);

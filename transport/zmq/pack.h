@@ -13,6 +13,9 @@ void ls_pack_nil(ls_buffer *out);
 void ls_pack_integer(ls_buffer *out, int64_t value);
 void ls_pack_real(ls_buffer *out, double value);
 
+/* A whole array. */
+void ls_pack_integers(ls_buffer *out, const int32_t *values, size_t count);
+
 /* Both take valid UTF-8. A NULL text is packed as nil. */
 void ls_pack_string(ls_buffer *out, const char *bytes, size_t size);
 void ls_pack_text(ls_buffer *out, const char *text);

@@ -15,6 +15,7 @@
 #include <zmq.h>
 
 #include "common/memory.h"
+#include "transport/zmq/curve.h"
 #include "transport/zmq/endpoint.h"
 #include "transport/zmq/socket.h"
 
@@ -129,9 +130,7 @@ static ls_status bind_public(ls_server *self, const char *text, const char *curv
     void *router = self->socket.handle;
     ls_socket_set(&self->socket, ZMQ_IPV6, endpoint.ipv6);
     if (curve_secret_key) {
-        if (zmq_setsockopt(router, ZMQ_CURVE_SECRETKEY, curve_secret_key,
-                           LS_CURVE_KEY_CHARACTERS + 1) != 0)
-            return ls_fail(err, LS_ERR_OPTION, "libzmq refuses CURVE; use a build with libsodium");
+        zmq_setsockopt(router, ZMQ_CURVE_SECRETKEY, curve_secret_key, LS_CURVE_KEY_CHARACTERS + 1);
         ls_socket_set(&self->socket, ZMQ_CURVE_SERVER, 1);
     }
     if (zmq_bind(router, endpoint.text) != 0)
@@ -183,7 +182,7 @@ ls_status ls_server_create(const char *bind, const char *curve_secret_key, ls_se
     if (status == LS_OK && bind)
         status = bind_public(*out, bind, curve_secret_key, err);
     if (status != LS_OK)
-        ls_server_destroy(out, NULL);
+        ls_server_destroy(out);
     return status;
 }
 
@@ -225,7 +224,8 @@ static void report_departed(ls_server *self, const ls_server_handlers *handlers)
     while (!LIST_EMPTY(&self->departed)) {
         ls_peer *peer = LIST_FIRST(&self->departed);
         LIST_REMOVE(peer, link);
-        handlers->gone(handlers->context, peer);
+        if (handlers)
+            handlers->gone(handlers->context, peer);
         meter_release(peer->backlog, 1);
         free(peer);
     }
@@ -371,14 +371,14 @@ void **ls_peer_state(ls_peer *peer)
     return &peer->state;
 }
 
-void ls_server_destroy(ls_server **self, const ls_server_handlers *handlers)
+void ls_server_destroy(ls_server **self)
 {
     ls_server *server = *self;
     if (!server)
         return;
     while (!LIST_EMPTY(&server->present))
         depart(server, LIST_FIRST(&server->present));
-    report_departed(server, handlers);
+    report_departed(server, NULL);
     ls_socket_close(&server->socket);
     if (server->ipc_path)
         unlink(server->ipc_path);

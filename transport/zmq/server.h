@@ -21,8 +21,8 @@ typedef struct ls_server_handlers {
     void *context;
 } ls_server_handlers;
 
-/* Always binds an inproc endpoint, and `bind` too unless it is NULL. curve_secret_key, in Z85, or
- * NULL, encrypts the latter. The caller owns *out, which is NULL on failure. */
+/* Always binds an inproc endpoint, and `bind` too unless it is NULL. curve_secret_key, if not
+ * NULL, is valid and encrypts the latter. The caller owns *out, which is NULL on failure. */
 ls_status ls_server_create(const char *bind, const char *curve_secret_key, ls_server **out,
                            ls_error *err);
 
@@ -50,6 +50,6 @@ size_t ls_server_backlog(const ls_server *self);
 /* A pointer for the caller's use, NULL at first. */
 void **ls_peer_state(ls_peer *peer);
 
-/* Reports every client as gone, then closes; replies get a second to leave.
+/* Frees the peers without reporting them; replies get a second to leave.
  * Clears *self, which may be NULL. */
-void ls_server_destroy(ls_server **self, const ls_server_handlers *handlers);
+void ls_server_destroy(ls_server **self);

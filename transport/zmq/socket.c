@@ -5,7 +5,6 @@
 #include <math.h>
 #include <pthread.h>
 #include <stdio.h>
-#include <string.h>
 #include <zmq.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -87,10 +86,4 @@ void ls_socket_close(ls_socket *self)
 long ls_socket_milliseconds(double seconds)
 {
     return seconds <= 0 ? 0 : seconds > 1e6 ? -1 : (long)ceil(seconds * 1000);
-}
-
-bool ls_curve_key_is_valid(const char *text)
-{
-    uint8_t key[LS_CURVE_KEY_BYTES];
-    return strlen(text) == LS_CURVE_KEY_CHARACTERS && zmq_z85_decode(key, text);
 }

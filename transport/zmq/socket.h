@@ -3,9 +3,6 @@
 #pragma once
 #include "common/status.h"
 
-#define LS_CURVE_KEY_BYTES 32
-#define LS_CURVE_KEY_CHARACTERS 40 /* In Z85. */
-
 typedef struct ls_socket {
     void *handle, *monitor;
 } ls_socket;
@@ -25,6 +22,3 @@ void ls_socket_close(ls_socket *self);
 
 /* For zmq_poll: rounded up, with -1 for INFINITY. */
 long ls_socket_milliseconds(double seconds);
-
-/* Whether the text is a CURVE key in Z85. */
-bool ls_curve_key_is_valid(const char *text);

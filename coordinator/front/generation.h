@@ -1,0 +1,30 @@
+/* coordinator/front/generation.h: a request while the engine runs it: events in, the bodies of its
+ * chunks and its response out. It knows neither socket nor engine. */
+#pragma once
+#include "coordinator/front/request.h"
+#include "coordinator/schedule/terms.h"
+
+#define LS_RESPONSE_BYTES_MAX (256 << 20)
+
+typedef struct ls_generation ls_generation;
+
+/* The request and the model outlive the result, which the caller owns. */
+ls_generation *ls_generation_create(const ls_request *request, const ls_served *served);
+
+/* What the engine is to run for this choice, all but the id. */
+ls_sequence_spec ls_generation_spec(const ls_generation *self, int32_t choice);
+
+/* Takes an event of an unfinished choice, and appends the body of a chunk if one is due. A stop
+ * string can finish a choice whose sequence goes on: cancel it. A failure ends the request. */
+ls_status ls_generation_take(ls_generation *self, int32_t choice, const ls_events *events,
+                             const ls_event *event, ls_buffer *chunk, ls_refusal *refusal);
+
+bool ls_generation_has_finished(const ls_generation *self, int32_t choice);
+int32_t ls_generation_unfinished(const ls_generation *self);
+
+/* Once all have finished: the chunk that include_usage asks for, and the body of the `done`. */
+void ls_generation_pack_usage_chunk(const ls_generation *self, ls_buffer *out);
+void ls_generation_pack_done(const ls_generation *self, ls_buffer *out);
+
+/* Clears *self, which may be NULL. */
+void ls_generation_destroy(ls_generation **self);

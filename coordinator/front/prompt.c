@@ -1,0 +1,149 @@
+#include "coordinator/front/prompt.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/memory.h"
+
+int32_t ls_count_characters(const char *text, size_t size)
+{
+    int32_t count = 0;
+    for (size_t i = 0; i < size; i++)
+        count += (text[i] & 0xC0) != 0x80;
+    return count;
+}
+
+ls_status ls_require_tokenizer(const ls_served *served, const char *param, ls_refusal *refusal)
+{
+    if (!served->tokenizer)
+        return ls_refuse(refusal, LS_ERROR_INVALID, "no_tokenizer", param,
+                         "%s needs a tokenizer, and this server runs without one; use token ids, "
+                         "or start it without --skip-tokenizer-init",
+                         param);
+    return LS_OK;
+}
+
+ls_status ls_read_token_ids(const json_t *array, const char *param, int32_t vocabulary,
+                            ls_tokens *out, ls_refusal *refusal)
+{
+    out->count = out->capacity = json_array_size(array);
+    out->ids = LS_NEW(int32_t, out->count);
+    for (size_t i = 0; i < out->count; i++) {
+        const json_t *id = json_array_get(array, i);
+        if (!json_is_integer(id) || json_integer_value(id) < 0 ||
+            json_integer_value(id) >= vocabulary)
+            return ls_refuse(refusal, LS_ERROR_INVALID, "invalid_value", param,
+                             "item %zu of %s is not a token id; give integers from 0 to %d", i,
+                             param, vocabulary - 1);
+        out->ids[i] = (int32_t)json_integer_value(id);
+    }
+    return LS_OK;
+}
+
+static ls_status encode(const ls_served *served, const char *text, size_t size, const char *param,
+                        bool add_special, size_t tokens_max, ls_tokens *out, ls_refusal *refusal)
+{
+    if (ls_tokenizer_encode(served->tokenizer, text, size, add_special, tokens_max, out,
+                            &refusal->error) != LS_OK)
+        return ls_refuse(refusal, LS_ERROR_INVALID, "context_length_exceeded", param,
+                         "the model's maximum context length is %d tokens, and %s",
+                         served->context_tokens, refusal->error.message);
+    for (size_t i = 0; i < out->count; i++) {
+        if (out->ids[i] >= served->vocabulary)
+            return ls_refuse(refusal, LS_ERROR_INVALID, "invalid_value", param,
+                             "%s has the token %s, id %d, which the model's %d embeddings lack; "
+                             "remove it",
+                             param, ls_tokenizer_piece(served->tokenizer, out->ids[i], NULL),
+                             out->ids[i], served->vocabulary);
+    }
+    return LS_OK;
+}
+
+/* Text is echoed as it was given, ids as they decode. Special tokens that the text does not spell,
+ * such as an added BOS, take no room in it. */
+static void prepare_echo(const ls_tokenizer *tokenizer, const json_t *given, ls_prompt *self)
+{
+    self->offsets = LS_NEW(int32_t, self->tokens.count);
+    if (!tokenizer)
+        return;
+    if (json_is_string(given))
+        ls_buffer_append(&self->text, json_string_value(given), json_string_length(given));
+    else
+        ls_tokenizer_decode(tokenizer, self->tokens.ids, self->tokens.count, false, &self->text);
+    const char *text = ls_buffer_text(&self->text);
+    self->characters = ls_count_characters(text, self->text.size);
+
+    size_t at = 0;
+    int32_t offset = 0;
+    for (size_t i = 0; i < self->tokens.count; i++) {
+        size_t size;
+        const char *bytes = ls_tokenizer_bytes(tokenizer, self->tokens.ids[i], &size);
+        if (size > 0 && bytes[0] == ' ' && text[at] != ' ') { /* Added by the normalizer. */
+            bytes++;
+            size--;
+        }
+        size = LS_MIN(size, self->text.size - at);
+        if (ls_tokenizer_is_special(tokenizer, self->tokens.ids[i]) &&
+            memcmp(text + at, bytes, size) != 0)
+            size = 0;
+        self->offsets[i] = offset;
+        offset += ls_count_characters(text + at, size);
+        at += size;
+    }
+}
+
+ls_status ls_prompt_from_value(const ls_served *served, const json_t *value, const char *param,
+                               const ls_fields *fields, size_t tokens_max, ls_prompt *out,
+                               ls_refusal *refusal)
+{
+    if (json_is_string(value)) {
+        LS_TRY(ls_require_tokenizer(served, param, refusal));
+        LS_TRY(encode(served, json_string_value(value), json_string_length(value), param,
+                      fields->add_special_tokens, tokens_max, &out->tokens, refusal));
+    } else if (!json_is_array(value)) {
+        return ls_refuse(refusal, LS_ERROR_INVALID, "invalid_value", param,
+                         "%s must be a string, an array of token ids, or an array of either",
+                         param);
+    } else if (json_array_size(value) > tokens_max) {
+        return ls_refuse(refusal, LS_ERROR_INVALID, "context_length_exceeded", param,
+                         "the model's maximum context length is %d tokens, and %s has %zu; "
+                         "shorten it",
+                         served->context_tokens, param, json_array_size(value));
+    } else {
+        LS_TRY(ls_read_token_ids(value, param, served->vocabulary, &out->tokens, refusal));
+    }
+    if (fields->echo)
+        prepare_echo(served->tokenizer, value, out);
+    return LS_OK;
+}
+
+ls_status ls_prompt_from_chat(const ls_served *served, const json_t *body, const ls_fields *fields,
+                              size_t tokens_max, ls_prompt *out, ls_refusal *refusal)
+{
+    LS_TRY(ls_require_tokenizer(served, "messages", refusal));
+    ls_buffer text = {0};
+    const char *param = "messages";
+    ls_status status =
+        ls_chat_template_render(served->chat_template, body, &text, &param, &refusal->error);
+    if (status == LS_OK)
+        status = encode(served, ls_buffer_text(&text), text.size, "messages",
+                        fields->add_special_tokens, tokens_max, &out->tokens, refusal);
+    else
+        ls_refusal_label(refusal, LS_ERROR_INVALID, "invalid_value", param);
+    ls_buffer_free(&text);
+    LS_TRY(status);
+
+    /* The template and the tokenizer may each have written a BOS. */
+    int32_t *ids = out->tokens.ids, bos = ls_tokenizer_named_id(served->tokenizer, "bos_token");
+    if (fields->add_special_tokens && out->tokens.count >= 2 && ids[0] == bos && ids[1] == bos)
+        memmove(ids, ids + 1, --out->tokens.count * sizeof *ids);
+    return LS_OK;
+}
+
+void ls_prompt_free(ls_prompt *self)
+{
+    free(self->tokens.ids);
+    free(self->offsets);
+    ls_buffer_free(&self->text);
+    *self = (ls_prompt){0};
+}

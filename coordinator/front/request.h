@@ -1,0 +1,39 @@
+/* coordinator/front/request.h: reads a request's body: all the work that can be slow, and none that
+ * needs the engine. From any thread. */
+#pragma once
+#include "common/plan.h"
+#include "coordinator/front/prompt.h"
+
+/* Prompt tokens in one request, counted once for each choice. */
+#define LS_REQUEST_TOKENS_MAX (1 << 24)
+
+/* A completion or a chat that the engine can run. It has n choices for each prompt. */
+typedef struct ls_request {
+    bool chat;
+    ls_fields fields;     /* With defaults filled in. Its json_t are NULL. */
+    ls_sampling sampling; /* The seed is not yet mixed with a choice's index. */
+    int32_t prompt_count, choice_count;
+    ls_prompt *prompts;
+    size_t weight;      /* About what it and its sequences hold in memory, in bytes. */
+    ls_tokens stop_ids; /* With the end tokens, unless those are ignored. */
+    size_t stop_count;
+    char **stops;
+    ls_buffer salt;
+} ls_request;
+
+/* `seed` serves if the body has none. The caller owns *out, which is NULL on failure. */
+ls_status ls_request_read(const ls_served *served, bool chat, const json_t *body, int64_t seed,
+                          ls_request **out, ls_refusal *refusal);
+
+/* How many tokens a choice of this prompt may sample. */
+int32_t ls_request_max_tokens(const ls_request *self, const ls_served *served,
+                              const ls_prompt *prompt);
+
+/* Clears *self, which may be NULL. */
+void ls_request_destroy(ls_request **self);
+
+/* These need no engine: each appends the body of its `done`. */
+ls_status ls_answer_tokenize(const ls_served *served, const json_t *body, ls_buffer *out,
+                             ls_refusal *refusal);
+ls_status ls_answer_detokenize(const ls_served *served, const json_t *body, ls_buffer *out,
+                               ls_refusal *refusal);

@@ -1,0 +1,119 @@
+#include "coordinator/front/workers.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/memory.h"
+
+#define SMALL_BYTES_MAX (64 << 10)
+#define THREADS 3 /* The first takes the small tasks. */
+
+typedef struct worker {
+    pthread_t thread;
+    ls_queue *tasks, *finished;
+    const ls_served *served;
+} worker;
+
+struct ls_workers {
+    ls_queue *small, *large, *finished;
+    worker threads[THREADS];
+    int started;
+};
+
+static char last_task; /* Its address ends the thread that pops it. */
+
+void ls_task_run(ls_task *self, const ls_served *served)
+{
+    json_t *body;
+    ls_refusal *refusal = &self->refusal;
+    ls_refusal_label(refusal, LS_ERROR_INVALID, "invalid_message", "body");
+    self->status = ls_unpack((ls_bytes){self->body.data, self->body.size}, LS_BODY_LIMITS, &body,
+                             &refusal->error);
+    if (self->status != LS_OK)
+        return;
+    if (self->kind == LS_TASK_TOKENIZE)
+        self->status = ls_answer_tokenize(served, body, &self->answer, refusal);
+    else if (self->kind == LS_TASK_DETOKENIZE)
+        self->status = ls_answer_detokenize(served, body, &self->answer, refusal);
+    else
+        self->status = ls_request_read(served, self->kind == LS_TASK_CHAT, body, self->seed,
+                                       &self->request, refusal);
+    json_decref(body);
+}
+
+void ls_task_free(void *task)
+{
+    ls_task *self = task;
+    ls_request_destroy(&self->request);
+    ls_buffer_free(&self->body);
+    ls_buffer_free(&self->answer);
+    free(self);
+}
+
+static void *work(void *argument)
+{
+    const worker *self = argument;
+    for (void *next; (next = ls_queue_pop(self->tasks, 3600)) != &last_task;) {
+        ls_task *task = next;
+        if (!task)
+            continue;
+        if (!atomic_load(&task->abandoned))
+            ls_task_run(task, self->served);
+        ls_queue_push(self->finished, task);
+    }
+    return NULL;
+}
+
+ls_status ls_workers_create(ls_workers **out, ls_error *err)
+{
+    ls_workers *self = *out = LS_NEW(ls_workers, 1);
+    if (ls_queue_create(&self->small, err) == LS_OK &&
+        ls_queue_create(&self->large, err) == LS_OK &&
+        ls_queue_create(&self->finished, err) == LS_OK)
+        return LS_OK;
+    ls_workers_destroy(out);
+    return err->status;
+}
+
+ls_status ls_workers_start(ls_workers *self, const ls_served *served, ls_error *err)
+{
+    for (; self->started < THREADS; self->started++) {
+        worker *each = &self->threads[self->started];
+        *each = (worker){.tasks = self->started == 0 ? self->small : self->large,
+                         .finished = self->finished,
+                         .served = served};
+        int failure = pthread_create(&each->thread, NULL, work, each);
+        if (failure)
+            return ls_fail(err, LS_ERR_MEMORY, "cannot start a thread: %s; raise ulimit -u",
+                           strerror(failure));
+        pthread_setname_np(each->thread, "ls-requests");
+    }
+    return LS_OK;
+}
+
+void ls_workers_submit(ls_workers *self, ls_task *task)
+{
+    ls_queue_push(task->body.size <= SMALL_BYTES_MAX ? self->small : self->large, task);
+}
+
+ls_queue *ls_workers_finished(ls_workers *self)
+{
+    return self->finished;
+}
+
+void ls_workers_destroy(ls_workers **self)
+{
+    ls_workers *workers = *self;
+    if (!workers)
+        return;
+    for (int i = 0; i < workers->started; i++)
+        ls_queue_push(workers->threads[i].tasks, &last_task);
+    for (int i = 0; i < workers->started; i++)
+        pthread_join(workers->threads[i].thread, NULL);
+    ls_queue_destroy(&workers->small, ls_task_free);
+    ls_queue_destroy(&workers->large, ls_task_free);
+    ls_queue_destroy(&workers->finished, ls_task_free);
+    free(workers);
+    *self = NULL;
+}
