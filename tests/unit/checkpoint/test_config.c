@@ -1,0 +1,160 @@
+#include <stdlib.h>
+
+#include "tests/unit/checkpoint/small_config.h"
+#include "tests/unit/expect.h"
+
+static void test_absent_and_null_sizes(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *config;
+        int kv_heads, head_size;
+    } cases[] = {
+        {"{}", 4, 128},
+        {"{'head_dim': null, 'num_key_value_heads': null}", 4, 128},
+        {"{'head_dim': 48.0, 'num_key_value_heads': 2}", 2, 48},
+        {"{'model_type': 'mistral', 'num_attention_heads': 16}", 8, 32},
+        {"{'model_type': 'qwen2', 'num_attention_heads': 64}", 32, 8},
+        {"{'model_type': 'qwen3', 'num_attention_heads': 64, 'num_key_value_heads': null}", 64,
+         128},
+    };
+    for (size_t i = 0; i < LS_COUNT(cases); i++) {
+        ls_config config = small_config(cases[i].config);
+        assert_int_equal(config.kv_heads, cases[i].kv_heads);
+        assert_int_equal(config.head_size, cases[i].head_size);
+    }
+}
+
+#define QWEN2 "{'model_type': 'qwen2', 'num_key_value_heads': 2, 'sliding_window': 9"
+#define MISTRAL "{'model_type': 'mistral', 'num_key_value_heads': 2"
+#define TYPES                                                                                      \
+    ", 'layer_types': ['sliding_attention', 'full_attention', 'sliding_attention', "               \
+    "'full_attention']}"
+
+static void test_windows(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *config;
+        int32_t windows[4];
+    } cases[] = {
+        {"{'sliding_window': 9}", {0}},
+        {MISTRAL ", 'max_position_embeddings': 8192}", {4096, 4096, 4096, 4096}},
+        {MISTRAL ", 'max_position_embeddings': 8192, 'sliding_window': null}", {0}},
+        {MISTRAL ", 'sliding_window': 9" TYPES, {9, 0, 9, 0}},
+        {QWEN2 ", 'max_window_layers': 1}", {0}},
+        {QWEN2 ", 'max_window_layers': 1, 'use_sliding_window': true}", {0, 9, 9, 9}},
+        {QWEN2 ", 'max_window_layers': 1, 'use_sliding_window': true" TYPES, {9, 0, 9, 0}},
+    };
+    for (size_t i = 0; i < LS_COUNT(cases); i++) {
+        ls_config config = small_config(cases[i].config);
+        assert_memory_equal(config.windows, cases[i].windows, sizeof cases[i].windows);
+    }
+}
+
+static void test_biases_follow_the_architecture(void **state)
+{
+    (void)state;
+    ls_config llama = small_config("{'attention_bias': true, 'mlp_bias': true}");
+    assert_true(llama.qkv_bias && llama.out_bias && llama.mlp_bias);
+    ls_config mistral = small_config(MISTRAL ", 'attention_bias': true, 'mlp_bias': true}");
+    assert_false(mistral.qkv_bias || mistral.out_bias || mistral.mlp_bias);
+    ls_config qwen2 = small_config(QWEN2 "}");
+    assert_true(qwen2.qkv_bias && !qwen2.out_bias);
+}
+
+static void test_both_spellings_of_dtype(void **state)
+{
+    (void)state;
+    assert_int_equal(small_config("{}").dtype, LS_F32);
+    assert_int_equal(small_config("{'torch_dtype': 'float16'}").dtype, LS_F16);
+    assert_int_equal(small_config("{'dtype': 'bfloat16', 'torch_dtype': 'float16'}").dtype,
+                     LS_BF16);
+}
+
+static void test_generation_config(void **state)
+{
+    (void)state;
+    ls_config config;
+    ls_error err;
+    LS_EXPECT_OK(small_config_parse("{'eos_token_id': 7}",
+                                    "{'eos_token_id': [9, 7, 300, -1, 11], 'top_p': 0.5}", &config,
+                                    &err));
+    assert_int_equal(config.eos_count, 3);
+    assert_memory_equal(config.eos, ((int32_t[]){7, 9, 11}), 3 * sizeof(int32_t));
+    assert_true(config.suggested.top_p == 0.5f && config.suggested.temperature == 1);
+
+    assert_int_equal(small_config("{}").eos[0], 2);
+    assert_int_equal(small_config("{'eos_token_id': null}").eos_count, 0);
+    LS_EXPECT_FAILURE(small_config_parse("{}", "{'eos_token_id': '</s>'}", &config, &err),
+                      LS_ERR_CHECKPOINT, "generation_config.json: eos_token_id is \"</s>\"");
+}
+
+static void test_overrides_keep_theta(void **state)
+{
+    (void)state;
+    char *text = with_double_quotes(
+        "{'architectures': ['LLaMAForCausalLM'], 'num_hidden_layers': 1, 'hidden_size': 8,"
+        " 'vocab_size': 8, 'intermediate_size': 8, 'num_attention_heads': 1,"
+        " 'rope_parameters': {'rope_theta': 777}}");
+    const char *overrides = "{\"rope_parameters\": {\"rope_type\": \"linear\", \"factor\": 2}}";
+    ls_config config;
+    ls_error err;
+    LS_EXPECT_OK(ls_config_parse(text, NULL, overrides, &config, &err));
+    assert_true(config.rope.theta == 777 && config.rope.frequencies[0] == 0.5f);
+    free(text);
+}
+
+static void test_refusals_name_the_cause(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"{'model_type': 'gemma2'}", "\"gemma2\" is not supported; use one of llama, mistral"},
+        {"{'model_type': null}", "no model_type"},
+        {"{'architectures': ['LlamaForSequenceClassification']}", "LlamaForSequenceClassification"},
+        {"{'quantization_config': {'quant_method': 'awq'}}", "quantized (awq)"},
+        {"{'quantization_config': {'bits': 4}}", "quantized"},
+        {"{'hidden_act': 'gelu'}", "\"gelu\""},
+        {"{'torch_dtype': 'int8'}", "torch_dtype is \"int8\""},
+        {"{'hidden_size': null}", "hidden_size is missing"},
+        {"{'hidden_size': '512'}", "hidden_size is \"512\""},
+        {"{'hidden_size': 2}", "heads of 0 elements"},
+        {"{'num_hidden_layers': 2.5}", "num_hidden_layers is 2.5"},
+        {"{'num_attention_heads': 0}", "num_attention_heads is 0"},
+        {"{'vocab_size': 100000000000000000000000}", "vocab_size is 1e23"},
+        {"{'num_key_value_heads': 3}", "no multiple of num_key_value_heads (3)"},
+        {"{'head_dim': 7}", "7 elements"},
+        {"{'tie_word_embeddings': 'yes'}", "true or false"},
+        {MISTRAL ", 'layer_types': ['full_attention']}", "all 4 layers"},
+        {MISTRAL ", 'num_hidden_layers': 1, 'layer_types': ['chunked']}", "\"chunked\""},
+        {"{'rope_scaling': {'type': 'mrope'}}", "rope_scaling: the RoPE kind \"mrope\""},
+        {"{'rope_parameters': {'rope_type': 'ntk'}}", "rope_parameters: the RoPE kind \"ntk\""},
+        {"{'rope_scaling': {'factor': 2}}", "no rope_type"},
+        {"{'rope_scaling': {'type': 'linear'}}", "factor is missing"},
+        {"{'rope_scaling': 2}", "an object or null"},
+        {"{'rope_scaling': {'type': 'longrope', 'short_factor': [1]}}", "64 positive numbers"},
+        {"{'rope_parameters': {'full_attention': {}}}", "each kind of layer"},
+        {"{'a': 1,\n}", "line 2"},
+        {"[]", "must be a JSON object"},
+    };
+    for (size_t i = 0; i < LS_COUNT(cases); i++) {
+        ls_config config;
+        ls_error err;
+        LS_EXPECT_FAILURE(small_config_parse(cases[i][0], NULL, &config, &err), LS_ERR_CHECKPOINT,
+                          cases[i][1]);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_absent_and_null_sizes),
+        cmocka_unit_test(test_windows),
+        cmocka_unit_test(test_biases_follow_the_architecture),
+        cmocka_unit_test(test_both_spellings_of_dtype),
+        cmocka_unit_test(test_generation_config),
+        cmocka_unit_test(test_overrides_keep_theta),
+        cmocka_unit_test(test_refusals_name_the_cause),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
