@@ -9,7 +9,7 @@ rank_sources = files(
   'rank.c',
 )
 
-rank_needs = [checkpoint, kernels, transport]
+rank_needs = [checkpoint, kernels]
 rank = declare_dependency(
   link_with: static_library('rank', rank_sources, dependencies: rank_needs),
   dependencies: rank_needs,
