@@ -1,26 +1,29 @@
 #include "checkpoint/shard.h"
 
+#include <assert.h>
+
 #define TILE 128 /* Matrix kernels are fastest on multiples of this. */
 
-static int32_t common_divisor(int32_t a, int32_t b)
+/* The least one. Cuts are small, so counting up is quick. */
+static int32_t common_multiple(int32_t a, int32_t cut)
 {
-    return b == 0 ? a : common_divisor(b, a % b);
-}
-
-static int32_t common_multiple(int32_t a, int32_t b)
-{
-    return a / common_divisor(a, b) * b;
+    assert(a > 0 && cut > 0);
+    int32_t multiple = a;
+    while (multiple % cut != 0)
+        multiple += a;
+    return multiple;
 }
 
 /* The fewest items of this width that make a multiple of the cut. */
 static int32_t items_for_cut(int32_t width, int32_t cut)
 {
-    return cut / common_divisor(width, cut);
+    return common_multiple(width, cut) / width;
 }
 
 /* Whole granules, as evenly as can be; earlier parts get the spare ones. */
 static ls_range split(int32_t total, int32_t granule, int part, int part_count)
 {
+    assert(granule > 0 && part_count > 0);
     int32_t granules = LS_CEIL_DIV(total, granule);
     int32_t each = granules / part_count, spare = granules % part_count;
     int32_t first = (part * each + LS_MIN(part, spare)) * granule;

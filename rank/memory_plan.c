@@ -18,7 +18,7 @@
 #define UTILIZATION_DEFAULT 0.9
 #define CPU_CACHE_DEFAULT (4096 * MIB) /* For a host. */
 /* The coordinator keeps a record of each block, and a tiny model would fill a card with them. */
-#define BLOCKS_MAX (LS_CONTEXT_MAX / LS_BLOCK_TOKENS)
+#define BLOCKS_MAX (1 << 20)
 
 /* What the backends take for themselves. */
 #define CUDA_CONTEXT (600 * MIB)
@@ -276,11 +276,10 @@ ls_status ls_capacity_settle(const ls_setup *setup, ls_block_offer offer, ls_cap
     int32_t needed = LS_CEIL_DIV(capacity->context_tokens, LS_BLOCK_TOKENS);
     return ls_fail(err, LS_ERR_MEMORY,
                    "a context of %d tokens needs %s of KV cache on a rank, but the cache has %s, "
-                   "which holds %d; pass --max-model-len %d (or auto), or %s%s",
+                   "which holds %d; pass --max-model-len %d (or auto), or raise %s",
                    capacity->context_tokens, ls_size_format(needed * block).text,
                    ls_size_format(capacity->blocks * block).text, held, held,
-                   option || setup->on_gpu ? "raise " : "halve its size with --dtype bfloat16",
                    option          ? option
                    : setup->on_gpu ? "--gpu-memory-utilization or the number of cards"
-                                   : "");
+                                   : "the number of hosts");
 }

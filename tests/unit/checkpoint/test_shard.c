@@ -30,7 +30,7 @@ static void expect_sound_map(const ls_config *config, ls_cuts cuts, int rank_cou
         assert_true(shard.vocabulary.count <= first.vocabulary.count);
         assert_true(shard.kv_heads.count <= first.kv_heads.count);
         assert_int_equal(shard.heads.count == 0, shard.kv_heads.count == 0);
-        if (shard.heads.count == 0)
+        if (shard.kv_heads.count == 0)
             continue;
         /* The backends' rule for which KV head a query head reads must be the model's. */
         assert_int_equal(shard.heads.count % shard.kv_heads.count, 0);
