@@ -1,1 +1,66 @@
-# The CUDA plugin.
+# nvcc is driven directly: files differ in their target cards, and Meson's flags for sanitizers
+# and warnings are not nvcc's.
+nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
+if not nvcc.found()
+  subdir_done()
+endif
+
+cuda_sources = [
+  'attention/attention.cu',
+  'attention/decode.cu',
+  'attention/general.cu',
+  'attention/prefill.cu',
+  'attention/store.cu',
+  'backend.cu',
+  'collectives.cu',
+  'linear/cublas.cu',
+  'linear/general.cu',
+  'linear/linear.cu',
+  'memory.cu',
+  'norm.cu',
+  'rows.cu',
+  'sample.cu',
+  'step.cu',
+]
+hopper_sources = [
+  'attention/prefill_hopper.cu',
+  'linear/gate_hopper.cu',
+  'linear/stream_hopper.cu',
+]
+
+nvcc_flags = ['-std=c++20', '-O3', '-I' + meson.project_source_root()]
+nvcc_flags += '-Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra,-Wno-missing-field-initializers'
+if get_option('werror')
+  nvcc_flags += ['-Werror=all-warnings', '-Xcompiler=-Werror']
+endif
+
+card_flags = []
+foreach card : get_option('gpu_architectures')
+  card_flags += '-gencode=arch=compute_@0@,code=sm_@0@'.format(card)
+endforeach
+card_flags += '-gencode=arch=compute_@0@,code=compute_@0@'.format(get_option('gpu_architectures')[0])
+
+cuda_objects = []
+foreach source : cuda_sources + hopper_sources
+  cards = source in hopper_sources ? '-gencode=arch=compute_90a,code=sm_90a' : card_flags
+  cuda_objects += custom_target(
+    input: source,
+    output: source.underscorify() + '.o',
+    depfile: source.underscorify() + '.d',
+    command: [nvcc, nvcc_flags, cards, '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'],
+  )
+endforeach
+
+fs = import('fs')
+toolkit_libraries = fs.parent(fs.parent(nvcc.full_path())) / 'lib64'
+custom_target(
+  input: [cuda_objects, common_library],
+  output: 'liblockstep-cuda.so',
+  command: [
+    [nvcc, '-shared', '--no-device-link', '@INPUT@', '-o', '@OUTPUT@'],
+    ['-lcublasLt', '-lnccl', '-Xlinker=--exclude-libs=ALL,-rpath,' + toolkit_libraries],
+  ],
+  build_by_default: true,
+  install: true,
+  install_dir: 'lib/lockstep',
+)

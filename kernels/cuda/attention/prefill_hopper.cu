@@ -1,0 +1,180 @@
+/* kernels/cuda/attention/prefill_hopper.cu
+ * Causal attention for rows of several tokens, on wgmma.
+ * Mapping: as in tile.cuh, eight pages at a time.
+ * Roles: one warp copies pages, a lane each, into rings of keys and of values. Two warpgroups
+ * take turns at the tensor cores, and each weighs its new scores while its last weights are being
+ * multiplied with their values.
+ * Numerics: fp32 sums and 16-bit weights. Cost: bound by tensor cores. */
+#include "kernels/cuda/attention/tile.cuh"
+#include "kernels/cuda/hopper.cuh"
+
+namespace ls
+{
+namespace
+{
+
+constexpr int PAGES = 8, STAGES = 2;
+constexpr int MULTIPLIERS = QUERY_WARPS * WARP, THREADS = MULTIPLIERS + WARPGROUP;
+constexpr int QUERIES_READY = 1, TURN = 3; /* Named barriers, one for each warpgroup. */
+
+template <class T, int SIZE> struct alignas(SWIZZLE_BYTES) page_ring {
+    T pages[STAGES][PAGES][PAGE * SIZE];
+    barrier full[STAGES], empty[STAGES];
+
+    __device__ void init(int stage)
+    {
+        full[stage].init(PAGES);
+        empty[stage].init(QUERY_WARPS);
+    }
+
+    /* By each of PAGES lanes. */
+    __device__ void fill(int round, const T *page)
+    {
+        int stage = round % STAGES;
+        empty[stage].wait(round / STAGES - 1);
+        full[stage].arrive_expecting(sizeof pages[0][0]);
+        copy_bytes(pages[stage][threadIdx.x % WARP], page, sizeof pages[0][0], full[stage]);
+    }
+
+    __device__ uint64_t await(int round)
+    {
+        full[round % STAGES].wait(round / STAGES);
+        return operand(pages[round % STAGES], 8 * SIZE * sizeof(T));
+    }
+
+    __device__ void release(int round)
+    {
+        if (threadIdx.x % WARP == 0)
+            empty[round % STAGES].arrive();
+    }
+};
+
+template <class T, int SIZE> struct workspace {
+    T queries[QUERY_WARPS][16 * SIZE];
+    page_ring<T, SIZE> keys, values;
+};
+
+template <class T, int SIZE>
+__device__ void attend(const query_tile<T, SIZE> &tile, workspace<T, SIZE> &shared, int warp,
+                       int rounds)
+{
+    const int group = warp / 4;
+    if (group == 1)
+        named_arrive(TURN, MULTIPLIERS);
+    tile.load_queries(shared.queries[warp], warp);
+    publish_shared();
+    named_sync(QUERIES_READY + group, WARPGROUP);
+
+    const uint64_t queries = operand(shared.queries[group * 4], 8 * SIZE * sizeof(T));
+    const float scale = tile.job.args.scale * LOG2_E;
+    float scores[PAGES * 8] = {}, sums[SIZE / 2] = {};
+    uint32_t weights[PAGES * 4];
+    running_softmax softmax;
+    auto hide = tile.mask(warp);
+    auto start_scores = [&](int round) {
+        uint64_t keys = shared.keys.await(round);
+        named_sync(TURN + group, MULTIPLIERS);
+        pin(scores);
+        products_begin();
+#pragma unroll
+        for (int element = 0; element < SIZE; element += 16) {
+            int bytes = page_offset(SIZE, 0, element) * sizeof(T);
+            product<T>(scores, operand_after(queries, bytes), operand_after(keys, bytes),
+                       element > 0);
+        }
+        products_commit();
+    };
+    auto start_sums = [&](int round) {
+        uint64_t values = shared.values.await(round);
+        pin(sums);
+        products_begin();
+#pragma unroll
+        for (int page = 0; page < PAGES; page++)
+            product_transposed<T>(sums, weights + page * 4,
+                                  operand_after(values, page * PAGE * SIZE * sizeof(T)));
+        products_commit();
+    };
+    auto pass_turn = [&](int round) {
+        if (group == 0 || round + 1 < rounds)
+            named_arrive(TURN + 1 - group, MULTIPLIERS);
+    };
+    auto weigh = [&](int round) {
+        pin(scores);
+        shared.keys.release(round);
+        hide(scores, tile.first_page + round * PAGES);
+        softmax.weigh(scores, scale);
+    };
+
+    start_scores(0);
+    pass_turn(0);
+    products_wait<0>();
+    weigh(0);
+    pack_weights<T>(scores, weights);
+    for (int round = 1; round < rounds; round++) {
+        start_scores(round);
+        start_sums(round - 1);
+        pass_turn(round);
+        products_wait<1>();
+        weigh(round);
+        products_wait<0>();
+        pin(sums);
+        pin(scores); /* The old weights were in use until here. */
+        shared.values.release(round - 1);
+        softmax.rescale(sums);
+        pack_weights<T>(scores, weights);
+    }
+    start_sums(rounds - 1);
+    products_wait<0>();
+    pin(sums);
+    tile.write(sums, softmax, shared.queries[warp], warp);
+}
+
+template <class T, int SIZE>
+__global__ __launch_bounds__(THREADS, 1) void prefill(const __grid_constant__ attention_job job)
+{
+    extern __shared__ char memory[];
+    auto &shared = *(workspace<T, SIZE> *)swizzle_aligned(memory);
+    admit_next();
+    const query_tile<T, SIZE> tile(job, blockIdx.x % job.heads.kv_heads,
+                                   blockIdx.x / job.heads.kv_heads);
+    const int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
+    const int rounds = __shfl_sync(ALL_LANES, (tile.last_page - tile.first_page) / PAGES + 1, 0);
+    if (threadIdx.x < STAGES) {
+        shared.keys.init(threadIdx.x);
+        shared.values.init(threadIdx.x);
+        publish_shared();
+    }
+    __syncthreads();
+    await_inputs();
+    if (warp >= QUERY_WARPS) {
+        shed_registers<40>();
+        const int lane = threadIdx.x - MULTIPLIERS;
+        /* Keys are needed a round earlier than their values. */
+        const T *former = nullptr;
+        for (int round = 0; round <= rounds && lane < PAGES; round++) {
+            const T *page = tile.key_page(tile.first_page + round * PAGES + lane);
+            if (round < rounds)
+                shared.keys.fill(round, page);
+            if (round > 0)
+                shared.values.fill(round - 1, former + PAGE * SIZE);
+            former = page;
+        }
+    } else {
+        take_registers<232>();
+        attend(tile, shared, warp, rounds);
+    }
+}
+
+} // namespace
+
+ls_status attend_prefill_hopper(device &self, const attention_job &job, ls_error *err)
+{
+    unsigned blocks = self.sizes.prefill_tiles * job.heads.kv_heads;
+    return with_head(self, [&]<class T>(T, auto size) {
+        constexpr int SIZE = size();
+        return launch(self, err, prefill<T, SIZE>,
+                      {blocks, THREADS, sizeof(workspace<T, SIZE>) + SWIZZLE_BYTES}, job);
+    });
+}
+
+} // namespace ls

@@ -1,0 +1,103 @@
+/* kernels/cuda/collectives.cu: NCCL, bootstrapped over the host's collectives.
+ * The device counts each collective as it enters and leaves it, which is how the watchdog tells a
+ * rank that never came from those that wait for it. */
+#include <nccl.h>
+
+#include "kernels/cuda/operations.cuh"
+#include "kernels/cuda/primitives.cuh"
+
+namespace ls
+{
+namespace
+{
+
+ls_status nccl_status(const device &self, ncclResult_t code, const char *what, ls_error *err)
+{
+    if (code == ncclSuccess)
+        return LS_OK;
+    return ls_fail(err, LS_ERR_DEVICE,
+                   "NCCL reported \"%s\" in %s: %.400s; run lockstep doctor under the same "
+                   "launcher, or set NCCL_DEBUG=INFO",
+                   ncclGetErrorString(code), what, ncclGetLastError(self.nccl));
+}
+
+__global__ void count_one(uint64_t *count, volatile uint64_t *reported)
+{
+    admit_next();
+    await_inputs();
+    *reported = ++*count;
+}
+
+template <class Collective>
+ls_status counted(device &self, const char *what, ls_error *err, Collective run)
+{
+    uint64_t *counts = self.collective_counts;
+    LS_TRY(launch(self, err, count_one, {1, 1}, counts, &self.progress->collectives_entered));
+    LS_TRY(nccl_status(self, run(), what, err));
+    self.chained = false;
+    return launch(self, err, count_one, {1, 1}, counts + 1, &self.progress->collectives_finished);
+}
+
+} // namespace
+
+ls_status connect(void *context, ls_error *err)
+{
+    device &self = device_of(context);
+    const ls_collectives &host = *self.options.collectives;
+    ncclUniqueId id = {};
+    if (host.rank == 0)
+        LS_TRY(nccl_status(self, ncclGetUniqueId(&id), "its bootstrap", err));
+    LS_TRY(host.broadcast(host.context, &id, sizeof id, err));
+    ncclResult_t code = ncclCommInitRank(&self.nccl, host.rank_count, id, host.rank);
+    return nccl_status(self, code, "connecting the ranks", err);
+}
+
+ls_status all_reduce(void *context, void *values, size_t count, ls_error *err)
+{
+    device &self = device_of(context);
+    ncclDataType_t type = self.options.dtype == LS_BF16 ? ncclBfloat16 : ncclHalf;
+    return counted(self, "an all-reduce", err, [&] {
+        return ncclAllReduce(values, values, count, type, ncclSum, self.nccl, self.stream);
+    });
+}
+
+ls_status gather(void *context, const ls_gather_args *args, ls_error *err)
+{
+    device &self = device_of(context);
+    int ranks = self.options.collectives->rank_count;
+    size_t widest = 0, vocabulary = 0;
+    for (int rank = 0; rank < ranks; rank++) {
+        widest = LS_MAX(widest, (size_t)args->shards[rank].count);
+        vocabulary += args->shards[rank].count;
+    }
+    size_t room = args->rows * widest;
+    LS_TRY(counted(self, "an all-gather", err, [&] {
+        return ncclAllGather(args->part, args->scratch, room, ncclFloat, self.nccl, self.stream);
+    }));
+    self.chained = false;
+    for (int rank = 0; rank < ranks; rank++) {
+        size_t bytes = args->shards[rank].count * sizeof(float);
+        if (bytes > 0 && args->rows > 0)
+            LS_CUDA(cudaMemcpy2DAsync(args->whole + args->shards[rank].first,
+                                      vocabulary * sizeof(float), args->scratch + rank * room, bytes,
+                                      bytes, args->rows, cudaMemcpyDeviceToDevice, self.stream));
+    }
+    return LS_OK;
+}
+
+ls_status collectives_check(device &self, ls_error *err)
+{
+    ncclResult_t met = ncclSuccess;
+    if (self.nccl)
+        LS_TRY(nccl_status(self, ncclCommGetAsyncError(self.nccl, &met), "a health check", err));
+    return nccl_status(self, met, "a collective", err);
+}
+
+/* Unlike ncclCommDestroy, this waits for no peer. Graphs that use NCCL must be gone first. */
+void collectives_close(device &self)
+{
+    if (self.nccl)
+        ncclCommAbort(self.nccl);
+}
+
+} // namespace ls

@@ -1,0 +1,57 @@
+/* kernels/cuda/operations.cuh: the entries of the table in kernels/backend.h, by file. */
+#pragma once
+#include "kernels/cuda/device.cuh"
+
+namespace ls
+{
+
+/* memory.cu */
+ls_status allocate(void *context, size_t size, void **out, ls_error *err);
+void release(void *context, void *memory);
+ls_status allocate_staging(void *context, size_t size, void **out, ls_error *err);
+void release_staging(void *context, void *memory);
+ls_status upload(void *context, void *to, const void *from, size_t size, ls_error *err);
+ls_status download(void *context, void *to, const void *from, size_t size, ls_error *err);
+ls_status fill_random(void *context, void *to, ls_dtype dtype, size_t count, uint64_t seed,
+                      float mean, float deviation, ls_error *err);
+
+/* step.cu */
+ls_status steps_configure(device &self, ls_error *err);
+void steps_close(device &self);
+ls_status begin(void *context, const ls_plan *plan, ls_error *err);
+ls_status finish(void *context, ls_error *err);
+ls_status collect(void *context, ls_result *out, bool *ready, ls_error *err);
+ls_status record_begin(void *context, ls_error *err);
+ls_status record_end(void *context, ls_error *err);
+ls_status replay(void *context, ls_error *err);
+
+/* rows.cu */
+ls_status embed(void *context, const ls_embed_args *args, ls_error *err);
+ls_status pick(void *context, const ls_pick_args *args, ls_error *err);
+
+/* norm.cu */
+ls_status norm(void *context, const ls_norm_args *args, ls_error *err);
+
+/* linear/ */
+ls_status linear(void *context, const ls_linear_args *args, ls_error *err);
+ls_status cublas_open(device &self, ls_error *err);
+void cublas_close(device &self);
+
+/* attention/ */
+ls_status attention_configure(device &self, ls_error *err);
+ls_status attention(void *context, const ls_attention_args *args, ls_error *err);
+/* A step has at most this many decode parts more than it has one-token rows. */
+int decode_extra_parts(const device &self);
+
+/* sample.cu */
+ls_status sample(void *context, float *logits, int32_t outputs, ls_error *err);
+
+/* collectives.cu */
+ls_status connect(void *context, ls_error *err);
+ls_status all_reduce(void *context, void *values, size_t count, ls_error *err);
+ls_status gather(void *context, const ls_gather_args *args, ls_error *err);
+/* Reports an error that NCCL met on its own. */
+ls_status collectives_check(device &self, ls_error *err);
+void collectives_close(device &self);
+
+} // namespace ls

@@ -1,0 +1,320 @@
+/* kernels/cuda/step.cu: carries a plan to the device and its result back, and keeps graphs. */
+#include <algorithm>
+#include <utility>
+
+#include "kernels/cuda/operations.cuh"
+
+namespace ls
+{
+namespace
+{
+
+constexpr int PLAN_THREADS = 256;
+constexpr int SLICE_TOKENS = 32;   /* Of a row, for one block of unfold_rows. */
+constexpr int PART_BLOCKS_MIN = 8; /* A shorter part costs more to merge than it saves. */
+
+/* A row with its places in the step's lists. */
+struct placed_row {
+    ls_row row;
+    int first_token, first_output;
+    ls_range work; /* Decode parts if it has one token, otherwise prefill tiles. */
+};
+
+struct mailed_plan {
+    const ls_admission *admissions;
+    const placed_row *rows;
+    const int32_t *tokens, *blocks;
+    int row_count;
+};
+
+__global__ void admit(step_state step, mailed_plan plan)
+{
+    ls_admission it = plan.admissions[blockIdx.x];
+    if (threadIdx.x == 0)
+        step.slots[it.slot] = {it.sampling, it.prompt_tokens};
+    for (int i = threadIdx.x; i < it.tokens.count; i += blockDim.x)
+        step.history(it.slot)[i] = plan.tokens[it.tokens.first + i];
+}
+
+/* Extends the block table, and lists the row's work for attention. */
+__device__ void list_work(const step_state &step, const mailed_plan &plan, const placed_row &it)
+{
+    const ls_row &row = it.row;
+    for (int i = threadIdx.x; i < row.blocks.count; i += blockDim.x)
+        step.table(row.slot)[row.table_first + i] = plan.blocks[row.blocks.first + i];
+    for (int i = threadIdx.x; i < it.work.count; i += blockDim.x) {
+        if (row.token_count == 1) {
+            step.decode_parts[it.work.first + i] = {it.first_token, row.slot, row.position, i,
+                                                    it.work.count};
+        } else { /* Late tiles see the most keys, so they start first. */
+            step.prefill_tiles[it.work.first + i] = {row.slot, row.position, row.token_count,
+                                                     it.first_token,
+                                                     (it.work.count - 1 - i) * TILE_QUERIES};
+        }
+    }
+}
+
+/* Block (x, y) describes slice y of row x. No block reads what another writes. */
+__global__ void unfold_rows(step_state step, mailed_plan plan, step_header header,
+                            const ls_rope *rope, uint64_t number, ls_progress *progress)
+{
+    if (blockIdx.x == 0 && blockIdx.y == 0 && threadIdx.x == 0) {
+        *step.header = header;
+        progress->step = number;
+    }
+    if (blockIdx.x >= plan.row_count)
+        return;
+    __shared__ placed_row it; /* One trip to host memory. */
+    if (threadIdx.x < sizeof it / sizeof(int))
+        ((int *)&it)[threadIdx.x] = ((const int *)&plan.rows[blockIdx.x])[threadIdx.x];
+    __syncthreads();
+    const ls_row &row = it.row;
+    if (blockIdx.y == 0)
+        list_work(step, plan, it);
+
+    int first = blockIdx.y * SLICE_TOKENS, count = min(SLICE_TOKENS, row.token_count - first);
+    if ((int)threadIdx.x < count) {
+        int i = first + threadIdx.x, position = row.position + i;
+        int entry = position / LS_BLOCK_TOKENS, fresh = entry - row.table_first;
+        int block = fresh >= 0 && fresh < row.blocks.count ? plan.blocks[row.blocks.first + fresh]
+                                                           : step.table(row.slot)[entry];
+        bool last = i == row.token_count - 1;
+        step.tokens[it.first_token + i] = {step.history(row.slot)[position], row.slot, position,
+                                           block, last};
+        int output = i - (row.token_count - row.output_count);
+        if (output >= 0)
+            step.outputs[it.first_output + output] = {it.first_token + i, row.slot, position + 1,
+                                                      last && row.sample};
+    }
+    int pairs = rope->width / 2, prompt_tokens = step.slots[row.slot].prompt_tokens;
+    for (int i = threadIdx.x; i < count * pairs; i += blockDim.x) {
+        float sine, cosine;
+        int position = row.position + first + i / pairs;
+        sincosf(ls_rope_angle(rope, i % pairs, position, prompt_tokens), &sine, &cosine);
+        step.turns[(size_t)(it.first_token + first) * pairs + i] = {cosine * rope->scale,
+                                                                    sine * rope->scale};
+    }
+}
+
+int group_size(const device &self)
+{
+    return self.shape.heads.kv_heads ? self.shape.heads.heads / self.shape.heads.kv_heads : 0;
+}
+
+int context_blocks(const ls_row &row)
+{
+    return row.position / LS_BLOCK_TOKENS + 1;
+}
+
+/* Long enough that rounding up adds at most one part to a row. */
+int blocks_per_part(const device &self, const ls_plan &plan)
+{
+    int64_t blocks = 0;
+    for (int i = 0; i < plan.row_count && plan.rows[i].token_count == 1; i++)
+        blocks += context_blocks(plan.rows[i]);
+    int least = self.knobs[0] ? self.knobs[0] : PART_BLOCKS_MIN;
+    return std::max<int>(least, LS_CEIL_DIV(blocks, decode_extra_parts(self)));
+}
+
+/* Returns the longest row's token count. */
+int place_rows(device &self, const ls_plan &plan, placed_row *placed, step_header &header)
+{
+    int part_blocks = blocks_per_part(self, plan), longest = 1;
+    self.sizes = {.bucket = plan.bucket};
+    for (int i = 0; i < plan.row_count; i++) {
+        const ls_row &row = plan.rows[i];
+        ls_range work;
+        if (row.token_count == 1) {
+            work = {header.decode_parts, LS_CEIL_DIV(context_blocks(row), part_blocks)};
+            header.decode_parts += work.count;
+            self.sizes.single_rows++;
+        } else {
+            int queries = row.token_count * group_size(self);
+            work = {self.sizes.prefill_tiles, LS_CEIL_DIV(queries, TILE_QUERIES)};
+            self.sizes.prefill_tiles += work.count;
+        }
+        placed[i] = {row, header.tokens, header.outputs, work};
+        header.tokens += row.token_count;
+        header.outputs += row.output_count;
+        longest = std::max(longest, row.token_count);
+    }
+    self.sizes.tokens = header.tokens;
+    return longest;
+}
+
+template <class T> T *put(char *&at, const T *items, int count)
+{
+    T *placed = reinterpret_cast<T *>(at);
+    at = reinterpret_cast<char *>(std::copy_n(items, count, placed));
+    return placed;
+}
+
+/* For kernels that must neither start early nor let the next one do so. */
+template <class... Arguments> ls_status launch_alone(device &self, Arguments... arguments)
+{
+    self.chained = false;
+    ls_status status = launch(self, arguments...);
+    self.chained = false;
+    return status;
+}
+
+ls_status open_mailbox(device &self, mailbox &box, ls_error *err)
+{
+    const ls_capacity &most = self.shape.capacity;
+    size_t row_bytes =
+        sizeof(ls_admission) + sizeof(placed_row) + self.state.table_blocks * sizeof(int32_t);
+    size_t plan_bytes = most.slots * row_bytes + most.admitted_tokens * sizeof(int32_t);
+    size_t outputs = most.step_outputs;
+    LS_TRY(allocate_staging(&self, plan_bytes, (void **)&box.plan, err));
+    LS_TRY(allocate_staging(&self, outputs * sizeof(ls_output), (void **)&box.results, err));
+    LS_TRY(allocate_staging(&self, outputs * LS_LOGPROBS_MAX * sizeof(ls_alternative),
+                            (void **)&box.alternatives, err));
+    LS_CUDA(cudaEventCreateWithFlags(&box.done, cudaEventDisableTiming));
+    return LS_OK;
+}
+
+} // namespace
+
+ls_status steps_configure(device &self, ls_error *err)
+{
+    const ls_capacity &most = self.shape.capacity;
+    step_state &state = self.state;
+    state.context_tokens = most.context_tokens;
+    state.table_blocks = LS_CEIL_DIV(most.context_tokens, LS_BLOCK_TOKENS);
+    size_t slots = most.slots, tokens = most.step_tokens;
+    size_t tiles = slots + tokens * group_size(self) / TILE_QUERIES;
+    LS_TRY(reserve(self, 1, &state.header, err));
+    LS_TRY(reserve(self, tokens, &state.tokens, err));
+    LS_TRY(reserve(self, tokens * self.shape.rope.width / 2, &state.turns, err));
+    LS_TRY(reserve(self, most.step_outputs, &state.outputs, err));
+    LS_TRY(reserve(self, slots + decode_extra_parts(self), &state.decode_parts, err));
+    LS_TRY(reserve(self, tiles, &state.prefill_tiles, err));
+    LS_TRY(reserve(self, slots, &state.slots, err));
+    LS_TRY(reserve(self, slots * state.context_tokens, &state.histories, err));
+    LS_TRY(reserve(self, slots * state.table_blocks, &state.tables, err));
+    LS_TRY(reserve(self, 1, &self.rope, err));
+    LS_TRY(upload(&self, self.rope, &self.shape.rope, sizeof(ls_rope), err));
+    for (mailbox &box : self.mailboxes)
+        LS_TRY(open_mailbox(self, box, err));
+    return LS_OK;
+}
+
+void steps_close(device &self)
+{
+    for (auto [bucket, graph] : self.graphs)
+        cudaGraphExecDestroy(graph);
+    for (mailbox &box : self.mailboxes) {
+        cudaFreeHost(box.plan);
+        cudaFreeHost(box.results);
+        cudaFreeHost(box.alternatives);
+        if (box.done)
+            cudaEventDestroy(box.done);
+    }
+}
+
+ls_status begin(void *context, const ls_plan *plan, ls_error *err)
+{
+    device &self = device_of(context);
+    mailbox &box = self.mailboxes[self.finished % LS_STEPS_IN_FLIGHT];
+    box.step = plan->step;
+    box.row_outputs.clear();
+    for (int i = 0; i < plan->row_count; i++)
+        box.row_outputs.push_back(plan->rows[i].output_count);
+
+    char *at = box.plan;
+    mailed_plan mailed = {.row_count = plan->row_count};
+    mailed.admissions = put(at, plan->admissions, plan->admission_count);
+    mailed.tokens = put(at, plan->tokens, plan->token_count);
+    mailed.blocks = put(at, plan->blocks, plan->block_count);
+    mailed.rows = reinterpret_cast<placed_row *>(at);
+    step_header header = {.results = box.results, .alternatives = box.alternatives};
+    int longest = place_rows(self, *plan, reinterpret_cast<placed_row *>(at), header);
+
+    LS_TRY(launch_alone(self, err, admit, grid{(unsigned)plan->admission_count, 1024}, self.state,
+                        mailed));
+    dim3 slices(std::max(plan->row_count, 1), LS_CEIL_DIV(longest, SLICE_TOKENS));
+    return launch_alone(self, err, unfold_rows, grid{slices, PLAN_THREADS}, self.state, mailed,
+                        header, self.rope, plan->step, self.progress);
+}
+
+ls_status finish(void *context, ls_error *err)
+{
+    device &self = device_of(context);
+    self.chained = false;
+    LS_CUDA(cudaEventRecord(self.mailboxes[self.finished++ % LS_STEPS_IN_FLIGHT].done, self.stream));
+    return LS_OK;
+}
+
+ls_status collect(void *context, ls_result *out, bool *ready, ls_error *err)
+{
+    device &self = device_of(context);
+    *ready = false;
+    if (self.collected == self.finished)
+        return LS_OK;
+    mailbox &box = self.mailboxes[self.collected % LS_STEPS_IN_FLIGHT];
+    cudaError_t code = cudaEventQuery(box.done);
+    LS_TRY(collectives_check(self, err));
+    if (code == cudaErrorNotReady)
+        return LS_OK;
+    LS_TRY(cuda_status(code, "a step", err));
+
+    int outputs = 0;
+    for (int count : box.row_outputs)
+        outputs += count;
+    self.alternatives.clear();
+    for (int i = 0; i < outputs; i++) {
+        const ls_alternative *first = box.alternatives + i * LS_LOGPROBS_MAX;
+        self.alternatives.insert(self.alternatives.end(), first,
+                                 first + box.results[i].alternative_count);
+    }
+    *out = {.step = box.step,
+            .row_count = (int32_t)box.row_outputs.size(),
+            .output_count = outputs,
+            .alternative_count = (int32_t)self.alternatives.size(),
+            .row_outputs = box.row_outputs.data(),
+            .outputs = box.results,
+            .alternatives = self.alternatives.data()};
+    *ready = true;
+    self.collected++;
+    ls_progress_add(&self.options.progress->steps_finished, 1);
+    return LS_OK;
+}
+
+ls_status record_begin(void *context, ls_error *err)
+{
+    device &self = device_of(context);
+    self.chained = false;
+    LS_CUDA(cudaStreamBeginCapture(self.stream, cudaStreamCaptureModeThreadLocal));
+    return LS_OK;
+}
+
+ls_status record_end(void *context, ls_error *err)
+{
+    device &self = device_of(context);
+    self.chained = false;
+    cudaGraph_t recorded;
+    LS_CUDA(cudaStreamEndCapture(self.stream, &recorded));
+    cudaGraphExec_t graph;
+    cudaError_t code = cudaGraphInstantiate(&graph, recorded);
+    cudaGraphDestroy(recorded);
+    LS_TRY(cuda_status(code, "cudaGraphInstantiate", err));
+    if (cudaGraphExec_t former = std::exchange(self.graphs[self.sizes.bucket], graph))
+        cudaGraphExecDestroy(former);
+    LS_CUDA(cudaGraphUpload(graph, self.stream));
+    return LS_OK;
+}
+
+ls_status replay(void *context, ls_error *err)
+{
+    device &self = device_of(context);
+    auto found = self.graphs.find(self.sizes.bucket);
+    if (found == self.graphs.end())
+        return ls_fail(err, LS_ERR_DEVICE,
+                       "no graph was recorded for %d rows; use --enforce-eager and report it",
+                       self.sizes.bucket);
+    self.chained = false;
+    LS_CUDA(cudaGraphLaunch(found->second, self.stream));
+    return LS_OK;
+}
+
+} // namespace ls

@@ -1,0 +1,80 @@
+/* kernels/cuda/step.cuh: the slots and the current step, as kernels see them.
+ * All of it is device memory at fixed addresses, so a recorded graph serves any plan. It is
+ * complete before a step's first operation starts, and may be read before await_inputs(). */
+#pragma once
+#include <cuda_runtime.h>
+
+#include <cmath>
+#include <cstring>
+
+extern "C" {
+#include "common/random.h"
+#include "kernels/backend.h"
+}
+
+namespace ls
+{
+
+struct slot_settings {
+    ls_sampling sampling;
+    int prompt_tokens;
+};
+
+struct step_token {
+    int id, slot, position;
+    int block;    /* Where its key and value go. */
+    int ends_row; /* Nothing after it in its block has been written. */
+};
+
+struct step_output {
+    int token; /* Index among the step's tokens. */
+    int slot;
+    int position; /* That it is about. */
+    int sample;
+};
+
+/* One of the equal parts of a one-token row's context. A row's parts are adjacent. */
+struct decode_part {
+    int row, slot, position;
+    int index, count;
+};
+
+/* A longer row's queries for one KV head are numbered token by token, and within a token head by
+ * head. A tile is a run of them, so that keys and values are read once for a whole group. */
+constexpr int TILE_QUERIES = 128;
+struct prefill_tile {
+    int slot, position, token_count, first_token; /* Of the row. */
+    int first_query;
+};
+
+struct step_header {
+    int tokens, outputs, decode_parts;
+    ls_output *results;           /* Host memory, mapped. */
+    ls_alternative *alternatives; /* Likewise; LS_LOGPROBS_MAX for each output. */
+};
+
+struct step_state {
+    step_header *header;
+    step_token *tokens;
+    float2 *turns; /* [token][rope width / 2]: scaled cosine and sine. */
+    step_output *outputs;
+    decode_part *decode_parts;
+    prefill_tile *prefill_tiles;
+
+    slot_settings *slots;
+    int *histories; /* [slot][context_tokens] */
+    int *tables;    /* [slot][table_blocks] */
+    int context_tokens, table_blocks;
+
+    __device__ int *history(int slot) const
+    {
+        return histories + (size_t)slot * context_tokens;
+    }
+
+    __device__ int *table(int slot) const
+    {
+        return tables + (size_t)slot * table_blocks;
+    }
+};
+
+} // namespace ls
