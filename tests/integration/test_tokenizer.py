@@ -1,16 +1,21 @@
 """Encoding and decoding against `tokenizers`, on real tokenizers and on each component."""
 
 import functools
+import io
 import json
 import random
+import struct
+from pathlib import Path
 
 import pytest
-from support.tokenizer import ask, assert_same_ids, assert_same_text, random_ids, random_texts
+from sentencepiece import SentencePieceProcessor
 from tokenizers import AddedToken, Regex, Tokenizer, models, trainers
 from tokenizers import decoders as dec
 from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
 from tokenizers import processors as post
+
+from support.tokenizer import ask, assert_same_ids, assert_same_text, compare, random_texts
 
 REAL = ["tokenizers/SmolLM2-135M-Instruct", "tokenizers/llama-2", "checkpoints/stories260K"]
 
@@ -163,8 +168,8 @@ def trained_model(alphabet):
     return model["vocab"], [tuple(pair) for i, pair in enumerate(model["merges"]) if i % 10]
 
 
-def build(folder, alphabet="characters", model=None, added=(), **parts):
-    tokenizer = Tokenizer(models.BPE(*trained_model(alphabet), **(model or {})))
+def build(folder, alphabet="characters", vocabulary=None, model=None, added=(), **parts):
+    tokenizer = Tokenizer(models.BPE(*(vocabulary or trained_model(alphabet)), **(model or {})))
     for name, part in parts.items():
         setattr(tokenizer, name, part)
     tokenizer.add_special_tokens(["<unk>", "<s>", "</s>", "<|end of turn|>"])
@@ -177,21 +182,48 @@ def open_reference(folder):
     return Tokenizer.from_file(str(folder / "tokenizer.json"))
 
 
-def compare(folder, reference, count):
-    rng = random.Random(2)
-    added = sorted(token.content for token in reference.get_added_tokens_decoder().values())
-    texts = random_texts(rng, count, added)
-    assert_same_ids(folder, reference, texts)
-    assert_same_text(folder, reference, list(random_ids(rng, reference, texts[: count // 3])))
-
-
 @pytest.mark.parametrize("name", REAL)
 def test_real_tokenizer(data, name):
     reference = open_reference(data / name)
     compare(data / name, reference, 1500)
-    cases = (data / "tokenizers/gguf/ggml-vocab-gpt-2.gguf.inp").read_text()
-    assert_same_ids(data / name, reference, cases.split("\n__ggml_vocab_test__\n"))
     assert_same_text(data / name, reference, [list(range(reference.get_vocab_size()))])
+
+
+@pytest.mark.parametrize("name", ["mistral-v1", "mistral-v3"])
+def test_real_sentencepiece_vocabulary(data, tmp_path, name):
+    """Its merges are all the ways to make each piece, as in the converter of transformers."""
+    source = SentencePieceProcessor(model_file=str(data / "tokenizers" / name / "tokenizer.model"))
+    vocab = {source.id_to_piece(id): id for id in range(source.vocab_size())}
+    merges = [
+        (piece[:cut], piece[cut:])
+        for piece in sorted(vocab, key=lambda piece: -source.get_score(vocab[piece]))
+        for cut in range(1, len(piece))
+        if piece[:cut] in vocab and piece[cut:] in vocab
+    ]
+    added = [AddedToken(p, special=True) for p, id in vocab.items() if source.is_control(id)]
+    reference = build(tmp_path, vocabulary=(vocab, merges), added=added, **FAMILIES["mistral"])
+    compare(tmp_path, reference, 600)
+
+
+def gguf_strings(content, key):
+    """The array of strings under this key of a GGUF file."""
+    file = io.BytesIO(content[content.index(key.encode()) + len(key) :])
+    _, _, count = struct.unpack("<IIQ", file.read(16))
+    return [file.read(int.from_bytes(file.read(8), "little")).decode() for _ in range(count)]
+
+
+@pytest.mark.parametrize(("name", "family"), [("gpt-2", "gpt2"), ("starcoder", "command-r")])
+def test_published_ids(data, tmp_path, name, family):
+    """llama.cpp publishes these vocabularies with the ids that their tokenizers give."""
+    path = f"{data}/tokenizers/gguf/ggml-vocab-{name}.gguf"
+    content = Path(path).read_bytes()
+    vocab = {piece: id for id, piece in enumerate(gguf_strings(content, "tokenizer.ggml.tokens"))}
+    merges = [tuple(pair.split(" ")) for pair in gguf_strings(content, "tokenizer.ggml.merges")]
+    build(tmp_path, vocabulary=(vocab, merges), pre_tokenizer=FAMILIES[family]["pre_tokenizer"])
+    texts = Path(f"{path}.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+    _, answers = ask(tmp_path, [{"encode": text} for text in texts])
+    lines = Path(f"{path}.out").read_text().splitlines()
+    assert [answer["ids"] for answer in answers] == [list(map(int, ids.split())) for ids in lines]
 
 
 @pytest.mark.parametrize("name", [*FAMILIES, *COMPONENTS])
@@ -235,7 +267,7 @@ SWEEPS = {
 @pytest.mark.campaign
 @pytest.mark.parametrize("name", SWEEPS)
 def test_every_character(tmp_path, name):
-    """The reference's parts follow Unicode versions that differ from each other's and the host's."""
+    """The reference's parts follow several Unicode versions, none of them the host's."""
     context, parts = SWEEPS[name]
     reference = build(tmp_path, **{"pre_tokenizer": pre.ByteLevel(False), **parts})
     assert_same_ids(tmp_path, reference, every_character(context))

@@ -1,16 +1,20 @@
 """Compares lockstep's tokenizer with `tokenizers`, through tests/tools/tokenizer_driver.c."""
 
 import json
+import random
 import subprocess
 
 from support.program import PROGRAM
 
 DRIVER = PROGRAM.parent / "tests" / "tools" / "tokenizer_driver"
 
+WORDS = """
+    the The quick brown fox of and tokenization HTTPServer camelCase naïve Straße x_1
+    's 'S 't 'RE 've 'm 'll 'd 'ſ ’s ... !? // -- == () {} $ ^ ` ~ § — _ <0x41> ▁ ▁▁ Ġ
+    0 12 345 67890 3.14 ٣٤ ²½ Ⅷ １２ 日本語 こんにちは カタカナ 한국어 привет مرحبا नमस्ते ไทย
+"""
 FRAGMENTS = [
-    *"the The quick brown fox of and tokenization HTTPServer camelCase naïve Straße x_1".split(),
-    *"'s 'S 't 'RE 've 'm 'll 'd 'ſ ’s ... !? // -- == () {} $ ^ ` ~ § — _ <0x41> ▁ ▁▁ Ġ".split(),
-    *"0 12 345 67890 3.14 ٣٤ ²½ Ⅷ １２ 日本語 こんにちは カタカナ 한국어 привет مرحبا नमस्ते ไทย".split(),
+    *WORDS.split(),
     *[" "] * 12,
     *["  ", "    ", "\n", "\n\n", "\r\n", "\t", " \n ", "\x0b", "\x0c", "\x1c", "\x00", "\x7f"],
     *["\x85", "\xa0", "\xad", "\u180e", "\u2003", "\u200b", "\u2028", "\u3000", "\ufeff", "\ufffd"],
@@ -78,3 +82,11 @@ def assert_same_text(folder, reference, streams):
         want = reference.decode(request["decode"], skip_special_tokens=request["skip_special"])
         assert None not in answer["chunks"], request
         assert "".join(answer["chunks"]) == answer["whole"] == want, request
+
+
+def compare(folder, reference, count):
+    rng = random.Random(2)
+    added = sorted(token.content for token in reference.get_added_tokens_decoder().values())
+    texts = random_texts(rng, count, added)
+    assert_same_ids(folder, reference, texts)
+    assert_same_text(folder, reference, list(random_ids(rng, reference, texts[: count // 3])))

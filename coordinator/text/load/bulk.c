@@ -100,6 +100,8 @@ static ls_status read_vocabulary_entry(reader *self, ls_slice piece, json_t *res
     int64_t id = 0;
     while (self->at < self->end && isdigit((uint8_t)*self->at) && id <= INT32_MAX)
         id = 10 * id + (*self->at++ - '0');
+    if (peek(self) != ',' && peek(self) != '}')
+        return malformed(self, "expected a token id, then ',' or '}'");
     return ls_vocabulary_add(&self->model->vocabulary, piece, id, self->err);
 }
 
@@ -197,7 +199,8 @@ ls_status ls_tokenizer_read_bulk(ls_slice file, ls_bpe *model, ls_strings *merge
                    .err = err};
     if (self.at < self.end)
         return malformed(&self, "not UTF-8");
-    self.at = self.start;
+    bool has_byte_order_mark = file.size > 0 && ls_utf8_read(file.data) == 0xFEFF;
+    self.at = self.start + (has_byte_order_mark ? ls_utf8_size(file.data[0]) : 0);
     ls_status status = read_object(&self, read_root_member, *rest);
     if (status == LS_OK && (peek(&self) || self.at < self.end))
         status = malformed(&self, "expected the end of the file");

@@ -1,5 +1,6 @@
 #include <stdlib.h>
 
+#include "checkpoint/config/fields.h"
 #include "common/file.h"
 #include "common/memory.h"
 #include "coordinator/text/load/load.h"
@@ -8,8 +9,6 @@ enum {
     FILE_BYTES_MAX = 256 << 20
 };
 
-#define CURE "; if the file is damaged, download it again, or else name another with --tokenizer"
-
 /* *out stays NULL if there is no such file. */
 static ls_status read_optional(const char *folder, const char *name, json_t **out, ls_error *err)
 {
@@ -17,17 +16,8 @@ static ls_status read_optional(const char *folder, const char *name, json_t **ou
     ls_buffer file = {0};
     bool exists = ls_file_exists(path);
     ls_status status = exists ? ls_file_read(path, FILE_BYTES_MAX, &file, err) : LS_OK;
-    if (exists && status == LS_OK) {
-        /* An unset model_max_length is written as an integer of 31 digits. */
-        json_error_t problem;
-        *out = json_loadb(ls_buffer_text(&file), file.size,
-                          JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &problem);
-        if (!*out)
-            status = ls_fail(err, LS_ERR_CHECKPOINT, "%s: bad JSON at line %d: %s" CURE, path,
-                             problem.line, problem.text);
-        else if (!json_is_object(*out))
-            status = ls_fail(err, LS_ERR_CHECKPOINT, "%s is not a JSON object" CURE, path);
-    }
+    if (exists && status == LS_OK)
+        status = ls_json_parse(ls_buffer_text(&file), file.size, path, out, err);
     ls_buffer_free(&file);
     free(path);
     return status;
@@ -40,7 +30,7 @@ static ls_status read_settings(ls_tokenizer *self, const char *folder, ls_error 
     if (status == LS_OK)
         status = read_optional(folder, "special_tokens_map.json", &special_map, err);
     if (status == LS_OK && ls_tokenizer_read_config(self, config, special_map, err) != LS_OK)
-        status = ls_fail(err, LS_ERR_CHECKPOINT, "%s/tokenizer_config.json%s: %s" CURE, folder,
+        status = ls_fail(err, LS_ERR_CHECKPOINT, "%s/tokenizer_config.json%s: %s; correct or remove that setting", folder,
                          special_map ? " or special_tokens_map.json" : "", err->message);
     json_decref(config);
     json_decref(special_map);
@@ -62,7 +52,7 @@ static ls_status load(ls_tokenizer *self, const char *folder, const char *path, 
         if (ls_tokenizer_finish(self, err) == LS_OK)
             return LS_OK;
     }
-    return ls_fail(err, LS_ERR_CHECKPOINT, "%s: %s" CURE, path, err->message);
+    return ls_fail(err, LS_ERR_CHECKPOINT, "%s: %s; download the file again if it is damaged, or name another tokenizer with --tokenizer", path, err->message);
 }
 
 ls_status ls_tokenizer_load(const char *folder, ls_tokenizer **out, ls_error *err)
