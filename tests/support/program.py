@@ -25,6 +25,7 @@ def environment(changes=None):
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
         "OMPI_MCA_rmaps_base_oversubscribe": "1",
+        "OMP_WAIT_POLICY": "passive",  # Spinning threads starve the others on a small machine.
         **(changes or {}),
     }
     return {name: str(value) for name, value in merged.items() if value is not None}
@@ -103,7 +104,7 @@ class Job:
         self.process.wait()
         log = self.stderr
         self._scratch.cleanup()
-        print(f"$ {' '.join(self.command)}\n{log}")  # pytest shows it if the test fails.
+        print(f"$ {self.command!a}\n{log}")  # pytest shows it if the test fails.
         assert not SANITIZER_REPORT.search(log), log
 
     def __enter__(self):
