@@ -1,0 +1,84 @@
+"""Log-probabilities of the same tokens, from lockstep and from transformers.
+
+lockstep scores a prompt and samples on; transformers is then made to follow those tokens. So
+prefill and decode are both compared, and a near tie cannot send the two different ways.
+"""
+
+import random
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Scored:
+    prompt: list
+    answer: list
+    logprobs: list  # Of every token but the first.
+
+    def split(self, values):
+        """One value for each log-probability, by the phase that computed it."""
+        return {"prefill": values[: len(self.prompt)], "decode": values[len(self.prompt) :]}
+
+
+def random_prompts(lengths, tokens, seed=0):
+    generator = random.Random(seed)
+    return [[generator.randrange(3, tokens) for _ in range(length)] for length in lengths]
+
+
+def scoring_request(prompt, max_tokens, **changes):
+    return {
+        "prompt": prompt,
+        "max_tokens": max_tokens,
+        "echo": True,
+        "logprobs": 0,
+        "temperature": 1,
+        "seed": len(prompt),
+        "ignore_eos": True,
+        "return_token_ids": True,
+        **changes,
+    }
+
+
+def read_scores(request, reply):
+    (choice,) = reply["choices"]
+    scored = Scored(
+        request["prompt"], choice["token_ids"], choice["logprobs"]["token_logprobs"][1:]
+    )
+    assert choice["prompt_token_ids"] == scored.prompt
+    assert len(scored.answer) == request["max_tokens"]
+    assert len(scored.logprobs) == len(scored.prompt) + len(scored.answer) - 1
+    return scored
+
+
+def reference_logits(model, prompt, answer):
+    """float32 [len(prompt) + len(answer) - 1, vocabulary], as generate() would meet them."""
+    import torch
+
+    def forward(tokens, **options):
+        return model(torch.tensor([tokens], device=model.device), **options)
+
+    with torch.no_grad():
+        if model.config.rope_parameters["rope_type"] not in ("dynamic", "longrope"):
+            return forward((prompt + answer)[:-1], use_cache=False).logits[0].float()
+        # These two turn a token by the length at that time, and dynamic remembers the longest
+        # until it meets a short sequence.
+        forward(prompt[:1])
+        steps = [forward(prompt, use_cache=True)]
+        for token in answer[:-1]:
+            steps.append(forward([token], past_key_values=steps[0].past_key_values, use_cache=True))
+        return torch.cat([step.logits[0] for step in steps]).float()
+
+
+def reference_logprobs(model, scored):
+    logits = reference_logits(model, scored.prompt, scored.answer)
+    following = (scored.prompt + scored.answer)[1:]
+    return logits.log_softmax(-1)[range(len(following)), following].tolist()
+
+
+def errors_by_phase(sequences, got, want):
+    """Absolute differences between two lists of log-probabilities for each sequence."""
+    errors = {"prefill": [], "decode": []}
+    for scored, ours, theirs in zip(sequences, got, want, strict=True):
+        differences = [abs(a - b) for a, b in zip(ours, theirs, strict=True)]
+        for phase, part in scored.split(differences).items():
+            errors[phase] += part
+    return errors
