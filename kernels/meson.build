@@ -7,6 +7,7 @@ kernels_sources = files(
   'cpu/sampler.c',
   'cpu/step.c',
   'plugin.c',
+  'probe/probe.c',
 )
 
 # A compiler that fuses products by itself may do so in one copy of a loop and not in another,

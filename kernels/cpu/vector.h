@@ -155,14 +155,14 @@ INLINE float vec_sum(vec value)
     return vec_sum_each(value, value, value, value)[0];
 }
 
-/* To about one unit in the last place. 0 below -87, and no more than exp(88). */
+/* To about one unit in the last place. 0 below -87, and infinite above 88. */
 INLINE vec vec_exp(vec power)
 {
     const float rounder = 0x1.8p23f; /* Adding it leaves an integer in the lowest bits. */
-    vec x = vec_select(power > 88, vec_splat(88), power);
-    vec rounded = vec_fma(x, vec_splat((float)M_LOG2E), vec_splat(rounder));
+    vec rounded = vec_fma(power, vec_splat((float)M_LOG2E), vec_splat(rounder));
     vec twos = rounded - rounder;
-    x = vec_fma(twos, vec_splat(-0x1.63p-1f), x); /* ln 2 in two parts; the first is exact. */
+    /* ln 2 in two parts; the first product is exact. */
+    vec x = vec_fma(twos, vec_splat(-0x1.63p-1f), power);
     x = vec_fma(twos, vec_splat((float)(0x1.63p-1 - M_LN2)), x);
 
     static const float taylor[] = {1 / 720.f, 1 / 120.f, 1 / 24.f, 1 / 6.f, 1 / 2.f, 1, 1};
@@ -170,5 +170,7 @@ INLINE vec vec_exp(vec power)
     UNROLLED
     for (size_t i = 0; i < LS_COUNT(taylor); i++)
         series = vec_fma(series, x, vec_splat(taylor[i]));
-    return vec_select(power < -87, vec_splat(0), series * (vec)(((vec_bits)rounded + 127) << 23));
+    series *= (vec)(((vec_bits)rounded + 127) << 23);
+    return vec_select(power < -87, vec_splat(0),
+                      vec_select(power > 88, vec_splat(INFINITY), series));
 }

@@ -1,0 +1,176 @@
+#include "common/plan.h"
+#include "tests/unit/expect.h"
+
+static const ls_capacity capacity = {.slots = 4,
+                                     .context_tokens = 32,
+                                     .step_tokens = 8,
+                                     .step_outputs = 4,
+                                     .admitted_tokens = 32,
+                                     .blocks = 10,
+                                     .vocabulary = 100,
+                                     .sampled_vocabulary = 100};
+
+typedef struct sample {
+    ls_plan plan;
+    ls_admission admission;
+    int32_t release;
+    ls_row rows[2];
+    ls_command command;
+    int32_t tokens[5], blocks[2];
+} sample;
+
+/* A decode beside a new prompt. */
+static void sample_init(sample *self)
+{
+    *self = (sample){
+        .plan = {.step = 7,
+                 .admission_count = 1,
+                 .release_count = 1,
+                 .row_count = 2,
+                 .token_count = 5,
+                 .block_count = 2,
+                 .admissions = &self->admission,
+                 .releases = &self->release,
+                 .rows = self->rows,
+                 .commands = &self->command,
+                 .tokens = self->tokens,
+                 .blocks = self->blocks},
+        .admission = {{.seed = 9, .top_p = 1}, .slot = 3, .prompt_tokens = 5, .tokens = {0, 5}},
+        .release = 3,
+        .rows = {{0, 1, 16, 1, 1, 1, .table_first = 1, .blocks = {0, 1}},
+                 {3, 0, 0, 5, 2, 1, .blocks = {1, 1}}},
+        .tokens = {1, 99, 0, 4, 5},
+        .blocks = {9, 0}};
+}
+
+static void test_a_plan_comes_back_and_no_other_length_does(void **state)
+{
+    (void)state;
+    sample sent;
+    sample_init(&sent);
+    ls_buffer bytes = {0};
+    ls_plan_encode(&sent.plan, &bytes);
+    ls_error err;
+    ls_plan got;
+    LS_EXPECT_OK(ls_plan_decode(bytes.data, bytes.size, &capacity, &got, &err));
+    assert_memory_equal(&got, &sent.plan, offsetof(ls_plan, admissions));
+    assert_memory_equal(got.admissions, &sent.admission, sizeof sent.admission);
+    assert_int_equal(got.releases[0], sent.release);
+    assert_memory_equal(got.rows, sent.rows, sizeof sent.rows);
+    assert_memory_equal(got.tokens, sent.tokens, sizeof sent.tokens);
+    assert_memory_equal(got.blocks, sent.blocks, sizeof sent.blocks);
+
+    for (size_t size = 0; size <= bytes.size + 1; size++) {
+        if (size != bytes.size)
+            LS_EXPECT_FAILURE(ls_plan_decode(bytes.data, size, &capacity, &got, &err), LS_ERR_RANK,
+                              "not a step plan");
+    }
+    bytes.data[4]++; /* The version. */
+    LS_EXPECT_FAILURE(ls_plan_decode(bytes.data, bytes.size, &capacity, &got, &err), LS_ERR_RANK,
+                      "run one build on every node");
+    ls_buffer_free(&bytes);
+}
+
+#define AT(field) offsetof(sample, field)
+
+static void test_a_plan_that_exceeds_the_capacity_is_refused(void **state)
+{
+    (void)state;
+    static const struct {
+        size_t offset;
+        int32_t value;
+        const char *words;
+    } flaws[] = {
+        {AT(plan.microbatch), 1, "bad header"},
+        {AT(plan.bucket), 2, "bad bucket"},
+        {AT(plan.command_count), 1, "bad commands"},
+        {AT(release), 4, "bad releases"},
+        {AT(tokens[4]), 100, "bad tokens"},
+        {AT(tokens[0]), -1, "bad tokens"},
+        {AT(blocks[1]), 10, "bad blocks"},
+        {AT(admission.slot), -1, "bad admissions"},
+        {AT(admission.prompt_tokens), 0, "bad admissions"},
+        {AT(admission.prompt_tokens), 6, "bad admissions"},
+        {AT(admission.tokens.first), INT32_MAX, "bad admissions"},
+        {AT(admission.sampling.logprobs), LS_LOGPROBS_MAX + 1, "bad admissions"},
+        {AT(rows[0].slot), 4, "bad rows"},
+        {AT(rows[0].position), 31, "bad rows"}, /* The sampled token would not fit. */
+        {AT(rows[0].output_count), 0, "bad rows"},
+        {AT(rows[0].table_first), 2, "bad rows"},
+        {AT(rows[1].token_count), INT32_MAX, "bad rows"},
+        {AT(rows[1].blocks.count), 2, "bad rows"},
+        {AT(rows[1].token_count), 8, "bad totals"},
+        {AT(rows[1].output_count), 4, "bad totals"},
+    };
+    for (size_t i = 0; i < LS_COUNT(flaws); i++) {
+        sample sent;
+        sample_init(&sent);
+        memcpy((char *)&sent + flaws[i].offset, &flaws[i].value, sizeof(int32_t));
+        ls_buffer bytes = {0};
+        ls_plan_encode(&sent.plan, &bytes);
+        ls_error err;
+        ls_plan got;
+        LS_EXPECT_FAILURE(ls_plan_decode(bytes.data, bytes.size, &capacity, &got, &err),
+                          LS_ERR_RANK, flaws[i].words);
+        ls_buffer_free(&bytes);
+    }
+}
+
+static void test_a_result_comes_back_if_its_counts_add_up(void **state)
+{
+    (void)state;
+    int32_t row_outputs[] = {2, 0};
+    ls_output outputs[] = {{5, -1, 1}, {LS_TOKEN_NAN, 0, 0}};
+    const ls_alternative alternative = {6, -0.5f};
+    const ls_result sent = {7, 2, 2, 1, row_outputs, outputs, &alternative};
+    ls_buffer bytes = {0};
+    ls_result_encode(&sent, &bytes);
+    ls_error err;
+    ls_result got;
+    LS_EXPECT_OK(ls_result_decode(bytes.data, bytes.size, &got, &err));
+    assert_true(got.step == 7 && got.row_count == 2 && got.output_count == 2);
+    assert_memory_equal(got.row_outputs, row_outputs, sizeof row_outputs);
+    assert_memory_equal(got.outputs, outputs, sizeof outputs);
+    assert_memory_equal(got.alternatives, &alternative, sizeof alternative);
+    for (size_t size = 0; size < bytes.size; size++)
+        LS_EXPECT_FAILURE(ls_result_decode(bytes.data, size, &got, &err), LS_ERR_RANK, "result");
+
+    int32_t *counts[] = {&row_outputs[1], &outputs[1].alternative_count};
+    for (size_t i = 0; i < LS_COUNT(counts); i++) {
+        *counts[i] = 1;
+        ls_buffer_truncate(&bytes, 0);
+        ls_result_encode(&sent, &bytes);
+        LS_EXPECT_FAILURE(ls_result_decode(bytes.data, bytes.size, &got, &err), LS_ERR_RANK,
+                          "not a step result");
+        *counts[i] = 0;
+    }
+    ls_buffer_free(&bytes);
+}
+
+static void test_buckets_hold_their_rows_within_the_slots(void **state)
+{
+    (void)state;
+    for (int slots = 1; slots < 1500; slots += 37) {
+        const ls_capacity room = {.slots = slots, .step_tokens = 2048};
+        for (int rows = 1; rows <= slots; rows++) {
+            int bucket = ls_bucket_for(rows, &room);
+            assert_in_range(bucket, rows, LS_MIN(slots, 2 * rows));
+            assert_int_equal(ls_bucket_for(bucket, &room), bucket);
+        }
+    }
+    sample mixed;
+    sample_init(&mixed);
+    assert_int_equal(ls_plan_bucket(mixed.rows, 1, &capacity), 1);
+    assert_int_equal(ls_plan_bucket(mixed.rows, 2, &capacity), 0);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_a_plan_comes_back_and_no_other_length_does),
+        cmocka_unit_test(test_a_plan_that_exceeds_the_capacity_is_refused),
+        cmocka_unit_test(test_a_result_comes_back_if_its_counts_add_up),
+        cmocka_unit_test(test_buckets_hold_their_rows_within_the_slots),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
