@@ -1,0 +1,120 @@
+#include <limits.h>
+#include <math.h>
+#include <string.h>
+
+#include "common/memory.h"
+#include "common/progress.h"
+#include "transport/mpi/private.h"
+
+/* MPI's own reductions choose their order by size and rank count, so sums are formed here. */
+#define PIECE_FLOATS (1 << 20) /* A longer all-reduce goes in pieces, through a fixed buffer. */
+#define GATHERED_FLOATS 16384  /* Up to here, one exchange of everything beats two of parts. */
+
+/* Waits for the collective that an MPI function has just begun, with this code, in requests[0]. */
+static ls_status complete(ls_world *world, int code, ls_error *err)
+{
+    LS_TRY(ls_mpi_check(code, err));
+    ls_progress_add(&world->meetings, 1);
+    return ls_mpi_wait(world, world->mpi->requests, 1, INFINITY, err);
+}
+
+static ls_status check_size(size_t size, ls_error *err)
+{
+    if (size <= INT_MAX)
+        return LS_OK;
+    return ls_fail(err, LS_ERR_RANK,
+                   "a message of %zu bytes is more than MPI carries; lower --max-num-seqs", size);
+}
+
+static ls_status broadcast(void *context, void *bytes, size_t size, ls_error *err)
+{
+    ls_world *world = context;
+    if (world->size == 1)
+        return LS_OK;
+    LS_TRY(check_size(size, err));
+    ls_mpi *mpi = world->mpi;
+    return complete(
+        world, MPI_Ibcast(bytes, (int)size, MPI_BYTE, 0, mpi->collectives, mpi->requests), err);
+}
+
+static ls_status all_gather(void *context, const void *mine, void *all, size_t size, ls_error *err)
+{
+    ls_world *world = context;
+    if (world->size == 1) {
+        if (size > 0)
+            memmove(all, mine, size);
+        return LS_OK;
+    }
+    LS_TRY(check_size(size, err));
+    ls_mpi *mpi = world->mpi;
+    return complete(world,
+                    MPI_Iallgather(mine, (int)size, MPI_BYTE, all, (int)size, MPI_BYTE,
+                                   mpi->collectives, mpi->requests),
+                    err);
+}
+
+/* addends is [rank_count, count]. */
+static void sum(const float *restrict addends, int rank_count, size_t count, float *restrict out)
+{
+    memcpy(out, addends, count * sizeof(float));
+    for (int rank = 1; rank < rank_count; rank++) {
+        for (size_t i = 0; i < count; i++)
+            out[i] += addends[rank * count + i];
+    }
+}
+
+/* Each rank sums one part of the values, and hands it to the others. */
+static ls_status reduce_in_parts(ls_world *world, float *values, int count, ls_error *err)
+{
+    ls_mpi *mpi = world->mpi;
+    int ranks = world->size, part = LS_CEIL_DIV(count, ranks);
+    int *firsts = mpi->layout, *counts = firsts + ranks;
+    int *addend_firsts = counts + ranks, *addend_counts = addend_firsts + ranks;
+    for (int rank = 0; rank < ranks; rank++) {
+        firsts[rank] = LS_MIN(rank * part, count);
+        counts[rank] = LS_MIN(part, count - firsts[rank]);
+    }
+    int mine = counts[world->rank];
+    for (int rank = 0; rank < ranks; rank++) {
+        addend_firsts[rank] = rank * mine;
+        addend_counts[rank] = mine;
+    }
+    LS_TRY(complete(world,
+                    MPI_Ialltoallv(values, counts, firsts, MPI_FLOAT, mpi->addends, addend_counts,
+                                   addend_firsts, MPI_FLOAT, mpi->collectives, mpi->requests),
+                    err));
+    sum(mpi->addends, ranks, mine, values + firsts[world->rank]);
+    return complete(world,
+                    MPI_Iallgatherv(MPI_IN_PLACE, 0, MPI_FLOAT, values, counts, firsts, MPI_FLOAT,
+                                    mpi->collectives, mpi->requests),
+                    err);
+}
+
+static ls_status all_reduce(void *context, float *values, size_t count, ls_error *err)
+{
+    ls_world *world = context;
+    if (world->size == 1 || count == 0)
+        return LS_OK;
+    ls_mpi *mpi = world->mpi;
+    if (!mpi->addends)
+        mpi->addends = LS_NEW(float, PIECE_FLOATS + world->size);
+
+    if (count * world->size <= GATHERED_FLOATS) {
+        LS_TRY(all_gather(world, values, mpi->addends, count * sizeof(float), err));
+        sum(mpi->addends, world->size, count, values);
+        return LS_OK;
+    }
+    for (size_t at = 0; at < count; at += PIECE_FLOATS)
+        LS_TRY(reduce_in_parts(world, values + at, (int)LS_MIN(PIECE_FLOATS, count - at), err));
+    return LS_OK;
+}
+
+ls_collectives ls_mpi_collectives(ls_world *world)
+{
+    return (ls_collectives){.context = world,
+                            .rank = world->rank,
+                            .rank_count = world->size,
+                            .broadcast = broadcast,
+                            .all_gather = all_gather,
+                            .all_reduce = all_reduce};
+}

@@ -1,0 +1,28 @@
+/* transport/mpi/private.h: what this folder's files share. */
+#pragma once
+#include <mpi.h>
+
+#include "transport/mpi/world.h"
+
+typedef struct ls_mpi {
+    MPI_Comm collectives, failures, plans;
+    bool frozen, finished;
+    /* These outlive a collective that was given up. */
+    int my_status, *statuses;
+
+    MPI_Request *requests; /* One for each rank. */
+    int *layout;           /* Four numbers for each rank, for all_reduce. */
+    float *addends;
+} ls_mpi;
+
+/* Turns what an MPI function returned into a status. */
+ls_status ls_mpi_check(int code, ls_error *err);
+
+/* Never returns once the world is frozen. */
+void ls_mpi_stop_if_frozen(const ls_world *world);
+
+/* Polls until all are done; LS_ERR_BUSY after `seconds`, which may be INFINITY. */
+ls_status ls_mpi_wait(ls_world *world, MPI_Request *requests, int count, double seconds,
+                      ls_error *err);
+
+ls_collectives ls_mpi_collectives(ls_world *world);

@@ -1,0 +1,55 @@
+/* transport/mpi/world.h: the ranks of a job. One thread calls MPI and, after start-up, only without
+ * blocking. A process that no launcher started is a world of one, and never initialises MPI. */
+#pragma once
+#include "common/collectives.h"
+
+/* Who a rank is. */
+typedef struct ls_member {
+    char host[72];
+    char device[160]; /* Empty until one is chosen. */
+    int32_t pid;
+    int32_t leader; /* The lowest rank on its host. */
+} ls_member;
+
+/* Read-only outside this folder, but for `spin`. */
+typedef struct ls_world {
+    int rank, size;
+    int local_rank, local_size; /* On this host. */
+    ls_member *members;         /* By rank. */
+    ls_collectives collectives; /* Among all ranks; they work in a world of one too. */
+    double spin;                /* Seconds for which a wait spins before it sleeps. */
+
+    /* For the watchdog's thread, through ls_progress_get. */
+    uint64_t meetings; /* Collectives entered: the same sequence on every rank. */
+    uint64_t waits;    /* Above 0 while this rank depends on another. */
+
+    struct ls_mpi *mpi; /* NULL without a launcher. */
+} ls_world;
+
+/* Blocks until every rank has started, so a watchdog must be running. */
+ls_status ls_world_create(bool launched, ls_world **out, ls_error *err);
+
+/* Collective. Tells every rank this one's device. */
+ls_status ls_world_introduce(ls_world *self, const char *device, ls_error *err);
+
+/* Around a call that every rank makes and that waits for the others by means of its own. */
+void ls_world_enter(ls_world *self);
+void ls_world_leave(ls_world *self);
+
+/* Collective, but on a communicator of its own, so that a rank may come here while others are in
+ * another collective. Sets *rank to the lowest one whose status is not LS_OK, or to -1, and returns
+ * that status. If not all come within `seconds`, it sets *rank to the world's size, and the job can
+ * only be aborted. */
+ls_status ls_world_first_failure(ls_world *self, ls_status mine, double seconds, int *rank);
+
+/* From any thread. The thread that owns MPI sleeps for good at its next poll. */
+void ls_world_freeze(ls_world *self);
+
+/* From any thread. Has the launcher end every rank; it may hang if the launcher is out of reach. */
+_Noreturn void ls_world_abort(ls_world *self, int exit_code);
+
+/* Collective and blocking: the last use of MPI. The world can still be read, and aborted. */
+void ls_world_finish(ls_world *self);
+
+/* Clears *self, which may be NULL. */
+void ls_world_destroy(ls_world **self);

@@ -1,0 +1,84 @@
+#include "transport/watchdog/verdict.h"
+
+#include "common/progress.h"
+
+bool ls_beat_is_waiting(const ls_beat *beat)
+{
+    return beat->waits > 0 || beat->collectives_entered > beat->collectives_finished;
+}
+
+/* Negative if a has come less far than b through the collectives that all ranks share. */
+static int compare(const ls_beat *a, const ls_beat *b)
+{
+    if (a->collectives_entered != b->collectives_entered)
+        return a->collectives_entered < b->collectives_entered ? -1 : 1;
+    if (a->meetings != b->meetings)
+        return a->meetings < b->meetings ? -1 : 1;
+    /* A rank that has left the last one, and then stopped, holds up those that are still in it. */
+    return ls_beat_is_waiting(a) - ls_beat_is_waiting(b);
+}
+
+ls_verdict ls_judge_presence(const ls_sighting *ranks, int count, double timeout)
+{
+    /* A death comes first, since it makes the calls of other ranks fail. */
+    for (int rank = 0; rank < count; rank++) {
+        if (ranks[rank].link == LS_LINK_CLOSED)
+            return (ls_verdict){LS_FAULT_DIED, rank};
+    }
+    for (int rank = 0; rank < count; rank++) {
+        if (ranks[rank].silent >= timeout)
+            return (ls_verdict){ranks[rank].link == LS_LINK_CUT ? LS_FAULT_CUT : LS_FAULT_STOPPED,
+                                rank};
+    }
+    for (int rank = 0; rank < count; rank++) {
+        if (ranks[rank].failed)
+            return (ls_verdict){LS_FAULT_FAILED, rank};
+    }
+    return (ls_verdict){LS_FAULT_NONE, 0};
+}
+
+static ls_verdict judge_progress(const ls_sighting *ranks, int count, double timeout)
+{
+    bool stuck = false, busy = false, moving = false;
+    for (int rank = 0; rank < count; rank++) {
+        const ls_sighting *it = &ranks[rank];
+        /* Its counters are old: it will soon be heard again, or be named for its silence. */
+        if (it->silent >= timeout / 2)
+            return (ls_verdict){LS_FAULT_NONE, 0};
+        bool overdue = it->still >= timeout, idle = it->beat.phase == LS_PHASE_IDLE && !overdue;
+        stuck |= overdue && !ls_beat_is_waiting(&it->beat);
+        busy |= !idle;
+        moving |= !idle && !overdue;
+    }
+    /* To wait is fine for as long as some rank works. */
+    if (!stuck && (moving || !busy))
+        return (ls_verdict){LS_FAULT_NONE, 0};
+
+    int last = -1;
+    for (int rank = 0; rank < count; rank++) {
+        bool suspect = !stuck || ranks[rank].still >= timeout / 2;
+        if (suspect && (last < 0 || compare(&ranks[rank].beat, &ranks[last].beat) < 0))
+            last = rank;
+    }
+    /* Ranks that are level are told apart by who stopped first. */
+    bool awaited = false;
+    for (int rank = 0; rank < count; rank++) {
+        int order = compare(&ranks[rank].beat, &ranks[last].beat);
+        awaited |= order > 0 && ls_beat_is_waiting(&ranks[rank].beat);
+        if (stuck && order == 0 && ranks[rank].still > ranks[last].still)
+            last = rank;
+    }
+    if (awaited)
+        return (ls_verdict){LS_FAULT_ABSENT, last};
+    for (int rank = 0; rank < count; rank++) {
+        if (stuck || compare(&ranks[rank].beat, &ranks[last].beat) != 0)
+            return (ls_verdict){LS_FAULT_STUCK, last};
+    }
+    return (ls_verdict){LS_FAULT_DEADLOCK, 0};
+}
+
+ls_verdict ls_judge(const ls_sighting *ranks, int count, double timeout)
+{
+    ls_verdict verdict = ls_judge_presence(ranks, count, timeout);
+    return verdict.fault != LS_FAULT_NONE ? verdict : judge_progress(ranks, count, timeout);
+}

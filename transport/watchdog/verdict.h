@@ -1,0 +1,51 @@
+/* transport/watchdog/verdict.h: from where the ranks are to which of them is at fault.
+ * Pure: no clock and no socket. */
+#pragma once
+#include "common/base.h"
+
+/* A heartbeat: the fields of ls_progress and ls_world. Any change is progress. */
+typedef struct ls_beat {
+    uint64_t phase, work, step, layer, steps_finished;
+    uint64_t collectives_entered, collectives_finished;
+    uint64_t meetings, waits;
+} ls_beat;
+
+typedef enum ls_link {
+    LS_LINK_UP,
+    LS_LINK_CUT,    /* The rank's host acknowledges nothing. */
+    LS_LINK_CLOSED, /* Its host closed the connection: the process is gone. */
+} ls_link;
+
+/* What a watchdog knows of one rank. Time in which the watchdog itself did not run is not counted,
+ * so a job that is suspended as a whole raises no alarm. */
+typedef struct ls_sighting {
+    ls_beat beat;
+    double silent;  /* Seconds since its last beat ... */
+    double still;   /* ... and since the last that differed from the one before. */
+    int32_t link;   /* An ls_link. */
+    int32_t failed; /* It has reported an error of its own. */
+} ls_sighting;
+
+typedef enum ls_fault {
+    LS_FAULT_NONE,
+    LS_FAULT_DIED,
+    LS_FAULT_FAILED,
+    LS_FAULT_STOPPED,  /* Silent, on a host that answers. */
+    LS_FAULT_CUT,      /* Between the rank and the one that judges. */
+    LS_FAULT_STUCK,    /* Alive, without progress, and no other rank waits for it. */
+    LS_FAULT_ABSENT,   /* Others wait in a collective that it has not reached. */
+    LS_FAULT_DEADLOCK, /* All wait in the same one; the rank is 0 and not to blame. */
+} ls_fault;
+
+typedef struct ls_verdict {
+    ls_fault fault;
+    int rank;
+} ls_verdict;
+
+bool ls_beat_is_waiting(const ls_beat *beat);
+
+/* Judges only whether the ranks are there, and not whether they move. */
+ls_verdict ls_judge_presence(const ls_sighting *ranks, int count, double timeout);
+
+/* Judges both. An idle rank shows that its loop turns by raising `work`. */
+ls_verdict ls_judge(const ls_sighting *ranks, int count, double timeout);
