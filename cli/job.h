@@ -2,24 +2,20 @@
 #pragma once
 #include "cli/options.h"
 #include "common/plan.h"
+#include "transport/mpi/world.h"
+#include "transport/zmq/client.h"
 
 /* What a command sees of a job that is ready. All of it is borrowed until the command returns. */
 typedef struct ls_job_view {
     const ls_options *options;
-    struct ls_client *client; /* transport/zmq/client.h, connected to the coordinator. */
+    ls_client *client; /* Connected to the coordinator. */
     ls_capacity capacity;
     int rank_count;
-    const char *device;   /* Rank 0's, as in "NVIDIA H100 80GB HBM3". */
-    const char *endpoint; /* Where the coordinator listens, for `serve`. */
-    const struct ls_member *members;
+    const char *device;       /* Rank 0's, as in "NVIDIA H100 80GB HBM3". */
+    const char *endpoint;     /* Where the coordinator listens, for `serve`. */
+    const char *curve_key;    /* Its public key; NULL without encryption. */
+    const ls_member *members; /* By rank. */
 } ls_job_view;
-
-/* Who a rank is. */
-typedef struct ls_member {
-    char host[64];
-    char device[192];
-    int32_t pid;
-} ls_member;
 
 typedef struct ls_job_command {
     void *context;
@@ -36,9 +32,12 @@ typedef struct ls_job_command {
 } ls_job_command;
 
 /* Call it once, from the main thread, before any other thread starts. Asked for several ranks with
- * no launcher, it replaces the process with mpirun. Every rank returns the same status, and all but
- * one leave the message empty, so that it is printed once. */
+ * no launcher, it runs mpirun and exits with that one's code. Every rank returns the same status;
+ * one of them has printed the message, which is left empty. */
 ls_status ls_job_run(const ls_options *options, const ls_job_command *command, ls_error *err);
 
 /* Whether a signal, a shutdown request or a failure is ending the job. From any thread. */
 bool ls_job_is_ending(void);
+
+/* Sleeps until it is. */
+void ls_job_await_ending(void);

@@ -6,11 +6,12 @@
 
 #include "cli/commands/commands.h"
 #include "cli/help.h"
+#include "cli/job/launcher.h"
+#include "cli/job/probe.h"
 #include "common/log.h"
 
 #pragma weak ls_command_generate
 /* */
-#pragma weak ls_command_serve
 /* */
 #pragma weak ls_command_batch
 /* */
@@ -57,6 +58,8 @@ static ls_status run(int argc, char **argv, ls_error *err)
         ls_buffer_append_text(&text, "lockstep " LS_VERSION "\n");
     } else if (argc == 2 && strcmp(argv[1], "--manual") == 0) {
         ls_help_manual(&text);
+    } else if (argc == 2 && strcmp(argv[1], LS_PROBE_ARGUMENT) == 0) {
+        status = ls_probe_main(err);
     } else {
         ls_options options;
         status = ls_options_parse(argc, argv, &options, err);
@@ -79,7 +82,9 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
     ls_error err = {0};
     ls_status status = run(argc, argv, &err);
-    if (status != LS_OK && *err.message)
+    if (status != LS_OK && *err.message) {
+        ls_launcher_defer();
         ls_log(LS_LOG_ERROR, "%s", err.message);
+    }
     return ls_status_exit_code(status);
 }

@@ -72,6 +72,20 @@ static void take_signal(int number)
                       __ATOMIC_RELAXED);
 }
 
+/* Every thread but the watchdog's blocks them, so no other has its system calls interrupted. */
+static void mask_signals(int how)
+{
+    static const int taken[] = {SIGTERM, SIGINT, SIGUSR1, SIGUSR2};
+    sigset_t set;
+    sigemptyset(&set);
+    for (size_t i = 0; i < LS_COUNT(taken); i++) {
+        sigaction(taken[i], &(struct sigaction){.sa_handler = take_signal, .sa_flags = SA_RESTART},
+                  NULL);
+        sigaddset(&set, taken[i]);
+    }
+    pthread_sigmask(how, &set, NULL);
+}
+
 static void exit_now(int number)
 {
     (void)number;
@@ -300,6 +314,7 @@ static void keep_deadlines(ls_watchdog *self)
 static void *watch(void *argument)
 {
     ls_watchdog *self = argument;
+    mask_signals(SIG_UNBLOCK);
     double before = ls_clock_now();
     pthread_mutex_lock(&self->lock);
     while (!self->quitting) {
@@ -338,11 +353,7 @@ static void unlock_and_wake(ls_watchdog *self)
 
 ls_status ls_watchdog_create(const ls_watchdog_options *options, ls_watchdog **out, ls_error *err)
 {
-    static const int taken[] = {SIGTERM, SIGINT, SIGUSR1, SIGUSR2};
-    for (size_t i = 0; i < LS_COUNT(taken); i++)
-        sigaction(taken[i], &(struct sigaction){.sa_handler = take_signal, .sa_flags = SA_RESTART},
-                  NULL);
-
+    mask_signals(SIG_BLOCK);
     ls_watchdog *self = LS_NEW(ls_watchdog, 1);
     self->options = *options;
     pthread_mutex_init(&self->lock, NULL);
@@ -411,6 +422,8 @@ void ls_watchdog_note_plan(ls_watchdog *self, const ls_plan *plan)
 void ls_watchdog_fail(ls_watchdog *self, const ls_error *failure)
 {
     pthread_mutex_lock(&self->lock);
+    if (!self->linked)
+        end_alone(self, failure, true);
     self->own_failure = *failure;
     unlock_and_wake(self);
     for (;;)

@@ -26,7 +26,7 @@ typedef struct ls_watchdog_options {
     void (*on_failure)(void *context, const char *message);
 } ls_watchdog_options;
 
-/* Before MPI starts. The caller owns *out, which is NULL on failure. */
+/* Before MPI or any other thread starts. The caller owns *out, which is NULL on failure. */
 ls_status ls_watchdog_create(const ls_watchdog_options *options, ls_watchdog **out, ls_error *err);
 
 /* Collective. Links the watchdogs, or ends the job. The world outlives the watchdog. */
@@ -44,5 +44,5 @@ _Noreturn void ls_watchdog_fail(ls_watchdog *self, const ls_error *failure);
  * within the timeout, it exits with this code. Does not return if the job is being aborted. */
 void ls_watchdog_leave(ls_watchdog *self, int exit_code);
 
-/* Clears *self, which may be NULL. The signals stay harmless. */
+/* Clears *self, which may be NULL. The signals stay blocked. */
 void ls_watchdog_destroy(ls_watchdog **self);

@@ -1,0 +1,346 @@
+#include "cli/job.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "checkpoint/hub/hub.h"
+#include "cli/job/device.h"
+#include "cli/job/model_files.h"
+#include "cli/job/step_loop.h"
+#include "common/clock.h"
+#include "common/log.h"
+#include "coordinator/coordinator.h"
+
+/* For a job that is being aborted: to answer clients, and then for the command to save its work. */
+#define REPLY_SECONDS 0.5
+#define SAVE_SECONDS 1
+
+typedef struct job job;
+
+/* A function of the command, on a thread of its own. */
+typedef struct task {
+    job *job;
+    ls_status (*function)(job *self, ls_error *err);
+    pthread_t thread;
+    ls_status status;
+    ls_error err;
+} task;
+
+struct job {
+    const ls_options *options;
+    const ls_job_command *command;
+    ls_session session;
+    char *folder;
+    ls_config config;
+    ls_device device;
+    ls_rank *rank;
+    ls_queue *plans, *results; /* Like the coordinator, on rank 0 alone. */
+    ls_coordinator *coordinator;
+};
+
+/* What the threads of rank 0 tell each other. */
+static struct {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    ls_coordinator *coordinator; /* While the watchdog may use it. */
+    bool ready, ending, signalled, failed;
+    bool running; /* A task is. */
+} shared = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+
+static bool get(const bool *flag)
+{
+    return __atomic_load_n(flag, __ATOMIC_ACQUIRE);
+}
+
+static void set(bool *flag, bool value)
+{
+    pthread_mutex_lock(&shared.lock);
+    __atomic_store_n(flag, value, __ATOMIC_RELEASE);
+    pthread_cond_broadcast(&shared.changed);
+    pthread_mutex_unlock(&shared.lock);
+}
+
+bool ls_job_is_ending(void)
+{
+    return get(&shared.ending);
+}
+
+void ls_job_await_ending(void)
+{
+    pthread_mutex_lock(&shared.lock);
+    while (!get(&shared.ending))
+        pthread_cond_wait(&shared.changed, &shared.lock);
+    pthread_mutex_unlock(&shared.lock);
+}
+
+static void share_coordinator(ls_coordinator *coordinator)
+{
+    pthread_mutex_lock(&shared.lock);
+    shared.coordinator = coordinator;
+    pthread_mutex_unlock(&shared.lock);
+}
+
+static void on_shutdown(void *context)
+{
+    (void)context;
+    set(&shared.ending, true);
+}
+
+static bool on_signal(void *context, bool drain)
+{
+    const ls_options *options = ((const job *)context)->options;
+    if (!get(&shared.ready))
+        return false;
+    double seconds = drain && options->command == LS_CMD_SERVE ? options->drain_timeout : 0;
+    ls_log(LS_LOG_INFO, "stopping on a signal; open requests have %g s to finish", seconds);
+    set(&shared.signalled, true);
+    set(&shared.ending, true);
+    pthread_mutex_lock(&shared.lock);
+    if (shared.coordinator)
+        ls_coordinator_stop(shared.coordinator, seconds);
+    pthread_mutex_unlock(&shared.lock);
+    return true;
+}
+
+static void on_failure(void *context, const char *message)
+{
+    (void)context;
+    set(&shared.failed, true);
+    set(&shared.ending, true);
+    pthread_mutex_lock(&shared.lock);
+    if (shared.coordinator)
+        ls_coordinator_fail(shared.coordinator, message, REPLY_SECONDS);
+    pthread_mutex_unlock(&shared.lock);
+    double end = ls_clock_now() + SAVE_SECONDS;
+    while (get(&shared.ready) && get(&shared.running) && ls_clock_now() < end)
+        ls_clock_sleep(0.002);
+}
+
+static void *run_task(void *argument)
+{
+    task *self = argument;
+    self->status = self->function(self->job, &self->err);
+    set(&shared.running, false);
+    return NULL;
+}
+
+static ls_status start_task(task *self, ls_error *err)
+{
+    set(&shared.running, true);
+    int problem = pthread_create(&self->thread, NULL, run_task, self);
+    if (problem)
+        return ls_fail(err, LS_ERR_RANK, "cannot start a thread: %s; raise ulimit -u",
+                       strerror(problem));
+    return LS_OK;
+}
+
+/* A command may wait on a pipe for as long as it likes: that counts as progress. */
+static ls_status join_task(task *self, ls_error *err)
+{
+    while (get(&shared.running)) {
+        ls_progress_add(&self->job->session.progress->work, 1);
+        ls_clock_sleep(0.002);
+    }
+    pthread_join(self->thread, NULL);
+    *err = self->err;
+    return self->status;
+}
+
+static ls_status prepare_command(job *self, ls_error *err)
+{
+    return self->command->prepare(self->command->context, err);
+}
+
+static ls_status run_command(job *self, ls_error *err)
+{
+    ls_job_view view = {.options = self->options,
+                        .capacity = *ls_rank_capacity(self->rank),
+                        .rank_count = self->session.world->size,
+                        .device = self->device.info.name,
+                        .endpoint = ls_coordinator_endpoint(self->coordinator),
+                        .curve_key = ls_coordinator_curve_key(self->coordinator),
+                        .members = self->session.world->members};
+    ls_client_config local = {.endpoint = ls_coordinator_local_endpoint(self->coordinator)};
+    ls_status status = ls_client_create(&local, &view.client, err);
+    if (status == LS_OK)
+        status = self->command->run(self->command->context, &view, err);
+    ls_client_destroy(&view.client);
+    /* A drain that has begun goes on. */
+    if (!ls_job_is_ending())
+        ls_coordinator_stop(self->coordinator, 0);
+    if (status != LS_OK && status != LS_ERR_INTERRUPTED && status != LS_ERR_OUTPUT &&
+        get(&shared.signalled))
+        return ls_fail(err, LS_ERR_INTERRUPTED, "a signal came with work left; run it again");
+    return status;
+}
+
+static ls_status create_coordinator(job *self, ls_error *err)
+{
+    const ls_options *options = self->options;
+    const ls_texts *names = &options->served_model_names;
+    char *tokenizer;
+    LS_TRY(ls_queue_create(&self->plans, err));
+    LS_TRY(ls_queue_create(&self->results, err));
+    LS_TRY(ls_model_files_tokenizer(&self->session, &tokenizer, err));
+    ls_coordinator_options settings = {
+        .config = &self->config,
+        .model_names = names->count ? names->items : &options->model,
+        .model_name_count = LS_MAX(names->count, 1),
+        .tokenizer_folder = tokenizer,
+        .chat_template = options->chat_template,
+        .queue_max = options->max_queued_sequences,
+        .bind = options->command == LS_CMD_SERVE ? options->bind : NULL,
+        .access = {options->api_keys.items, options->api_keys.count, options->api_key_file,
+                   options->admin_key, options->admin_key_file},
+        .curve = options->curve,
+        .curve_key_file = options->curve_key_file,
+        .on_shutdown = on_shutdown,
+    };
+    ls_status status = ls_coordinator_create(&settings, &self->coordinator, err);
+    share_coordinator(self->coordinator);
+    free(tokenizer);
+    return status;
+}
+
+/* All that can be refused without a weight: input, config, port, tokenizer, cards and links. */
+static ls_status preflight(job *self, ls_error *err)
+{
+    const ls_options *options = self->options;
+    ls_session *session = &self->session;
+    bool first = session->world->rank == 0;
+    if (first && self->command->prepare) {
+        task preparing = {.job = self, .function = prepare_command};
+        LS_TRY(start_task(&preparing, err));
+        LS_TRY(join_task(&preparing, err));
+    }
+    if (first && options->trust_remote_code)
+        ls_log(LS_LOG_INFO, "--trust-remote-code changes nothing: a model's code is never run");
+    LS_TRY(ls_model_files_fetch(session, LS_HUB_CONFIG, &self->folder, err));
+    LS_TRY(ls_config_load(self->folder, options->hf_overrides, &self->config, err));
+    if (first)
+        LS_TRY(create_coordinator(self, err));
+    LS_TRY(ls_session_check(session, err));
+
+    ls_dtype dtype;
+    LS_TRY(ls_device_choose(&self->device, session, err));
+    LS_TRY(ls_dtype_choose(options->dtype, &self->config, self->device.is_gpu, &dtype, err));
+    LS_TRY(ls_device_open(&self->device, session, dtype, err));
+    return ls_device_connect(&self->device, session, err);
+}
+
+static ls_status create_rank(job *self, ls_error *err)
+{
+    const ls_options *options = self->options;
+    const ls_device *device = &self->device;
+    ls_world *world = self->session.world;
+    ls_rank_options settings = {
+        .folder = self->folder,
+        .config = &self->config,
+        .dummy_weights = options->load_format == LS_LOAD_DUMMY,
+        .limits = {.max_model_len = options->max_model_len,
+                   .max_num_seqs = options->max_num_seqs,
+                   .max_num_batched_tokens = ls_options_step_tokens(options, device->is_gpu),
+                   .num_gpu_blocks_override = options->num_gpu_blocks_override,
+                   .kv_cache_memory_bytes = options->kv_cache_memory_bytes,
+                   .gpu_memory_utilization = options->gpu_memory_utilization,
+                   .enforce_eager = options->enforce_eager},
+        .backend = device->backend,
+        .dtype = device->options.dtype,
+        .device_sharers = device->sharers,
+        .collectives = device->options.collectives,
+        .progress = self->session.progress,
+    };
+    if (self->coordinator)
+        settings.tokenizer_size = ls_coordinator_sampled_vocabulary(self->coordinator);
+    LS_TRY(world->collectives.broadcast(world, &settings.tokenizer_size,
+                                        sizeof settings.tokenizer_size, err));
+    return ls_rank_create(&settings, &self->rank, err);
+}
+
+static ls_status load(job *self, ls_error *err)
+{
+    ls_session *session = &self->session;
+    ls_session_set_phase(session, LS_PHASE_DOWNLOADING);
+    if (self->options->load_format != LS_LOAD_DUMMY)
+        LS_TRY(ls_model_files_fetch(session, LS_HUB_CONFIG | LS_HUB_WEIGHTS, &self->folder, err));
+    ls_session_set_phase(session, LS_PHASE_LOADING);
+    LS_TRY(create_rank(self, err));
+    LS_TRY(ls_session_check(session, err));
+    LS_TRY(ls_rank_load(self->rank, err));
+    LS_TRY(ls_session_check(session, err));
+    ls_session_set_phase(session, LS_PHASE_WARMING);
+    LS_TRY(ls_rank_start(self->rank, err));
+    return ls_session_check(session, err);
+}
+
+static ls_status start_command(job *self, task *command, ls_error *err)
+{
+    const ls_rope *rope = &self->config.rope;
+    ls_schedule_options schedule = {
+        .capacity = *ls_rank_capacity(self->rank),
+        .growth_length = rope->growth == LS_ROPE_FIXED ? 0 : rope->growth_length,
+        .prefix_caching = self->options->enable_prefix_caching,
+        .chunked_prefill = self->options->enable_chunked_prefill,
+    };
+    LS_TRY(ls_coordinator_start(self->coordinator, &schedule, self->device.info.name,
+                                self->session.world->size, self->plans, self->results, err));
+    set(&shared.ready, true);
+    return start_task(command, err);
+}
+
+static ls_status serve(job *self, ls_error *err)
+{
+    ls_session *session = &self->session;
+    bool first = session->world->rank == 0;
+    task command = {.job = self, .function = run_command};
+    if ((first && start_command(self, &command, err) != LS_OK) ||
+        ls_step_loop_run(session, self->rank, self->plans, self->results, err) != LS_OK)
+        ls_watchdog_fail(session->watchdog, err);
+
+    ls_session_set_phase(session, LS_PHASE_STOPPING);
+    if (!first)
+        return LS_OK;
+    set(&shared.ending, true);
+    ls_status status = join_task(&command, err);
+    share_coordinator(NULL);
+    /* If the engine failed, that is why the command did. */
+    ls_error engine;
+    if (ls_coordinator_destroy(&self->coordinator, &engine) == LS_OK)
+        return status;
+    *err = engine;
+    return engine.status;
+}
+
+static void free_buffer(void *buffer)
+{
+    ls_buffer_free(buffer);
+    free(buffer);
+}
+
+ls_status ls_job_run(const ls_options *options, const ls_job_command *command, ls_error *err)
+{
+    job self = {.options = options, .command = command};
+    ls_watchdog_options hooks = {
+        .context = &self, .on_signal = on_signal, .on_failure = on_failure};
+    ls_status status = ls_session_open(options, &hooks, &self.session, err);
+    if (status == LS_OK)
+        status = preflight(&self, err);
+    if (status == LS_OK)
+        status = load(&self, err);
+    if (status == LS_OK)
+        status = serve(&self, err);
+    while (get(&shared.failed))
+        pause(); /* The watchdog has made its report, and ends the process. */
+    status = ls_session_settle(&self.session, status, err);
+
+    share_coordinator(NULL);
+    ls_coordinator_destroy(&self.coordinator, &(ls_error){0});
+    ls_queue_destroy(&self.plans, free_buffer);
+    ls_queue_destroy(&self.results, free_buffer);
+    ls_rank_destroy(&self.rank);
+    ls_device_close(&self.device);
+    free(self.folder);
+    return ls_session_close(&self.session, status, err);
+}

@@ -1,0 +1,182 @@
+#include "cli/job/device.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/job/cpus.h"
+#include "cli/job/fault_hook.h"
+#include "cli/job/probe.h"
+#include "cli/job/proof.h"
+#include "common/log.h"
+#include "common/memory.h"
+
+#define SPIN_SECONDS 0.002 /* For a rank that has a core to itself. */
+
+ls_status ls_device_choose(ls_device *self, ls_session *session, ls_error *err)
+{
+    self->backend.ops = &ls_backend_cpu;
+    if (session->options->device == LS_DEVICE_CPU)
+        return LS_OK;
+
+    const ls_backend_ops *cuda;
+    ls_error mine = {0};
+    if (ls_backend_load_cuda(&cuda, &mine) == LS_OK)
+        cuda->count_devices(&self->card_count, &mine);
+    ls_world *world = session->world;
+    ls_error *all = LS_NEW(ls_error, world->size);
+    ls_status status = world->collectives.all_gather(world, &mine, all, sizeof mine, err);
+    int lacking = 0;
+    while (lacking < world->size && all[lacking].status == LS_OK)
+        lacking++;
+
+    if (status == LS_OK && lacking == world->size) {
+        self->is_gpu = true;
+        self->backend.ops = cuda;
+    } else if (status == LS_OK && session->options->device == LS_DEVICE_CUDA) {
+        status = ls_fail(err, LS_ERR_OPTION, "--device cuda, but rank %d on %s has no GPU: %s",
+                         lacking, world->members[lacking].host, all[lacking].message);
+    } else if (status == LS_OK && world->rank == 0) {
+        ls_log(mine.status == LS_OK ? LS_LOG_WARNING : LS_LOG_INFO,
+               "running on the CPU, since rank %d on %s has no GPU: %s", lacking,
+               world->members[lacking].host, all[lacking].message);
+    }
+    free(all);
+    return status;
+}
+
+static ls_status count_threads(ls_session *session, int *out, ls_error *err)
+{
+    ls_world *world = session->world;
+    cpu_set_t mine, *masks = LS_NEW(cpu_set_t, world->size);
+    /* It fails on a host with more CPUs than a mask holds. */
+    if (sched_getaffinity(0, sizeof mine, &mine) != 0)
+        memset(&mine, 0xFF, sizeof mine);
+    ls_status status = world->collectives.all_gather(world, &mine, masks, sizeof mine, err);
+    for (int rank = 0, local = 0; rank < world->size; rank++) {
+        if (world->members[rank].leader == world->members[world->rank].leader)
+            masks[local++] = masks[rank];
+    }
+    double cores = ls_cpus_share(masks, world->local_size, world->local_rank, ls_cpus_quota(""));
+    free(masks);
+
+    *out = session->options->threads ? session->options->threads : LS_MAX((int)cores, 1);
+    if (*out <= cores)
+        world->spin = SPIN_SECONDS;
+    return status;
+}
+
+/* NCCL refuses two ranks on one card, unless it takes them for two hosts. */
+static void pose_as_own_host(const ls_world *world)
+{
+    char id[128];
+    snprintf(id, sizeof id, "%s-rank-%d", world->members[world->rank].host, world->rank);
+    setenv("NCCL_HOSTID", id, 1);
+    if (world->local_size == world->size) {
+        setenv("NCCL_SOCKET_IFNAME", "lo", 0);
+        setenv("NCCL_IB_DISABLE", "1", 0);
+    }
+}
+
+static ls_status check_cards(ls_device *self, ls_session *session, ls_error *err)
+{
+    ls_world *world = session->world;
+    ls_device_info *all = LS_NEW(ls_device_info, world->size);
+    ls_status status = world->collectives.all_gather(world, &self->info, all, sizeof *all, err);
+    int other = -1;
+    self->sharers = 0;
+    for (int rank = 0; rank < world->size; rank++) {
+        if (world->members[rank].leader == world->members[world->rank].leader &&
+            strcmp(all[rank].id, self->info.id) == 0) {
+            self->sharers++;
+            other = rank != world->rank ? rank : other;
+        }
+    }
+    free(all);
+    if (status != LS_OK || other < 0)
+        return status;
+    if (!session->options->share_gpu)
+        return ls_fail(err, LS_ERR_OPTION,
+                       "ranks %d and %d would share %s: this host runs %d ranks, and rank %d sees "
+                       "%d of its GPUs; start one rank for each GPU (mpirun -np, or srun "
+                       "--gpus-per-task=1), widen CUDA_VISIBLE_DEVICES, or pass --device cpu or, "
+                       "for a test, --share-gpu",
+                       world->rank, other, self->info.id, world->local_size, world->rank,
+                       self->card_count);
+    pose_as_own_host(world);
+    return LS_OK;
+}
+
+static ls_status introduce(const ls_device *self, ls_session *session, ls_error *err)
+{
+    ls_world *world = session->world;
+    char label[sizeof self->info.name + sizeof self->info.id + 32];
+    if (self->is_gpu)
+        snprintf(label, sizeof label, "cuda:%d %s, %s", self->options.device, self->info.name,
+                 self->info.id);
+    else
+        snprintf(label, sizeof label, "%s", self->info.name);
+    LS_TRY(ls_world_introduce(world, label, err));
+    ls_watchdog_note_members(session->watchdog);
+    for (int rank = 0; world->rank == 0 && rank < world->size; rank++)
+        ls_log(LS_LOG_INFO, "rank %d: %s, process %d, %s", rank, world->members[rank].host,
+               world->members[rank].pid, world->members[rank].device);
+    return LS_OK;
+}
+
+ls_status ls_device_open(ls_device *self, ls_session *session, ls_dtype dtype, ls_error *err)
+{
+    ls_world *world = session->world;
+    self->options = (ls_backend_options){
+        .dtype = dtype,
+        /* Right whether a rank sees all the host's cards or only its own. */
+        .device = self->is_gpu ? world->local_rank % self->card_count : 0,
+        .general_only = session->options->general_kernels,
+        .collectives = world->size > 1 ? ls_fault_hook_collectives(&world->collectives) : NULL,
+        .progress = session->progress,
+    };
+    LS_TRY(ls_session_check(session, err));
+    LS_TRY(count_threads(session, &self->options.thread_count, err));
+    const ls_backend_ops *ops = self->backend.ops = ls_fault_hook_backend(self->backend.ops);
+    void *context;
+    LS_TRY(ops->open(&self->options, &context, err));
+    self->backend.context = context;
+    ops->describe(context, &self->info);
+    LS_TRY(ls_session_check(session, err));
+
+    self->sharers = world->local_size;
+    if (self->is_gpu)
+        LS_TRY(check_cards(self, session, err));
+    LS_TRY(ls_session_check(session, err));
+    return introduce(self, session, err);
+}
+
+ls_status ls_device_connect(ls_device *self, ls_session *session, ls_error *err)
+{
+    ls_world *world = session->world;
+    if (world->size == 1)
+        return LS_OK;
+    ls_session_set_phase(session, LS_PHASE_CONNECTING);
+    LS_TRY(ls_proof_of_host(&world->collectives, err));
+    LS_TRY(ls_session_check(session, err));
+    if (self->is_gpu || ls_fault_hook_wants_probe())
+        LS_TRY(ls_probe_run(session, self->is_gpu, &self->options, err));
+
+    if (self->backend.ops->connect) {
+        ls_world_enter(world);
+        ls_status status = self->backend.ops->connect(self->backend.context, err);
+        ls_world_leave(world);
+        LS_TRY(status);
+        LS_TRY(ls_session_check(session, err));
+    }
+    LS_TRY(ls_proof_of_device(self->backend, world->rank, world->size, err));
+    return ls_session_check(session, err);
+}
+
+void ls_device_close(ls_device *self)
+{
+    if (self->backend.context)
+        self->backend.ops->close(self->backend.context);
+    self->backend.context = NULL;
+}

@@ -1,0 +1,28 @@
+/* cli/job/device.h: gives each rank its device, and proves that they can talk. Every function but
+ * close is collective; call them in this order. */
+#pragma once
+#include "cli/job/session.h"
+#include "kernels/backend.h"
+
+/* Start from {0}. */
+typedef struct ls_device {
+    bool is_gpu;
+    int card_count;
+    ls_backend backend;
+    ls_backend_options options;
+    ls_device_info info;
+    int sharers; /* Ranks on this card or, on the CPU, on this host; this one included. */
+} ls_device;
+
+/* Sets is_gpu, which is the same on all ranks, from --device. */
+ls_status ls_device_choose(ls_device *self, ls_session *session, ls_error *err);
+
+/* Opens the backend, refuses ranks that share a card unasked, and logs the map. */
+ls_status ls_device_open(ls_device *self, ls_session *session, ls_dtype dtype, ls_error *err);
+
+/* Connects the backends, without peer-to-peer access if that proves faulty, and checks what a
+ * broadcast and an all-reduce deliver. */
+ls_status ls_device_connect(ls_device *self, ls_session *session, ls_error *err);
+
+/* Once no rank is in a collective. */
+void ls_device_close(ls_device *self);

@@ -1,0 +1,152 @@
+#include "cli/job/launcher.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/log.h"
+#include "common/memory.h"
+
+#define DEFER_SECONDS 4 /* mpirun takes up to two to kill. */
+#define NOT_STARTED 127
+
+/* Of the first of these variables that is set, or 0. */
+static int number_in(const char *first, const char *second, const char *third)
+{
+    const char *names[] = {first, second, third};
+    for (size_t i = 0; i < LS_COUNT(names) && names[i]; i++) {
+        const char *value = getenv(names[i]);
+        if (value)
+            return (int)strtol(value, NULL, 10);
+    }
+    return 0;
+}
+
+ls_launch ls_launcher_detect(void)
+{
+    bool pmix = getenv("PMIX_RANK") || getenv("OMPI_COMM_WORLD_SIZE");
+    /* Under Slurm, Open MPI cannot start from the older PMI. */
+    bool pmi = getenv("PMI_RANK") && !getenv("SLURM_STEP_ID");
+    return (ls_launch){
+        .launched = pmix || pmi,
+        .rank = number_in("PMIX_RANK", "PMI_RANK", getenv("SLURM_STEP_ID") ? "SLURM_PROCID" : NULL),
+        .size = number_in("OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "PMI_SIZE"),
+    };
+}
+
+ls_status ls_launcher_check(const ls_launch *launch, ls_error *err)
+{
+    if (!launch->launched && launch->size > 1)
+        return ls_fail(err, LS_ERR_OPTION,
+                       "this step has %d tasks, but MPI would see each as a job of one rank; start "
+                       "it with srun --mpi=pmix, or with -n 1",
+                       launch->size);
+    return LS_OK;
+}
+
+void ls_launcher_unbind(void)
+{
+    static const char *const choices[] = {
+        "OMPI_MCA_hwloc_base_binding_policy", "OMPI_MCA_hwloc_base_cpu_set",
+        "OMPI_MCA_hwloc_base_cpu_list",       "OMPI_MCA_rmaps_base_mapping_policy",
+        "OMPI_MCA_rmaps_rank_file_path",      "OMPI_MCA_orte_rankfile"};
+    for (size_t i = 0; i < LS_COUNT(choices); i++) {
+        if (getenv(choices[i]))
+            return;
+    }
+    cpu_set_t launchers;
+    if (getenv("OMPI_MCA_orte_bound_at_launch") &&
+        sched_getaffinity(getppid(), sizeof launchers, &launchers) == 0)
+        sched_setaffinity(0, sizeof launchers, &launchers);
+}
+
+static _Noreturn void become_mpirun(const ls_options *options, char *program, int ranks,
+                                    const sigset_t *mask)
+{
+    /* In a group of its own it misses the terminal's signals, on which it kills its ranks. */
+    setpgid(0, 0);
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    sigprocmask(SIG_SETMASK, mask, NULL);
+    setenv("OMPI_ALLOW_RUN_AS_ROOT", "1", 0);
+    setenv("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1", 0);
+    setenv("HOME", "/nonexistent", 0); /* With neither HOME nor a passwd entry, it crashes. */
+    /* It insists on finding ssh, even for one host. */
+    if (!getenv("SLURM_JOB_ID"))
+        setenv("OMPI_MCA_plm", "isolated", 0);
+
+    char count[16];
+    snprintf(count, sizeof count, "%d", ranks);
+    char *head[] = {"mpirun", "--quiet", "--oversubscribe", "--bind-to", "none", "-np",
+                    count,    program};
+    char **words = LS_NEW(char *, LS_COUNT(head) + options->argc);
+    memcpy(words, head, sizeof head);
+    memcpy(words + LS_COUNT(head), options->argv + 1, (options->argc - 1) * sizeof(char *));
+    execvp(*words, words);
+    _exit(NOT_STARTED);
+}
+
+/* mpirun answers SIGTERM by killing its ranks within two seconds and exiting with 1, but hands
+ * SIGUSR1 and SIGUSR2 on, and waits. Returns its wait status. */
+static int pass_signals(pid_t mpirun, const sigset_t *taken)
+{
+    int outcome = 0;
+    while (waitpid(mpirun, &outcome, WNOHANG) == 0) {
+        int number = sigwaitinfo(taken, NULL);
+        if (number > 0 && number != SIGCHLD)
+            kill(mpirun, number == SIGUSR1 ? SIGUSR1 : SIGUSR2);
+    }
+    return outcome;
+}
+
+ls_status ls_launcher_relaunch(const ls_options *options, int ranks, ls_error *err)
+{
+    char program[PATH_MAX] = "";
+    if (readlink("/proc/self/exe", program, sizeof program - 1) < 0)
+        return ls_fail(err, LS_ERR_IO, "cannot find this program: %s; mount /proc, or use mpirun",
+                       strerror(errno));
+
+    static const int numbers[] = {SIGTERM, SIGINT, SIGUSR1, SIGUSR2, SIGCHLD};
+    sigset_t taken, before;
+    sigemptyset(&taken);
+    for (size_t i = 0; i < LS_COUNT(numbers); i++)
+        sigaddset(&taken, numbers[i]);
+    sigprocmask(SIG_BLOCK, &taken, &before);
+    signal(SIGCHLD, SIG_DFL);
+    pid_t mpirun = fork();
+    if (mpirun == 0)
+        become_mpirun(options, program, ranks, &before);
+    if (mpirun < 0)
+        return ls_fail(err, LS_ERR_IO, "cannot start mpirun: %s; raise ulimit -u", strerror(errno));
+
+    int outcome = pass_signals(mpirun, &taken);
+    int code = WIFEXITED(outcome) ? WEXITSTATUS(outcome) : 128 + WTERMSIG(outcome);
+    if (code == NOT_STARTED)
+        return ls_fail(err, LS_ERR_OPTION,
+                       "%d ranks need mpirun, which is not on PATH; install Open MPI or load its "
+                       "module, or start lockstep with srun --mpi=pmix",
+                       ranks);
+    if (code == 128 + SIGUSR1 || code == 128 + SIGUSR2)
+        return ls_fail(err, LS_ERR_INTERRUPTED, "a signal came during start-up; run it again");
+    if (code > 128) {
+        ls_log(LS_LOG_INFO, "the job ended on signal %d (%s)", code - 128, strsignal(code - 128));
+        code = ls_status_exit_code(LS_ERR_RANK);
+    }
+    if (code == 1)
+        return ls_fail(err, LS_ERR_RANK,
+                       "mpirun failed; to see why, run this command under mpirun -np %d", ranks);
+    exit(code);
+}
+
+void ls_launcher_defer(void)
+{
+    if (ls_launcher_detect().rank != 0)
+        ls_clock_sleep(DEFER_SECONDS);
+}

@@ -1,0 +1,98 @@
+#include "cli/job/model_files.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "checkpoint/fingerprint.h"
+#include "checkpoint/hub/hub.h"
+#include "common/file.h"
+#include "common/log.h"
+#include "common/memory.h"
+
+typedef struct place {
+    char folder[PATH_MAX];
+    bool on_hub;
+} place;
+
+static ls_status resolve(ls_session *session, unsigned parts, place *out, ls_error *err)
+{
+    const ls_options *options = session->options;
+    ls_hub_request request = {options->model, options->revision, options->download_dir, parts,
+                              session->progress};
+    char *folder;
+    LS_TRY(ls_hub_resolve(&request, &folder, err));
+    snprintf(out->folder, sizeof out->folder, "%s", folder);
+    out->on_hub = !ls_file_exists(options->model);
+    free(folder);
+    return LS_OK;
+}
+
+static ls_status find(ls_session *session, unsigned parts, place *out, ls_error *err)
+{
+    ls_world *world = session->world;
+    if (world->rank == 0)
+        LS_TRY(resolve(session, parts, out, err));
+    LS_TRY(ls_session_check(session, err));
+    LS_TRY(world->collectives.broadcast(world, out, sizeof *out, err));
+    if (!out->on_hub || world->local_size == world->size)
+        return LS_OK;
+
+    int leader = world->members[world->rank].leader;
+    uint64_t unused;
+    if (world->rank == leader && leader != 0 &&
+        ls_checkpoint_fingerprint(out->folder, parts & LS_HUB_WEIGHTS, &unused, err) != LS_OK)
+        LS_TRY(resolve(session, parts, out, err));
+    LS_TRY(ls_session_check(session, err));
+    place *all = LS_NEW(place, world->size);
+    ls_status status = world->collectives.all_gather(world, out, all, sizeof *out, err);
+    *out = all[leader];
+    free(all);
+    return status;
+}
+
+ls_status ls_model_files_fetch(ls_session *session, unsigned parts, char **folder, ls_error *err)
+{
+    place found = {0};
+    LS_TRY(find(session, parts, &found, err));
+    free(*folder);
+    *folder = ls_string_copy(found.folder);
+    if (session->world->size == 1)
+        return LS_OK;
+
+    uint64_t fingerprint;
+    int other;
+    LS_TRY(ls_checkpoint_fingerprint(*folder, parts & LS_HUB_WEIGHTS, &fingerprint, err));
+    LS_TRY(ls_session_check(session, err));
+    LS_TRY(ls_session_compare(session, fingerprint, &other, err));
+    if (other)
+        return ls_fail(err, LS_ERR_CHECKPOINT,
+                       "rank %d on %s sees other files than rank 0 as %s; copy the same model to "
+                       "every host, or keep it on shared storage",
+                       other, session->world->members[other].host, session->options->model);
+    return LS_OK;
+}
+
+ls_status ls_model_files_tokenizer(ls_session *session, char **folder, ls_error *err)
+{
+    const ls_options *options = session->options;
+    *folder = NULL;
+    if (options->skip_tokenizer_init)
+        return LS_OK;
+    ls_hub_request request = {options->tokenizer ? options->tokenizer : options->model,
+                              options->tokenizer_revision, options->download_dir, LS_HUB_TOKENIZER,
+                              session->progress};
+    if (!options->tokenizer && !request.revision)
+        request.revision = options->revision;
+    LS_TRY(ls_hub_resolve(&request, folder, err));
+
+    char *path = ls_string_format("%s/tokenizer.json", *folder);
+    if (options->load_format == LS_LOAD_DUMMY && !options->tokenizer && !options->chat_template &&
+        !ls_file_exists(path)) {
+        ls_log(LS_LOG_INFO, "the dummy model has no tokenizer, so prompts must be ids");
+        free(*folder);
+        *folder = NULL;
+    }
+    free(path);
+    return LS_OK;
+}
