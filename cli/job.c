@@ -191,6 +191,8 @@ static ls_status create_coordinator(job *self, ls_error *err)
         .tokenizer_folder = tokenizer,
         .chat_template = options->chat_template,
         .queue_max = options->max_queued_sequences,
+        .seeded = ls_options_given(options, "seed"),
+        .seed = (uint64_t)options->seed,
         .bind = options->command == LS_CMD_SERVE ? options->bind : NULL,
         .access = {options->api_keys.items, options->api_keys.count, options->api_key_file,
                    options->admin_key, options->admin_key_file},
@@ -244,7 +246,9 @@ static ls_status create_rank(job *self, ls_error *err)
                    .max_num_batched_tokens = ls_options_step_tokens(options, device->is_gpu),
                    .num_gpu_blocks_override = options->num_gpu_blocks_override,
                    .kv_cache_memory_bytes = options->kv_cache_memory_bytes,
-                   .gpu_memory_utilization = options->gpu_memory_utilization,
+                   .gpu_memory_utilization = ls_options_given(options, "gpu-memory-utilization")
+                                                 ? options->gpu_memory_utilization
+                                                 : 0,
                    .enforce_eager = options->enforce_eager},
         .backend = device->backend,
         .dtype = device->options.dtype,

@@ -173,8 +173,9 @@ const ls_option_row ls_option_table[] = {
      .help = "Taken once from the logit of each token of the answer."},
     {"frequency-penalty", PROMPTS | BENCH, REAL(frequency_penalty, -2, 2),
      .help = "Taken from that logit for each use."},
-    {"seed", PROMPTS | BENCH, FIELD(WIDE, seed), "N", -0x1p63, 0x1p63,
-     .help = "Makes sampling repeatable."},
+    {"seed", JOBS | SUBMIT, FIELD(WIDE, seed), "N", -0x1p63, 0x1p63,
+     .help = "Makes sampling repeatable. In serve and batch, requests without a seed of their own "
+             "draw one from it, in their order of arrival."},
     {"stop", PROMPTS, TEXTS(stops, "TEXT"), .help = "Texts that end the answer."},
     {"ignore-eos", PROMPTS, FLAG(ignore_eos), .help = "Go on past the model's end tokens."},
 
