@@ -13,9 +13,7 @@
 /* */
 /* */
 /* */
-#pragma weak ls_command_submit
 /* */
-#pragma weak ls_command_status
 /* */
 #pragma weak ls_command_tokenize
 /* */

@@ -124,7 +124,8 @@ int32_t ls_request_max_tokens(const ls_request *self, const ls_served *served,
     if (self->fields.max_tokens != UNSET)
         return (int32_t)self->fields.max_tokens;
     int32_t room = served->context_tokens - (int32_t)prompt->tokens.count;
-    int32_t wanted = self->chat ? served->suggested.max_new_tokens : COMPLETION_TOKENS_DEFAULT;
+    int32_t wanted =
+        self->open_ended ? served->suggested.max_new_tokens : COMPLETION_TOKENS_DEFAULT;
     return wanted > 0 ? LS_MIN(wanted, room) : room;
 }
 
@@ -194,6 +195,7 @@ static ls_status fill(ls_request *self, const ls_served *served, const json_t *b
     LS_TRY(
         read_fields(served, self->chat ? LS_FORM_CHAT : LS_FORM_COMPLETION, body, fields, refusal));
     LS_TRY(reconcile(fields, self->chat, seed, refusal));
+    self->open_ended = self->chat || json_is_null(json_object_get(body, "max_tokens"));
     self->sampling = sampling_of(fields, served->vocabulary);
     if (fields->cache_salt && json_string_length(fields->cache_salt) == 0)
         return INVALID("cache_salt", "cache_salt is empty; give a secret, or leave it out");

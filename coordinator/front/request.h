@@ -10,6 +10,7 @@
 /* A completion or a chat that the engine can run. It has n choices for each prompt. */
 typedef struct ls_request {
     bool chat;
+    bool open_ended;      /* Without max_tokens it may fill the context: a chat, or a null given. */
     ls_fields fields;     /* With defaults filled in. Its json_t are NULL. */
     ls_sampling sampling; /* The seed is not yet mixed with a choice's index. */
     int32_t prompt_count, choice_count;

@@ -1,0 +1,39 @@
+/* cli/commands/status.c: shows what a server is doing. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/commands/commands.h"
+#include "cli/commands/connect.h"
+
+static void print_table(json_t *status)
+{
+    const char *name;
+    json_t *value;
+    json_object_foreach(status, name, value)
+    {
+        /* As JSON, but for the quotes, so that no text can drive the terminal. */
+        char *text = json_dumps(value, JSON_ENCODE_ANY);
+        int quoted = json_is_string(value);
+        printf("%-21s %.*s\n", name, (int)strlen(text) - 2 * quoted, text + quoted);
+        free(text);
+    }
+}
+
+ls_status ls_command_status(const ls_options *options, ls_error *err)
+{
+    ls_client *client;
+    json_t *body;
+    LS_TRY(ls_connect(options, &client, err));
+    ls_status status = ls_client_call(client, "status", NULL, &body, err);
+    ls_client_destroy(&client);
+    LS_TRY(status);
+    if (options->json) {
+        json_dumpf(body, stdout, 0);
+        putchar('\n');
+    } else {
+        print_table(body);
+    }
+    json_decref(body);
+    return ls_flush_replies(err);
+}
