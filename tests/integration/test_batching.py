@@ -41,7 +41,7 @@ def random_requests(count):
     return [
         request(
             rng.choice(prefixes) + random_ids(rng, rng.randint(1, 20)),
-            rng.randint(1, rng.choice([10, 58])),
+            rng.randint(1, 20),
             temperature=rng.choice([0, 0.8, 1.2]),
             top_p=rng.choice([1, 0.9]),
             repetition_penalty=rng.choice([1, 1.3]),
@@ -73,7 +73,9 @@ def idle_status(client):
 
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_200_requests_get_the_tokens_that_each_gets_alone(stories, ranks):
-    bodies = random_requests(200)
+    # The first start with a block each and want five, which the pool cannot give them.
+    bodies = [request([1, 10 + number], 70, temperature=1, seed=number) for number in range(16)]
+    bodies += random_requests(200 - len(bodies))
     with tight_server(stories, ranks=ranks) as server:
         client = server.client()
         alone = [
