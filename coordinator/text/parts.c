@@ -85,11 +85,25 @@ static ls_status finish_token(ls_tokenizer *self, finisher *work, int32_t id, ls
     return LS_OK;
 }
 
+static ls_status check_ids(const ls_tokenizer *self, const ls_buffer *ids, ls_error *err)
+{
+    for (size_t i = 0; i < ids->size / sizeof(int32_t); i++) {
+        int32_t id = ((const int32_t *)ids->data)[i];
+        if (!ls_strings_get(&self->added.pieces, id).data &&
+            !ls_strings_get(&self->model.vocabulary.pieces, id).data)
+            return ls_fail(err, LS_ERR_CHECKPOINT,
+                           "the post_processor adds id %d, which is not in the vocabulary", id);
+    }
+    return LS_OK;
+}
+
 ls_status ls_tokenizer_finish(ls_tokenizer *self, ls_error *err)
 {
     int32_t count = LS_MAX(self->model.vocabulary.pieces.count, self->added.pieces.count);
     if (count == 0)
         return ls_fail(err, LS_ERR_CHECKPOINT, "the vocabulary is empty");
+    LS_TRY(check_ids(self, &self->before, err));
+    LS_TRY(check_ids(self, &self->after, err));
     for (size_t i = 0; i < self->named_count; i++)
         self->named[i].text = ls_strings_get(&self->added.pieces, self->named[i].id).data;
 

@@ -9,7 +9,9 @@
 #include "coordinator/text/stop.h"
 
 /* A tokenizer.json up to the entries for single bytes, whose ids start at FIRST_BYTE_ID. */
-enum { FIRST_BYTE_ID = 8 };
+enum {
+    FIRST_BYTE_ID = 8
+};
 #define MODEL                                                                                      \
     "'model': {'type': 'BPE', 'byte_fallback': true, 'merges': ['e e', 'ee e', 'ee ee', '_ e'],"   \
     "          'vocab': {'ee': 0, 'eee': 1, 'eeee': 2, '_e': 3"

@@ -1,4 +1,5 @@
-/* A tokenizer.json, then after a form feed a tokenizer_config.json. Whatever loads must also work. */
+/* A tokenizer.json, then after a form feed a tokenizer_config.json. Whatever loads must also work.
+ */
 #include <assert.h>
 #include <stdlib.h>
 #include <string.h>

@@ -82,6 +82,13 @@ REFUSALS = {
     ),
     "pre_tokenizer UnicodeScripts": described(pre_tokenizer={"type": "UnicodeScripts"}),
     "post_processor BertProcessing": described(post_processor={"type": "BertProcessing"}),
+    "adds id 99": described(
+        post_processor={
+            "type": "TemplateProcessing",
+            "single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}}],
+            "special_tokens": {"<s>": {"ids": [99]}},
+        }
+    ),
     "decoder WordPiece": decoders("WordPiece"),
     "Strip is not supported before Fuse": decoders("Strip"),
     "Metaspace is not supported at this place": decoders("Fuse", "Metaspace"),

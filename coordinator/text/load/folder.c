@@ -30,7 +30,8 @@ static ls_status read_settings(ls_tokenizer *self, const char *folder, ls_error 
     if (status == LS_OK)
         status = read_optional(folder, "special_tokens_map.json", &special_map, err);
     if (status == LS_OK && ls_tokenizer_read_config(self, config, special_map, err) != LS_OK)
-        status = ls_fail(err, LS_ERR_CHECKPOINT, "%s/tokenizer_config.json%s: %s; correct or remove that setting", folder,
+        status = ls_fail(err, LS_ERR_CHECKPOINT,
+                         "%s/tokenizer_config.json%s: %s; correct or remove that setting", folder,
                          special_map ? " or special_tokens_map.json" : "", err->message);
     json_decref(config);
     json_decref(special_map);
@@ -52,7 +53,10 @@ static ls_status load(ls_tokenizer *self, const char *folder, const char *path, 
         if (ls_tokenizer_finish(self, err) == LS_OK)
             return LS_OK;
     }
-    return ls_fail(err, LS_ERR_CHECKPOINT, "%s: %s; download the file again if it is damaged, or name another tokenizer with --tokenizer", path, err->message);
+    return ls_fail(err, LS_ERR_CHECKPOINT,
+                   "%s: %s; download the file again if it is damaged, or name another tokenizer "
+                   "with --tokenizer",
+                   path, err->message);
 }
 
 ls_status ls_tokenizer_load(const char *folder, ls_tokenizer **out, ls_error *err)

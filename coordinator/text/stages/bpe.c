@@ -31,28 +31,49 @@ static merge *find_merge(const ls_bpe *self, int32_t left, int32_t right)
     }
 }
 
-static ls_status add_merge(ls_bpe *self, ls_slice left, ls_slice right, uint32_t rank,
-                           ls_buffer *joined, ls_error *err)
+/* Finds the ids of the merge at this index, and notes which bytes it joins. */
+static ls_status resolve_merge(ls_bpe *self, const ls_strings *merges, int32_t index,
+                               ls_buffer *joined, merge *out, ls_error *err)
 {
+    ls_slice left = ls_strings_get(merges, 2 * index),
+             right = ls_strings_get(merges, 2 * index + 1);
     ls_buffer_truncate(joined, 0);
     ls_buffer_append(joined, left.data, left.size);
     ls_buffer_append(joined, right.data, right.size);
-    merge added = {.left = ls_vocabulary_find(&self->vocabulary, left),
+    *out = (merge){.left = ls_vocabulary_find(&self->vocabulary, left),
                    .right = ls_vocabulary_find(&self->vocabulary, right),
                    .merged = ls_vocabulary_find(&self->vocabulary, ls_slice_of(joined)),
-                   .rank = rank};
-    if (added.left < 0 || added.right < 0 || added.merged < 0)
+                   .rank = index + 1};
+    if (out->left < 0 || out->right < 0 || out->merged < 0)
         return ls_fail(err, LS_ERR_CHECKPOINT,
                        "the merge of \"%s\" and \"%s\" needs a token that is not in the vocabulary",
                        left.data, right.data);
-    if (left.size == 0 || right.size == 0)
-        return LS_OK; /* No symbol is empty. */
-    *find_merge(self, added.left, added.right) = added;
-    uint8_t before = left.data[left.size - 1], after = right.data[0];
-    self->joins[before][after / 8] |= 1 << after % 8;
-    self->longest[(uint8_t)left.data[0]] =
-        LS_MAX(self->longest[(uint8_t)left.data[0]], joined->size);
+    if (left.size > 0 && right.size > 0) {
+        uint8_t first = left.data[0], before = left.data[left.size - 1], after = right.data[0];
+        self->joins[before][after / 8] |= 1 << after % 8;
+        self->longest[first] = LS_MAX(self->longest[first], joined->size);
+    }
     return LS_OK;
+}
+
+/* In two passes, so that the cache misses of the insertions overlap. */
+static ls_status add_merges(ls_bpe *self, const ls_strings *merges, ls_error *err)
+{
+    int32_t count = merges->count / 2;
+    merge *list = LS_NEW(merge, count);
+    ls_buffer joined = {0};
+    ls_status status = LS_OK;
+    for (int32_t i = 0; status == LS_OK && i < count; i++)
+        status = resolve_merge(self, merges, i, &joined, &list[i], err);
+
+    for (self->merge_slots = 2; self->merge_slots < 2 * (size_t)count;)
+        self->merge_slots *= 2;
+    self->merges = LS_NEW(merge, self->merge_slots);
+    for (int32_t i = 0; status == LS_OK && i < count; i++)
+        *find_merge(self, list[i].left, list[i].right) = list[i];
+    ls_buffer_free(&joined);
+    free(list);
+    return status;
 }
 
 ls_status ls_bpe_prepare(ls_bpe *self, const ls_strings *merges, ls_error *err)
@@ -66,7 +87,6 @@ ls_status ls_bpe_prepare(ls_bpe *self, const ls_strings *merges, ls_error *err)
         char piece[sizeof "<0x00>"];
         size_t size = snprintf(piece, sizeof piece, "<0x%02X>", byte);
         self->byte_ids[byte] = ls_vocabulary_find(vocabulary, (ls_slice){piece, size});
-        self->longest[byte] = 1;
     }
     ls_buffer scratch = {0};
     for (int32_t code = 0; code < LS_BPE_COMMON_CODES; code++) {
@@ -74,16 +94,8 @@ ls_status ls_bpe_prepare(ls_bpe *self, const ls_strings *merges, ls_error *err)
         ls_utf8_append(&scratch, code);
         self->common_ids[code] = ls_vocabulary_find(vocabulary, ls_slice_of(&scratch));
     }
-
-    for (self->merge_slots = 2; self->merge_slots < (size_t)merges->count;)
-        self->merge_slots *= 2;
-    self->merges = LS_NEW(merge, self->merge_slots);
-    ls_status status = LS_OK;
-    for (int32_t i = 0; status == LS_OK && i < merges->count; i += 2)
-        status = add_merge(self, ls_strings_get(merges, i), ls_strings_get(merges, i + 1),
-                           i / 2 + 1, &scratch, err);
     ls_buffer_free(&scratch);
-    return status;
+    return add_merges(self, merges, err);
 }
 
 void ls_bpe_free(ls_bpe *self)
@@ -197,7 +209,7 @@ static ls_status add_symbol(const ls_bpe *self, ls_encoding *encoding, int32_t i
 
     int32_t at = encoding->symbol_count++;
     if ((size_t)at == encoding->symbol_capacity) {
-        LS_TRY(check_room(encoding, at / encoding->longest, err));
+        LS_TRY(check_room(encoding, at / LS_MAX(encoding->longest, 1), err));
         size_t capacity = encoding->symbol_capacity = LS_MAX(2 * encoding->symbol_capacity, 64);
         encoding->symbols = ls_resize(encoding->symbols, capacity, sizeof(symbol));
         /* A merge takes one entry and queues two at most. */

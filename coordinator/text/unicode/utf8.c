@@ -27,9 +27,12 @@ ls_utf8_state ls_utf8_step(ls_slice text, size_t *size)
 size_t ls_utf8_valid_size(ls_slice text)
 {
     size_t at = 0;
-    for (size_t size; at < text.size; at += size)
-        if (ls_utf8_step(ls_slice_part(text, at, text.size), &size) != LS_UTF8_WHOLE)
+    for (size_t size; at < text.size; at += size) {
+        size = 1;
+        if (text.data[at] & 0x80 &&
+            ls_utf8_step(ls_slice_part(text, at, text.size), &size) != LS_UTF8_WHOLE)
             break;
+    }
     return at;
 }
 

@@ -50,7 +50,10 @@ static void test_without_strings_nothing_is_held(void **state)
     ls_stop_destroy(&stop);
 }
 
-enum { STRINGS = 3, TEXT_SIZE = 40 };
+enum {
+    STRINGS = 3,
+    TEXT_SIZE = 40
+};
 
 /* The longest string that ends text[0, end), or -1. */
 static int ending_at(const char *const *strings, const char *text, size_t end)

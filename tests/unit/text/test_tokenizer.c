@@ -7,15 +7,25 @@
 #include "coordinator/text/load/load.h"
 #include "tests/unit/expect.h"
 
-enum { BOS, MARK, LETTER, MARKED_LETTER, NEWLINE, LEAD, TRAIL, GAP, LAST };
+enum {
+    BOS,
+    MARK,
+    LETTER,
+    MARKED_LETTER,
+    NEWLINE,
+    LEAD,
+    TRAIL,
+    GAP,
+    LAST
+};
 
-#define SOURCE                                                                                     \
-    "{\"added_tokens\": [{\"content\": \"<s>\", \"special\": true}],"                              \
+#define SOURCE                                                                                       \
+    "{\"added_tokens\": [{\"content\": \"<s>\", \"special\": true}],"                                \
     " \"pre_tokenizer\": {\"type\": \"Metaspace\", \"replacement\": \"▁\"},"                       \
-    " \"decoder\": {\"type\": \"Sequence\", \"decoders\": ["                                       \
+    " \"decoder\": {\"type\": \"Sequence\", \"decoders\": ["                                         \
     "   {\"type\": \"Metaspace\", \"replacement\": \"▁\"}, {\"type\": \"ByteFallback\"}]},"        \
     " \"model\": {\"type\": \"BPE\", \"byte_fallback\": true, \"merges\": [\"▁ a\"], \"vocab\": {" \
-    "   \"<s>\": 0, \"▁\": 1, \"a\": 2, \"▁a\": 3, \"<0x0A>\": 4, \"<0xC3>\": 5, \"<0xA9>\": 6,"   \
+    "   \"<s>\": 0, \"▁\": 1, \"a\": 2, \"▁a\": 3, \"<0x0A>\": 4, \"<0xC3>\": 5, \"<0xA9>\": 6," \
     "   \"z\": 8}}}"
 
 static int set_up(void **state)
@@ -78,7 +88,7 @@ static void test_a_run_of_bytes_is_pending_while_whole(void **state)
     static const struct {
         int32_t id;
         const char *pending, *shown;
-    } steps[] = {{LETTER, "", "a"},   {NEWLINE, "\n", "a"},   {LEAD, "", "a"},
+    } steps[] = {{LETTER, "", "a"},   {NEWLINE, "\n", "a"},  {LEAD, "", "a"},
                  {TRAIL, "\né", "a"}, {LETTER, "", "a\néa"}, {TRAIL, "", "a\néa\uFFFD"}};
     ls_detokenizer *stream = ls_detokenizer_create(*state, NULL, 0, true);
     ls_buffer out = {0};
