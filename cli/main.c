@@ -15,8 +15,6 @@
 /* */
 /* */
 /* */
-#pragma weak ls_command_tokenize
-/* */
 /* */
 #pragma weak ls_command_doctor
 /* */
@@ -81,22 +79,4 @@ int main(int argc, char **argv)
         ls_log(LS_LOG_ERROR, "%s", err.message);
     }
     return ls_status_exit_code(status);
-}
-
-/* Stand-ins that let the program link: delete them when chat_template.c exists. */
-#include "coordinator/text/chat_template.h"
-#pragma GCC diagnostic ignored "-Wunused-parameter"
-ls_status ls_chat_template_load(const char *folder, const ls_tokenizer *tokenizer,
-                                const char *choice, ls_chat_template **out, ls_error *err)
-{
-    *out = NULL;
-    return LS_OK;
-}
-ls_status ls_chat_template_render(const ls_chat_template *self, const json_t *body,
-                                  ls_buffer *prompt, const char **field, ls_error *err)
-{
-    return ls_fail(err, LS_ERR_INPUT, "this build has no chat templates");
-}
-void ls_chat_template_destroy(ls_chat_template **self)
-{
 }

@@ -11,7 +11,7 @@ typedef struct ls_chat_template ls_chat_template;
  * choice is --chat-template: a file, the name of one of the model's templates or a template's text;
  * NULL takes the model's own. A bad choice fails here. A model without a usable template loads, so
  * that it can serve completions, and every render says why it cannot chat.
- * The caller owns *out, which is NULL on failure. */
+ * With a choice, folder and tokenizer may be NULL. The caller owns *out, NULL on failure. */
 ls_status ls_chat_template_load(const char *folder, const ls_tokenizer *tokenizer,
                                 const char *choice, ls_chat_template **out, ls_error *err);
 
