@@ -136,11 +136,11 @@ static ls_status start_task(task *self, ls_error *err)
     return LS_OK;
 }
 
-/* A command may wait on a pipe for as long as it likes: that counts as progress. */
+/* A command may wait on a pipe for as long as it likes, until a signal comes. */
 static ls_status join_task(task *self, ls_error *err)
 {
     while (get(&shared.running)) {
-        ls_progress_add(&self->job->session.progress->work, 1);
+        ls_progress_add(&self->job->session.progress->work, !get(&shared.signalled));
         ls_clock_sleep(0.002);
     }
     pthread_join(self->thread, NULL);

@@ -194,13 +194,18 @@ static ls_status parse(const char *text, int rank_count, ls_injection *out, ls_e
     return LS_OK;
 }
 
-ls_status ls_fault_hook_arm(ls_world *world, const ls_progress *progress, ls_error *err)
+ls_status ls_fault_hook_read(const ls_world *world, ls_error *err)
 {
     const char *text = world->rank == 0 ? getenv("LOCKSTEP_TEST_FAULT") : NULL;
-    if (text) {
-        LS_TRY(parse(text, world->size, &of_job, err));
-        ls_log(LS_LOG_WARNING, "LOCKSTEP_TEST_FAULT is set: this job is meant to fail");
-    }
+    if (!text)
+        return LS_OK;
+    LS_TRY(parse(text, world->size, &of_job, err));
+    ls_log(LS_LOG_WARNING, "LOCKSTEP_TEST_FAULT is set: this job is meant to fail");
+    return LS_OK;
+}
+
+ls_status ls_fault_hook_arm(ls_world *world, const ls_progress *progress, ls_error *err)
+{
     LS_TRY(world->collectives.broadcast(world, &of_job, sizeof of_job, err));
     watched = progress;
     if (of_job.rank == world->rank)

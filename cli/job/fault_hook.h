@@ -11,7 +11,8 @@ typedef struct ls_injection {
     int32_t count; /* Chances to let pass first; for "slow", milliseconds. */
 } ls_injection;
 
-/* Collective. */
+/* On every rank; the second is collective. */
+ls_status ls_fault_hook_read(const ls_world *world, ls_error *err);
 ls_status ls_fault_hook_arm(ls_world *world, const ls_progress *progress, ls_error *err);
 
 /* Whether the job's fault is one of peer-to-peer access, which is then probed on the CPU too. */

@@ -44,12 +44,16 @@ ls_launch ls_launcher_detect(void)
 
 ls_status ls_launcher_check(const ls_launch *launch, ls_error *err)
 {
-    if (!launch->launched && launch->size > 1)
+    if (launch->launched || launch->size <= 1)
+        return LS_OK;
+    if (launch->rank == 0)
         return ls_fail(err, LS_ERR_OPTION,
                        "this step has %d tasks, but MPI would see each as a job of one rank; start "
                        "it with srun --mpi=pmix, or with -n 1",
                        launch->size);
-    return LS_OK;
+    ls_launcher_defer();
+    *err = (ls_error){.status = LS_ERR_OPTION};
+    return err->status;
 }
 
 void ls_launcher_unbind(void)

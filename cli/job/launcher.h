@@ -10,7 +10,8 @@ typedef struct ls_launch {
 
 ls_launch ls_launcher_detect(void);
 
-/* Refuses a launch in which MPI would abort, or would run each task alone. */
+/* Refuses a launch in which MPI would abort, or would run each task alone. Only rank 0 gets a
+ * message. */
 ls_status ls_launcher_check(const ls_launch *launch, ls_error *err);
 
 /* By default mpirun confines a rank and all its threads to one core. This undoes that, but keeps a

@@ -290,8 +290,8 @@ ls_status ls_probe_run(ls_session *session, bool on_gpu, const ls_backend_option
                 LS_LOG_WARNING,
                 on ? "peer-to-peer access goes untested, as rank %d on %s cannot open its device "
                      "twice: %s"
-                   : "going on without peer-to-peer access, which is slower, since rank %d on "
-                     "%s found that with it %s; turn off the IOMMU or PCIe ACS, or set "
+                   : "going on without peer-to-peer access, which is slower; with it, rank %d on "
+                     "%s found that %s; turn off the IOMMU or PCIe ACS, or set "
                      "NCCL_P2P_DISABLE=1 to skip this test",
                 worst, world->members[worst].host, all[worst].cause);
         free(all);

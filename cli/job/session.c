@@ -114,6 +114,8 @@ ls_status ls_session_open(const ls_options *options, const ls_watchdog_options *
     /* First, since watchdogs of different builds might not understand each other. */
     LS_TRY(check_agreement(out, &launch, err));
     ls_watchdog_connect(out->watchdog, out->world);
+    LS_TRY(ls_fault_hook_read(out->world, err));
+    LS_TRY(ls_session_check(out, err));
     LS_TRY(ls_fault_hook_arm(out->world, &progress, err));
     ls_session_set_phase(out, LS_PHASE_STARTING);
     return LS_OK;

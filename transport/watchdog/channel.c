@@ -9,6 +9,7 @@
 #include <zmq.h>
 
 #include "common/buffer.h"
+#include "common/log.h"
 #include "common/memory.h"
 #include "transport/watchdog/route.h"
 
@@ -18,7 +19,7 @@
 /* What rank 0 tells the others over MPI. */
 typedef struct invitation {
     uint8_t key[crypto_auth_KEYBYTES];
-    int32_t port; /* 0: it could not listen. */
+    int32_t port;
     ls_addresses addresses;
 } invitation;
 
@@ -79,6 +80,7 @@ static ls_status invite(ls_channel *self, bool one_host, invitation *out, ls_err
         zmq_getsockopt(self->socket, ZMQ_LAST_ENDPOINT, endpoint, &size) != 0)
         return fail_socket(err);
     out->port = (int32_t)strtol(strrchr(endpoint, ':') + 1, NULL, 10);
+    ls_log(LS_LOG_DEBUG, "the watchdog listens on %s", endpoint);
     crypto_auth_keygen(out->key);
     if (!one_host)
         ls_route_list(&out->addresses);
