@@ -357,9 +357,14 @@ bool ls_options_given(const ls_options *self, const char *name)
     return self->given[row - ls_option_table];
 }
 
-int ls_options_step_tokens(const ls_options *self, bool cuda)
+ls_limits ls_options_limits(const ls_options *self)
 {
-    if (self->max_num_batched_tokens)
-        return self->max_num_batched_tokens;
-    return cuda ? 8192 : 512;
+    bool has_share = ls_options_given(self, "gpu-memory-utilization");
+    return (ls_limits){.max_model_len = self->max_model_len,
+                       .max_num_seqs = self->max_num_seqs,
+                       .max_num_batched_tokens = self->max_num_batched_tokens,
+                       .num_gpu_blocks_override = self->num_gpu_blocks_override,
+                       .kv_cache_memory_bytes = self->kv_cache_memory_bytes,
+                       .gpu_memory_utilization = has_share ? self->gpu_memory_utilization : 0,
+                       .enforce_eager = self->enforce_eager};
 }

@@ -2,6 +2,7 @@
  * --help and docs/options.md. */
 #pragma once
 #include "common/status.h"
+#include "rank/memory_plan.h"
 
 typedef enum ls_command_id {
     LS_CMD_GENERATE,
@@ -59,7 +60,7 @@ typedef struct ls_options {
     int device;
     int max_model_len; /* 0: the model's own; -1: as much as fits. */
     int max_num_seqs, max_queued_sequences;
-    int max_num_batched_tokens; /* 0: see ls_options_step_tokens. */
+    int max_num_batched_tokens; /* 0: the device's default. */
     double gpu_memory_utilization;
     int64_t kv_cache_memory_bytes; /* 0: what is left. */
     int num_gpu_blocks_override;   /* 0: what fits. */
@@ -82,6 +83,7 @@ typedef struct ls_options {
     const char *curve_key_file, *curve_server_key;
     double timeout; /* Of a client, in seconds. */
     double drain_timeout;
+    int64_t max_reply_backlog;
     int max_in_flight;
 
     /* generate; submit takes the same, and tokenize takes chat and text. Sampling settings mean
@@ -116,5 +118,5 @@ void ls_options_free(ls_options *self);
 /* Whether the command line named this option, as in "top-p". */
 bool ls_options_given(const ls_options *self, const char *name);
 
-/* --max-num-batched-tokens, or its default on that device. */
-int ls_options_step_tokens(const ls_options *self, bool cuda);
+/* The options that size things, for start-up and for `plan` alike. */
+ls_limits ls_options_limits(const ls_options *self);

@@ -187,13 +187,7 @@ ls_status ls_command_plan(const ls_options *options, ls_error *err)
     LS_TRY(load_config(options, &config, err));
     report self = {
         .setup = {.config = &config,
-                  .limits = {.max_model_len = options->max_model_len,
-                             .max_num_seqs = options->max_num_seqs,
-                             .max_num_batched_tokens = options->max_num_batched_tokens,
-                             .num_gpu_blocks_override = options->num_gpu_blocks_override,
-                             .kv_cache_memory_bytes = options->kv_cache_memory_bytes,
-                             .gpu_memory_utilization = options->gpu_memory_utilization,
-                             .enforce_eager = options->enforce_eager},
+                  .limits = ls_options_limits(options),
                   .rank_count = options->ranks,
                   .device_sharers = 1,
                   .on_gpu = true,

@@ -119,9 +119,12 @@ static ls_status all_reduce(void *context, void *values, size_t count, ls_error 
     if (is_due(P2P_HANG) && ls_probe_p2p_is_on())
         LS_TRY(hang_device(context, err));
     LS_TRY(real->all_reduce(context, values, count, err));
-    if (is_due(CORRUPT) || (is_due(P2P_CORRUPT) && ls_probe_p2p_is_on()))
-        return real->upload(context, values, "\x7f\x7f\x7f\x7f", 4, err);
-    return LS_OK;
+    if (!is_due(CORRUPT) && !(is_due(P2P_CORRUPT) && ls_probe_p2p_is_on()))
+        return LS_OK;
+    uint32_t first;
+    LS_TRY(real->download(context, &first, values, sizeof first, err));
+    first = ~first;
+    return real->upload(context, values, &first, sizeof first, err);
 }
 
 static ls_status collect(void *context, ls_result *out, bool *ready, ls_error *err)
