@@ -47,7 +47,8 @@ static void wipe(ls_buffer *secret)
     ls_buffer_free(secret);
 }
 
-static ls_status add_lines(ls_buffer *keys, const ls_buffer *file, const char *path, ls_error *err)
+static ls_status add_lines(ls_buffer *keys, const ls_buffer *file, const char *path,
+                           bool comments_refused, ls_error *err)
 {
     const char *at = ls_buffer_text(file), *end = at + file->size;
     if (strncmp(at, "\xEF\xBB\xBF", 3) == 0)
@@ -57,6 +58,10 @@ static ls_status add_lines(ls_buffer *keys, const ls_buffer *file, const char *p
         const char *line = at;
         while (at < end && *at != '\r' && *at != '\n')
             at++;
+        if (*line == '#' &&
+            comments_refused) /* Taken as a key, it would admit whoever guessed it. */
+            return ls_fail(err, LS_ERR_OPTION,
+                           "%s has a comment, which a key file cannot; delete the line", path);
         size_t size = at - line;
         while (line[size - 1] == ' ' || line[size - 1] == '\t')
             size--;
@@ -67,12 +72,12 @@ static ls_status add_lines(ls_buffer *keys, const ls_buffer *file, const char *p
     return LS_OK;
 }
 
-static ls_status add_file(ls_buffer *keys, const char *path, ls_error *err)
+static ls_status add_file(ls_buffer *keys, const char *path, bool comments_refused, ls_error *err)
 {
     ls_buffer file = {0};
     ls_status status = ls_file_read(path, KEY_FILE_BYTES_MAX, &file, err);
     if (status == LS_OK)
-        status = add_lines(keys, &file, path, err);
+        status = add_lines(keys, &file, path, comments_refused, err);
     wipe(&file);
     return status;
 }
@@ -90,7 +95,7 @@ static ls_status add_api_keys(ls_buffer *keys, const ls_access_options *options,
     for (int i = 0; i < options->api_key_count; i++)
         LS_TRY(add_key(keys, options->api_keys[i], strlen(options->api_keys[i]), "--api-key", err));
     if (options->api_key_file)
-        LS_TRY(add_file(keys, options->api_key_file, err));
+        LS_TRY(add_file(keys, options->api_key_file, true, err));
     LS_TRY(add_variable_if_none(keys, "LOCKSTEP_API_KEY", err));
     return add_variable_if_none(keys, "VLLM_API_KEY", err);
 }
@@ -100,7 +105,7 @@ static ls_status add_admin_keys(ls_buffer *keys, const ls_access_options *option
     if (options->admin_key)
         LS_TRY(add_key(keys, options->admin_key, strlen(options->admin_key), "--admin-key", err));
     if (options->admin_key_file)
-        LS_TRY(add_file(keys, options->admin_key_file, err));
+        LS_TRY(add_file(keys, options->admin_key_file, true, err));
     return add_variable_if_none(keys, "LOCKSTEP_ADMIN_KEY", err);
 }
 
@@ -171,7 +176,7 @@ ls_status ls_access_client_key(const ls_access_options *options, char **out, ls_
 ls_status ls_access_read_secret(const char *path, char **out, ls_error *err)
 {
     ls_buffer keys = {0};
-    ls_status status = add_file(&keys, path, err);
+    ls_status status = add_file(&keys, path, false, err); /* Z85 has # among its digits. */
     if (status == LS_OK && strlen(ls_buffer_text(&keys)) + 1 != keys.size)
         status =
             ls_fail(err, LS_ERR_OPTION, "%s holds several keys; keep only the secret one", path);

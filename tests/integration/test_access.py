@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 import zmq
+
 from support import scripted
 from support.program import Server, run
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import msgpack
 import pytest
 import zmq
+
 from support import scripted
 from support.client import Client
 from support.program import Server, run, wait_until

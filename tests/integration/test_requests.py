@@ -3,9 +3,12 @@
 import json
 import random
 
+import jsonschema
 import numpy as np
 import pytest
 import yaml
+from tokenizers import Tokenizer
+
 from support import scripted
 from support.program import Server
 from support.scripted import CONTEXT, EMOJI, LOGPROBS, TOKENIZER, ids
@@ -151,7 +154,11 @@ def test_choices_and_usage(client):
     reply = both_ways(client, "completion", body)
     assert [choice["text"] for choice in reply["choices"]] == ["p"] * 3 + ["bcda"] * 3
     usage = reply["usage"]
-    assert (usage["prompt_tokens"], usage["completion_tokens"], usage["total_tokens"]) == (10, 18, 28)
+    assert (usage["prompt_tokens"], usage["completion_tokens"], usage["total_tokens"]) == (
+        10,
+        18,
+        28,
+    )
 
     body |= {"stream": True, "stream_options": {"include_usage": True}}
     *chunks, last, done = (r["body"] for r in client.replies(client.send("completion", body)))
@@ -161,7 +168,9 @@ def test_choices_and_usage(client):
     assert (last["choices"], last["usage"], done) == ([], usage, {"usage": usage})
 
     options = {"include_usage": True, "continuous_usage_stats": True}
-    chunks = client.stream("completion", {"prompt": "a", "max_tokens": 3, "stream_options": options})
+    chunks = client.stream(
+        "completion", {"prompt": "a", "max_tokens": 3, "stream_options": options}
+    )
     assert [chunk["usage"]["completion_tokens"] for chunk in chunks] == [1, 2, 3, 3]
 
 
@@ -206,7 +215,7 @@ def test_scoring_prompts_cold_and_cached(client, settings):
             best = LOGPROBS[prompt[:-1], : TOKENIZER.get_vocab_size()].max(axis=1)
             tops = [max(top.values()) for top in scores["top_logprobs"][1:]]
             np.testing.assert_allclose(tops, best, atol=1e-4)
-        client.call("completion", {"prompt": prompts})  # Leaves them in the cache.
+        client.call("completion", {"prompt": prompts, "max_tokens": 1})  # Leaves them in the cache.
 
 
 def test_echo_offsets_count_characters(client):
@@ -280,7 +289,11 @@ def test_nan_fails_only_its_request(server, client):
 
 
 BAD_FIELDS = [
-    ("completion", "prompt", [None, 7, [], [[]], [-1], [scripted.WIDTH], [1.5], ["a", 1], [1, "a"]]),
+    (
+        "completion",
+        "prompt",
+        [None, 7, [], [[]], [-1], [scripted.WIDTH], [1.5], ["a", 1], [1, "a"]],
+    ),
     ("completion", "prompt", ["a" * CONTEXT, "a" * 3 * CONTEXT, [0] * 3 * CONTEXT]),
     ("completion", "max_tokens", [-1, 1.5, "4", True, CONTEXT, 2**40]),
     ("completion", "temperature", [-0.1, "hot", 1e30]),
@@ -346,7 +359,8 @@ def properties_of(schema, schemas):
 
 
 @pytest.mark.parametrize(
-    ("op", "name"), [("completion", "CreateCompletionRequest"), ("chat", "CreateChatCompletionRequest")]
+    ("op", "name"),
+    [("completion", "CreateCompletionRequest"), ("chat", "CreateChatCompletionRequest")],
 )
 def test_every_field_of_openai_is_known_and_its_default_accepted(client, schemas, op, name):
     base = {"prompt": "1"} if op == "completion" else chat("1")
@@ -357,8 +371,6 @@ def test_every_field_of_openai_is_known_and_its_default_accepted(client, schemas
 
 
 def test_replies_fit_openais_schemas(client, schemas):
-    jsonschema = pytest.importorskip("jsonschema")
-
     def modern(node):
         """The file mixes two versions of OpenAPI; the older says `nullable`."""
         if isinstance(node, list):
@@ -399,8 +411,6 @@ def test_without_a_tokenizer(model):
 
 
 def test_a_sentencepiece_model_continues_its_prompt(stories):
-    from tokenizers import Tokenizer
-
     reference = Tokenizer.from_file(str(stories / "tokenizer.json"))
     with Server(stories) as server:
         client = server.client()

@@ -7,6 +7,7 @@ import socket
 import subprocess
 
 import pytest
+
 from support import scripted
 from support.program import Job, Server, run, wait_until
 

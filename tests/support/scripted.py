@@ -40,7 +40,7 @@ def ids(*pieces):
     return [TOKENIZER.token_to_id(piece) for piece in pieces]
 
 
-EMOJI = "\N{OTTER}"
+EMOJI = "\N{GRINNING FACE}"
 SCRIPTS = [
     ids("a", "b", "c", "d", "a"),  # For ever.
     ids("S", "x<", "EN", "D>y", "z", "</s>"),
@@ -56,11 +56,10 @@ SCRIPTS = [
 def _make_logits():
     """Scripted successors stand far above the noise; other tokens have only noise."""
     logits = np.random.default_rng(0).normal(size=(WIDTH, WIDTH)).astype(np.float32)
+    logits[:, ids("N", "o", "<nan>")] -= 40  # No other script strays into NaN.
     for script in SCRIPTS:
         for token, successor in itertools.pairwise(script):
             logits[token, successor] = 30
-    logits[:, ids("<nan>")[0]] -= 40
-    logits[tuple(ids("o", "<nan>"))] = 30
     return logits
 
 
