@@ -5,7 +5,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/log.h"
 #include "common/random.h"
+
+void ls_bench_log_sizes(const ls_options *sized)
+{
+    if (!ls_options_given(sized, "max-model-len"))
+        ls_log(LS_LOG_INFO, "the benchmark's lengths need --max-model-len %d",
+               sized->max_model_len);
+}
 
 json_t *ls_bench_request(const ls_options *options, int max_tokens, bool stream)
 {

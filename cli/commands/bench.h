@@ -6,6 +6,9 @@
 #include "common/buffer.h"
 #include "transport/zmq/client.h"
 
+/* For rank 0, before the job starts: it may yet refuse a size that the user never gave. */
+void ls_bench_log_sizes(const ls_options *sized);
+
 /* A completion of max_tokens whatever is sampled, greedy unless the options say otherwise. Its
  * "prompt" is an empty list. The caller owns it. */
 json_t *ls_bench_request(const ls_options *options, int max_tokens, bool stream);

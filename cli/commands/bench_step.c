@@ -11,7 +11,7 @@
 
 #define CASES_MAX 64
 #define BATCH_MAX 4096
-#define LENGTH_MAX (1 << 22)
+#define TOKENS_MAX 6000000 /* Of a case: its ids, of up to 5 bytes, must fit one message. */
 #define DECODE_WARMUPS 16
 #define DECODE_STEPS 32
 #define PREFILL_WARMUPS 2
@@ -27,6 +27,7 @@ typedef struct step_case {
 typedef struct bench {
     step_case cases[CASES_MAX];
     int case_count;
+    ls_options sized;
     const ls_job_view *job;
     uint64_t prompts_made;
 } bench;
@@ -94,8 +95,8 @@ static ls_status read_cases(bench *self, const ls_options *options, ls_error *er
                        options->phase, CASES_MAX);
     if (!read_list(options->batch, read_number, BATCH_MAX, &batches))
         return bad_numbers("batch", options->batch, BATCH_MAX, err);
-    if (!read_list(options->length, read_number, LENGTH_MAX, &lengths))
-        return bad_numbers("length", options->length, LENGTH_MAX, err);
+    if (!read_list(options->length, read_number, TOKENS_MAX, &lengths))
+        return bad_numbers("length", options->length, TOKENS_MAX, err);
 
     int count = self->case_count = LS_MAX(phases.count, LS_MAX(batches.count, lengths.count));
     if ((phases.count != 1 && phases.count != count) ||
@@ -110,6 +111,11 @@ static ls_status read_cases(bench *self, const ls_options *options, ls_error *er
         int usual = decode ? DECODE_STEPS : PREFILL_STEPS;
         self->cases[i] = (step_case){decode, item_for(&batches, i), item_for(&lengths, i),
                                      ls_options_given(options, "steps") ? options->steps : usual};
+        if ((int64_t)self->cases[i].batch * self->cases[i].length > TOKENS_MAX)
+            return ls_fail(err, LS_ERR_OPTION,
+                           "--batch %d times --length %d is past the %d tokens that one request "
+                           "can bring; lower either",
+                           self->cases[i].batch, self->cases[i].length, TOKENS_MAX);
     }
     return LS_OK;
 }
@@ -131,8 +137,9 @@ static int last_prompt_tokens(const step_case *it)
     return LS_MAX(it->length - 1 - DECODE_WARMUPS, 1);
 }
 
-static void size_job(const bench *self, ls_options *options)
+static void size_job(bench *self)
 {
+    ls_options *options = &self->sized;
     int64_t slots = 1, step_tokens = 1, context = 1;
     for (const step_case *it = self->cases; it < self->cases + self->case_count; it++) {
         int64_t most = it->decode ? FILLING_STEP_TOKENS : PREFILL_STEP_TOKENS;
@@ -149,7 +156,7 @@ static void size_job(const bench *self, ls_options *options)
         context = LS_MAX(context, it->decode ? last_prompt_tokens(it) + decoded : it->length + 1);
     }
     if (!ls_options_given(options, "max-model-len"))
-        options->max_model_len = (int)LS_MIN(context, 2 * LENGTH_MAX);
+        options->max_model_len = (int)LS_MIN(context, INT32_MAX);
 }
 
 static ls_status check_fit(const step_case *it, const ls_capacity *capacity, ls_error *err)
@@ -346,11 +353,18 @@ static ls_status run_cases(void *context, const ls_job_view *job, ls_error *err)
     return LS_OK;
 }
 
+static ls_status announce(void *context, ls_error *err)
+{
+    (void)err;
+    ls_bench_log_sizes(&((bench *)context)->sized);
+    return LS_OK;
+}
+
 ls_status ls_command_bench_step(const ls_options *options, ls_error *err)
 {
-    bench self = {0};
+    bench self = {.sized = *options};
     LS_TRY(read_cases(&self, options, err));
-    ls_options sized = *options;
-    size_job(&self, &sized);
-    return ls_job_run(&sized, &(ls_job_command){.context = &self, .run = run_cases}, err);
+    size_job(&self);
+    ls_job_command command = {.context = &self, .prepare = announce, .run = run_cases};
+    return ls_job_run(&self.sized, &command, err);
 }

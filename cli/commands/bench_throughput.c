@@ -171,6 +171,13 @@ static ls_status run_load(void *context, const ls_job_view *job, ls_error *err)
     return status;
 }
 
+static ls_status announce(void *sized, ls_error *err)
+{
+    (void)err;
+    ls_bench_log_sizes(sized);
+    return LS_OK;
+}
+
 ls_status ls_command_bench_throughput(const ls_options *options, ls_error *err)
 {
     ls_options sized = *options;
@@ -178,5 +185,6 @@ ls_status ls_command_bench_throughput(const ls_options *options, ls_error *err)
         sized.max_num_seqs = LS_MIN(concurrency(options), SLOTS_MAX);
     if (!ls_options_given(options, "max-model-len"))
         sized.max_model_len = options->input_len + options->output_len;
-    return ls_job_run(&sized, &(ls_job_command){.run = run_load}, err);
+    ls_job_command command = {.context = &sized, .prepare = announce, .run = run_load};
+    return ls_job_run(&sized, &command, err);
 }

@@ -3,6 +3,7 @@
 import random
 
 import pytest
+
 from support.program import Server, wait_until
 
 VOCABULARY = 512

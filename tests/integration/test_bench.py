@@ -3,6 +3,7 @@
 import json
 
 import pytest
+
 from support.program import run
 
 CONFIG = {
@@ -60,6 +61,8 @@ def test_step_on_two_ranks_prints_one_object(bench):
         ("--phase train", "decode or prefill"),
         ("--batch 1,,2", "--batch cannot be"),
         ("--length 0", "--length cannot be"),
+        ("--batch 4096 --length 2000", "one request"),
+        ("--length 1020", "lengths need --max-model-len"),
         ("--batch 1,2 --length 8,8,8", "one for every case"),
         ("--batch 8 --length 64 --max-num-seqs 4", "raise --max-num-seqs"),
         ("--length 64 --max-model-len 64", "raise --max-model-len"),

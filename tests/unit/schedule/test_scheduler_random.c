@@ -6,7 +6,7 @@
 #include "tests/unit/expect.h"
 #include "tests/unit/schedule/simulation.h"
 
-static uint64_t seed, draws;
+static uint64_t seed, draws, runs;
 
 static int between(int least, int most)
 {
@@ -70,7 +70,7 @@ static void test_every_sequence_gets_its_own_answer(void **state)
 {
     (void)state;
     const char *wanted = getenv("LOCKSTEP_SIMULATIONS");
-    uint64_t runs = wanted ? strtoull(wanted, NULL, 10) : 1000;
+    runs = wanted ? strtoull(wanted, NULL, 10) : 1000;
     uint64_t preemptions = 0, cached_tokens = 0, finishes[LS_FINISH_NAN + 1] = {0};
     for (seed = 0; seed < runs; seed++) {
         draws = 0;
@@ -105,7 +105,8 @@ static void test_every_sequence_gets_its_own_answer(void **state)
 static int name_failed_seed(void **state)
 {
     (void)state;
-    print_message("stopped at seed %ju\n", (uintmax_t)seed);
+    if (seed < runs)
+        print_message("failed at seed %ju\n", (uintmax_t)seed);
     return 0;
 }
 
