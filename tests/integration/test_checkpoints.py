@@ -8,6 +8,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from support.program import Server, run
+from support.scores import random_prompts, read_scores, reference_logprobs, scoring_request
 
 EMBEDDING = "model.embed_tokens.weight"
 HEAD = "lm_head.weight"
@@ -290,13 +291,10 @@ def test_variant_scores_as_transformers(model, variant):
     }
     save_torch(weights, model / "model.safetensors", {"format": "pt"})
 
-    # A long prompt is past every original length, and a short one is not.
-    prompts = [torch.randint(512, (length,)) for length in (100, 1500)]
     reference = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
-    with Server(model, "--device", "cpu", ranks=ranks) as server, torch.no_grad():
-        for prompt in prompts:
-            scores = reference(prompt[None]).logits[0, :-1].log_softmax(-1)
-            body = {"prompt": prompt.tolist(), "max_tokens": 0, "echo": True, "logprobs": 0}
-            choice = server.client().call("completion", body)["choices"][0]
-            expected = scores.gather(1, prompt[1:, None])[:, 0].tolist()
-            assert choice["logprobs"]["token_logprobs"][1:] == pytest.approx(expected, abs=1e-3)
+    with Server(model, "--device", "cpu", ranks=ranks) as server:
+        # Two that pass an original length while decoding, and one far beyond both.
+        for prompt in random_prompts((124, 252, 1500), 512):
+            request = scoring_request(prompt, 8)
+            scored = read_scores(request, server.client().call("completion", request))
+            assert scored.logprobs == pytest.approx(reference_logprobs(reference, scored), abs=1e-3)
