@@ -43,20 +43,14 @@ ls_status ls_read_token_ids(const json_t *array, const char *param, int32_t voca
 static ls_status encode(const ls_served *served, const char *text, size_t size, const char *param,
                         bool add_special, size_t tokens_max, ls_tokens *out, ls_refusal *refusal)
 {
-    if (ls_tokenizer_encode(served->tokenizer, text, size, add_special, tokens_max, out,
-                            &refusal->error) != LS_OK)
-        return ls_refuse(refusal, LS_ERROR_INVALID, "context_length_exceeded", param,
-                         "the model's maximum context length is %d tokens, and %s",
-                         served->context_tokens, refusal->error.message);
-    for (size_t i = 0; i < out->count; i++) {
-        if (out->ids[i] >= served->vocabulary)
-            return ls_refuse(refusal, LS_ERROR_INVALID, "invalid_value", param,
-                             "%s has the token %s, id %d, which the model's %d embeddings lack; "
-                             "remove it",
-                             param, ls_tokenizer_piece(served->tokenizer, out->ids[i], NULL),
-                             out->ids[i], served->vocabulary);
-    }
-    return LS_OK;
+    ls_refusal_label(refusal, LS_ERROR_INVALID, "context_length_exceeded", param);
+    ls_status status = ls_tokenizer_encode(served->tokenizer, text, size, add_special, tokens_max,
+                                           out, &refusal->error);
+    if (status != LS_OK && tokens_max == (size_t)served->context_tokens)
+        return ls_fail(&refusal->error, status,
+                       "the prompt must fit the model's maximum context length, but %s",
+                       refusal->error.message);
+    return status;
 }
 
 /* Text is echoed as it was given, ids as they decode. Special tokens that the text does not spell,

@@ -1,4 +1,4 @@
-/* coordinator/front/prompt.h: from a request's text, messages or ids to tokens that the model has.
+/* coordinator/front/prompt.h: from a request's text, messages or ids to its tokens.
  */
 #pragma once
 #include "coordinator/front/fields.h"

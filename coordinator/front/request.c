@@ -8,7 +8,7 @@
 
 #define UNSET (-1)
 #define COMPLETION_TOKENS_DEFAULT 16
-#define STOP_BYTES_MAX 1024
+#define STOP_BYTES_MAX 8192 /* Together: each running choice has its own copy to search for. */
 #define TOKENIZED_MAX (1 << 23)
 #define TEMPERATURE_LEAST 1e-5 /* Below it, logits could overflow; the choice is greedy anyway. */
 
@@ -93,13 +93,15 @@ static ls_sampling sampling_of(const ls_fields *fields, int32_t vocabulary)
 static ls_status read_stops(ls_request *self, const ls_served *served, ls_refusal *refusal)
 {
     const json_t *given = self->fields.stop;
-    size_t count = json_is_string(given) ? 1 : json_array_size(given);
+    size_t count = json_is_string(given) ? 1 : json_array_size(given), total = 0;
     self->stops = LS_NEW(char *, count);
     for (size_t i = 0; i < count; i++) {
         const json_t *stop = json_is_string(given) ? given : json_array_get(given, i);
         size_t size = json_string_length(stop);
-        if (size == 0 || size > STOP_BYTES_MAX || strlen(json_string_value(stop)) != size)
-            return INVALID("stop", "each stop must be a string of 1 to %d bytes, without NUL",
+        if (size == 0 || strlen(json_string_value(stop)) != size)
+            return INVALID("stop", "each stop must be a string that is not empty and has no NUL");
+        if ((total += size) > STOP_BYTES_MAX)
+            return INVALID("stop", "the stops have more than %d bytes together; give fewer",
                            STOP_BYTES_MAX);
         LS_TRY(ls_require_tokenizer(served, "stop", refusal));
         self->stops[self->stop_count++] = ls_string_copy(json_string_value(stop));
@@ -129,13 +131,21 @@ int32_t ls_request_max_tokens(const ls_request *self, const ls_served *served,
     return wanted > 0 ? LS_MIN(wanted, room) : room;
 }
 
-static ls_status check_length(const ls_request *self, const ls_served *served,
+static ls_status check_prompt(const ls_request *self, const ls_served *served,
                               const ls_prompt *prompt, ls_refusal *refusal)
 {
     const char *param = self->chat ? "messages" : "prompt";
     int64_t tokens = (int64_t)prompt->tokens.count, room = served->context_tokens - tokens;
     if (tokens == 0)
         return INVALID(param, "the prompt is empty; give at least one token");
+    for (const int32_t *id = prompt->tokens.ids; id < prompt->tokens.ids + tokens; id++) {
+        if (*id >= served->vocabulary)
+            return INVALID(param,
+                           "the prompt has the token %s, id %d, which the model's %d embeddings "
+                           "lack; remove it",
+                           ls_tokenizer_piece(served->tokenizer, *id, NULL), *id,
+                           served->vocabulary);
+    }
     if (room < (self->fields.max_tokens != 0))
         return ls_refuse(refusal, LS_ERROR_INVALID, "context_length_exceeded", param,
                          "the model's maximum context length is %d tokens, and the prompt's %jd "
@@ -157,34 +167,31 @@ static ls_status read_prompts(ls_request *self, const ls_served *served, const j
     const ls_fields *fields = &self->fields;
     const json_t *first = json_array_get(fields->prompt, 0);
     bool several = json_is_string(first) || json_is_array(first);
-    size_t count = several ? json_array_size(fields->prompt) : 1, total = 0;
+    size_t count = several ? json_array_size(fields->prompt) : 1;
     if (count > LS_BODY_LIMITS.containers)
         return INVALID("prompt", "the request has more than %zu prompts; split it",
                        LS_BODY_LIMITS.containers);
     self->prompts = LS_NEW(ls_prompt, count);
     self->prompt_count = (int32_t)count;
 
-    /* Past the context, so that a prompt that is only a little too long is told its length. */
-    size_t tokens_max = 2 * (size_t)served->context_tokens;
+    size_t tokens_max = served->context_tokens;
+    size_t for_each_choice = self->stop_ids.count * sizeof(int32_t) + self->salt.size;
     for (size_t i = 0; i < count; i++) {
         ls_prompt *prompt = &self->prompts[i];
         const json_t *value = several ? json_array_get(fields->prompt, i) : fields->prompt;
         LS_TRY(self->chat ? ls_prompt_from_chat(served, body, fields, tokens_max, prompt, refusal)
                           : ls_prompt_from_value(served, value, "prompt", fields, tokens_max,
                                                  prompt, refusal));
-        LS_TRY(check_length(self, served, prompt, refusal));
-        total += prompt->tokens.count * fields->n;
-        if (total > LS_REQUEST_TOKENS_MAX)
-            return ls_refuse(refusal, LS_ERROR_INVALID, "request_too_large", "n",
-                             "the prompts, n times over, have more than %d tokens; split the "
-                             "request",
-                             LS_REQUEST_TOKENS_MAX);
-        self->weight +=
-            prompt->text.size + (1 + fields->echo) * prompt->tokens.count * sizeof(int32_t);
+        LS_TRY(check_prompt(self, served, prompt, refusal));
+        size_t held = prompt->text.size + prompt->tokens.count * sizeof(int32_t);
+        self->weight += (fields->n + 1) * held + fields->n * for_each_choice;
+        if (self->weight > LS_REQUEST_WEIGHT_MAX)
+            return ls_refuse(
+                refusal, LS_ERROR_INVALID, "request_too_large", "n",
+                "the prompts, n times over, take more than %d bytes; split the request",
+                LS_REQUEST_WEIGHT_MAX);
     }
     self->choice_count = (int32_t)(count * fields->n);
-    self->weight += total * sizeof(int32_t) +
-                    self->choice_count * (self->stop_ids.count * sizeof(int32_t) + self->salt.size);
     return LS_OK;
 }
 

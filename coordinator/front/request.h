@@ -4,8 +4,7 @@
 #include "common/plan.h"
 #include "coordinator/front/prompt.h"
 
-/* Prompt tokens in one request, counted once for each choice. */
-#define LS_REQUEST_TOKENS_MAX (1 << 24)
+#define LS_REQUEST_WEIGHT_MAX (128 << 20)
 
 /* A completion or a chat that the engine can run. It has n choices for each prompt. */
 typedef struct ls_request {

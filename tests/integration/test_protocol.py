@@ -132,6 +132,19 @@ def test_a_message_past_the_limit_is_told_so(client):
     assert error["code"] == "message_too_large"
 
 
+def test_a_frame_past_zeromqs_limit_ends_only_its_connection(server, client):
+    before = client.call("status")["requests_cancelled"]
+    with server.client() as sender:
+        sender.send("completion", ENDLESS)
+        sender.socket.send(bytes(128 * MIB + 1), copy=False)
+        wait_until(lambda: client.call("status")["requests_cancelled"] > before, "the cut")
+
+
+def test_prompts_count_once_for_each_choice(client):
+    error = client.refusal("completion", {"prompt": "a" * 9000, "n": 4000})
+    assert (error["code"], "n times over" in error["message"]) == ("request_too_large", True)
+
+
 @pytest.mark.parametrize("letter", "a 7")
 def test_a_huge_prompt_is_refused_beside_a_stream(client, letter):
     stream = client.send("completion", {"prompt": "a", "max_tokens": 100, "stream": True})
@@ -234,6 +247,22 @@ def test_reused_descriptors_and_identities_lose_no_request(server, client):
             named.send("completion", ENDLESS, "same")
             assert named.call("status")["requests_open"] >= 1
         wait_until_idle(client)
+
+
+def test_clients_with_heartbeats_that_leave_in_a_burst(server, client):
+    """With ZeroMQ's usual limit on unread requests, these abort the server inside libzmq."""
+    options = {zmq.HEARTBEAT_IVL: 1, zmq.HEARTBEAT_TIMEOUT: 10_000, zmq.SNDHWM: 0, zmq.RCVHWM: 10}
+    message = request(op="models", body=...)
+    for _ in range(25):
+        leavers = [Client(server.endpoint, options=options) for _ in range(4)]
+        for leaver in leavers:
+            leaver.call("models")
+        for leaver in leavers * 1500:
+            leaver.socket.send(message)
+        for leaver in leavers:
+            leaver.socket.close()
+        assert server.process.poll() is None
+    assert client.call("status")["state"] == "ready"
 
 
 SLOW = {zmq.RCVHWM: 1, zmq.RCVBUF: 4096}

@@ -305,7 +305,7 @@ BAD_FIELDS = [
     ("completion", "repetition_penalty", [0]),
     ("completion", "presence_penalty", [3]),
     ("completion", "logprobs", [21, True]),
-    ("completion", "stop", ["", [""], [1], "a\0b", ["x" * 2000], ["x"] * 2000, {}]),
+    ("completion", "stop", ["", [""], [1], "a\0b", ["x" * 900] * 10, ["x"] * 2000, {}]),
     ("completion", "stop_token_ids", [[-1], 4]),
     ("completion", "stream", [1]),
     ("completion", "stream_options", [{"include_usage": True}]),

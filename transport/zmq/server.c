@@ -155,7 +155,9 @@ static ls_status open_router(ls_server *self, ls_error *err)
                           router, err));
     ls_socket_set(router, ZMQ_ROUTER_MANDATORY, 1); /* Or sends to the departed succeed. */
     ls_socket_set(router, ZMQ_SNDHWM, 0);           /* The meters take its place. */
-    ls_socket_set(router, ZMQ_RCVHWM, 256);
+    /* Far more than a burst: libzmq 4.3 aborts ("!_io_error") if a connection breaks while it is
+     * paused at this mark with a client's heartbeat unread. */
+    ls_socket_set(router, ZMQ_RCVHWM, 1 << 18);
     ls_socket_set(router, ZMQ_BACKLOG, 1024);
     /* A host that vanishes is found by the kernel. ZeroMQ's heartbeats would also cut off a live
      * client that is behind with its reading. */
