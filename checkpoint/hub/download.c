@@ -253,7 +253,7 @@ ls_status ls_hub_download(const ls_hub_source *source, const ls_hub_file *files,
     LS_TRY(ls_hub_cache_prepare(&source->cache, err));
     LS_TRY(check_room(source, total - done, err));
 
-    worker workers[CONNECTIONS] = {0};
+    worker workers[CONNECTIONS] = {{.download = &all}};
     size_t wanted = LS_MIN(count, CONNECTIONS), started = 1;
     for (size_t i = 0; i < wanted && !all.failed; i++) {
         workers[i].download = &all;

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -10,6 +11,14 @@
 #include "common/log.h"
 
 #define ID_PART_MAX 96
+
+/* A job asks for a model's parts one after another. They must be of one commit, however its branch
+ * moves, and a silent hub should cost its moment only once. */
+static _Thread_local struct {
+    char name[512]; /* REPOSITORY@REVISION */
+    char commit[LS_HUB_COMMIT_SIZE];
+    bool unconfirmed;
+} last;
 
 /* NAME or OWNER/NAME, by the hub's rules. */
 static bool is_repository(const char *id)
@@ -86,6 +95,7 @@ static ls_status refresh(ls_hub_source *source, const char *revision, unsigned p
     ls_log(LS_LOG_INFO,
            "using the cached %s, which the hub did not confirm; HF_HUB_OFFLINE=1 skips the check",
            source->repository);
+    last.unconfirmed = true;
     return LS_OK;
 }
 
@@ -104,6 +114,8 @@ static ls_status find_snapshot(ls_hub_source *source, const char *revision, unsi
     bool usable = *source->commit && lack.status == LS_OK;
 
     const ls_hub_settings *settings = &source->settings;
+    if (usable && (settings->offline || last.unconfirmed))
+        return LS_OK;
     if (!settings->offline) {
         ls_status status = refresh(source, revision, parts, usable, err);
         if (status == LS_ERR_IO && lack.status == LS_ERR_IO && !strstr(err->message, lack.message))
@@ -120,7 +132,7 @@ static ls_status find_snapshot(ls_hub_source *source, const char *revision, unsi
                        "%s of %s is not in the cache %s, and %s is set; unset it to download the "
                        "file",
                        lack.message, source->repository, settings->cache, settings->offline);
-    return usable ? LS_OK : ls_fail(err, lack.status, "%s", lack.message);
+    return ls_fail(err, lack.status, "%s", lack.message);
 }
 
 static ls_status resolve_repository(const ls_hub_request *request, char **folder, ls_error *err)
@@ -130,6 +142,13 @@ static ls_status resolve_repository(const ls_hub_request *request, char **folder
         return ls_fail(err, LS_ERR_OPTION, "\"%s\" is not a revision; give a branch, tag or commit",
                        revision);
 
+    char name[sizeof last.name];
+    snprintf(name, sizeof name, "%s@%s", request->model, revision);
+    if (strcmp(name, last.name) == 0)
+        revision = last.commit;
+    else
+        last.unconfirmed = false;
+
     ls_hub_source source = {.repository = request->model, .progress = request->progress};
     ls_status status = ls_hub_settings_read(request->download_dir, &source.settings, err);
     if (status == LS_OK) {
@@ -137,6 +156,8 @@ static ls_status resolve_repository(const ls_hub_request *request, char **folder
         status = find_snapshot(&source, revision, request->parts, err);
     }
     if (status == LS_OK) {
+        memcpy(last.name, name, sizeof name);
+        memcpy(last.commit, source.commit, sizeof last.commit);
         char *path = ls_hub_cache_path(&source.cache, source.commit, "");
         status = absolute(path, folder, err);
         free(path);

@@ -25,6 +25,7 @@ typedef struct ls_hub_request {
 } ls_hub_request;
 
 /* The caller frees *folder, which is an absolute path, or NULL on failure. When the cache holds all
- * that is asked for, the network is not needed. Call it while no other thread changes the
+ * that is asked for, the network is not needed. A thread that asks for the same model and
+ * revision again gets the same commit. Call it while no other thread changes the
  * environment. */
 ls_status ls_hub_resolve(const ls_hub_request *request, char **folder, ls_error *err);
