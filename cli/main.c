@@ -16,7 +16,6 @@
 /* */
 /* */
 /* */
-#pragma weak ls_command_doctor
 /* */
 /* */
 /* */

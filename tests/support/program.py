@@ -48,9 +48,11 @@ class Job:
     whose processes are killed on leaving. A sanitizer's report fails the test.
     """
 
-    def __init__(self, *arguments, ranks=None, env=None, input=b"", prefix=(), **popen):
+    def __init__(
+        self, *arguments, ranks=None, env=None, input=b"", prefix=(), program=PROGRAM, **popen
+    ):
         launcher = [*MPIRUN, "-np", ranks] if ranks else []
-        self.command = [str(word) for word in (*prefix, *launcher, PROGRAM, *arguments)]
+        self.command = [str(word) for word in (*prefix, *launcher, program, *arguments)]
         self._scratch = tempfile.TemporaryDirectory(prefix="lockstep-")
         self._folder = Path(self._scratch.name)
         (self._folder / "stdin").write_bytes(input.encode() if isinstance(input, str) else input)

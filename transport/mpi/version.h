@@ -1,0 +1,6 @@
+/* transport/mpi/version.h: which MPI library the program has loaded. */
+#pragma once
+#include <stddef.h>
+
+/* "Open MPI v4.1.4" or so. MPI need not have started. */
+void ls_mpi_version(char *out, size_t size);
