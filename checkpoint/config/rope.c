@@ -11,6 +11,7 @@ typedef struct rope_source {
     const ls_fields *config;
     ls_fields parameters;
     int32_t positions;
+    double turning_share; /* Of a head. */
 } rope_source;
 
 static double factor_of(const rope_source *source, const char *key, double fallback)
@@ -43,6 +44,16 @@ static double scale_linear(const rope_source *source, ls_rope *rope)
     double factor = factor_of(source, "factor", LS_REQUIRED);
     for (int i = 0; i < rope->width / 2; i++)
         rope->frequencies[i] /= (float)factor;
+    return source->positions * factor;
+}
+
+/* Pairs span the whole head, and those beyond the turning share stand still. */
+static double scale_proportional(const rope_source *source, ls_rope *rope)
+{
+    double factor = factor_of(source, "factor", 1);
+    int turning = (int)(source->turning_share * rope->width / 2);
+    for (int i = 0; i < rope->width / 2; i++)
+        rope->frequencies[i] = i < turning ? rope->frequencies[i] / (float)factor : 0;
     return source->positions * factor;
 }
 
@@ -142,9 +153,10 @@ static const struct {
     const char *name;
     double (*scale)(const rope_source *source, ls_rope *rope);
 } kinds[] = {
-    {"default", scale_default}, {"linear", scale_linear}, {"dynamic", scale_dynamic},
-    {"llama3", scale_llama3},   {"yarn", scale_yarn},     {"longrope", scale_longrope},
-    {"su", scale_longrope},
+    {"default", scale_default}, {"linear", scale_linear},
+    {"dynamic", scale_dynamic}, {"llama3", scale_llama3},
+    {"yarn", scale_yarn},       {"longrope", scale_longrope},
+    {"su", scale_longrope},     {"proportional", scale_proportional},
 };
 
 /* rope_scaling, the older name, wins unless it is empty. */
@@ -175,14 +187,26 @@ static double shared_number(const rope_source *source, const char *key, double f
     return ls_field_number(&source->parameters, key, fallback, least, most);
 }
 
+static const char *read_kind(const ls_fields *parameters)
+{
+    const char *kind = ls_field_text(parameters, "type", NULL);
+    kind = ls_field_text(parameters, "rope_type", kind);
+    if (!kind && ls_field(parameters, "factor"))
+        ls_fields_fail(parameters, "there is a factor but no rope_type; add one");
+    return kind ? kind : "default";
+}
+
 double ls_rope_read(const ls_fields *config, int32_t head_size, int32_t positions, ls_rope *out)
 {
-    rope_source source = {config, find_parameters(config), positions};
+    rope_source source = {config, find_parameters(config), positions, 1};
+    source.turning_share = shared_number(&source, "partial_rotary_factor", 1, 0, 1);
+    const char *kind = read_kind(&source.parameters);
+    bool whole_head = strcmp(kind, "proportional") == 0;
     /* When rope_scaling is added to a newer config, theta is still in rope_parameters. */
     ls_fields newer = {ls_field(config, "rope_parameters"), config->origin, config->err};
     double theta = ls_field_number(&newer, "rope_theta", 10000, 1.001, 1e30);
     *out = (ls_rope){
-        .width = (int32_t)(head_size * shared_number(&source, "partial_rotary_factor", 1, 0, 1)),
+        .width = whole_head ? head_size : (int32_t)(head_size * source.turning_share),
         .theta = (float)shared_number(&source, "rope_theta", theta, 1.001, 1e30),
         .scale = 1,
         .factor = 1,
@@ -195,17 +219,13 @@ double ls_rope_read(const ls_fields *config, int32_t head_size, int32_t position
     for (int i = 0; i < out->width / 2; i++)
         out->frequencies[i] = 1 / slowness(out, i);
 
-    const char *kind = ls_field_text(&source.parameters, "type", NULL);
-    kind = ls_field_text(&source.parameters, "rope_type", kind);
-    if (!kind && ls_field(&source.parameters, "factor"))
-        ls_fields_fail(&source.parameters, "there is a factor but no rope_type; add one");
     for (size_t i = 0; i < LS_COUNT(kinds); i++) {
-        if (strcmp(kinds[i].name, kind ? kind : "default") == 0)
+        if (strcmp(kinds[i].name, kind) == 0)
             return kinds[i].scale(&source, out);
     }
     ls_fields_fail(&source.parameters,
                    "the RoPE kind \"%.64s\" is not supported; use default, linear, dynamic, "
-                   "llama3, yarn or longrope",
+                   "llama3, yarn, longrope or proportional",
                    kind);
     return positions;
 }

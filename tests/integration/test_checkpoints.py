@@ -240,6 +240,11 @@ VARIANTS = {
         "float16",
         None,
     ),
+    "proportional": (
+        {"rope_scaling": {"type": "proportional", "factor": 2}, "partial_rotary_factor": 0.4},
+        "float32",
+        None,
+    ),
     "dynamic": (
         {"rope_scaling": {"rope_type": "dynamic", "factor": 8}, "max_position_embeddings": 256},
         "float32",
