@@ -127,7 +127,10 @@ def write_model(folder, recipe, seed=0):
 
 
 def load_reference(folder, dtype="float32", device="cpu", **config_changes):
+    import torch
     from transformers import AutoModelForCausalLM
 
+    if device == "cpu":
+        torch.set_num_threads(1)  # Its threads spin, and crawl on a busy machine.
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, **config_changes)
     return model.to(device).eval()
