@@ -32,11 +32,12 @@ static const char usage[] =
     "  --only tuned|general  one set of kernels\n"
     "  --quick               only small cases\n"
     "  --timeout SECONDS     for one case (30)\n"
+    "  --no-fork             stay in one process, with no timeout, as for a debugger\n"
     "  --verbose             a line for every array compared\n"
     "  --list                the names\n";
 
 typedef struct settings {
-    bool cpu, quick, verbose, list;
+    bool cpu, quick, verbose, list, no_fork;
     bool kernels[2]; /* By general_only. */
     int timeout;
     char **filters; /* Ends with NULL. */
@@ -247,10 +248,10 @@ static int run_child(const run *runs, int count, const settings *chosen, tally *
     }
     while (counts->next < count) {
         const run *current = &runs[counts->next];
-        alarm(chosen->timeout);
+        alarm(chosen->no_fork ? 0 : chosen->timeout);
         bool healthy = run_case(current->it, current->dtype, current->name, ops, chosen, counts);
         counts->next++;
-        if (!healthy)
+        if (!healthy && !chosen->no_fork)
             return CHILD_RESTART;
     }
     return CHILD_DONE;
@@ -262,6 +263,9 @@ static int run_all(const run *runs, int count, const settings *chosen)
     tally *counts =
         mmap(NULL, sizeof *counts, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     double start = ls_clock_now();
+    if (counts != MAP_FAILED && chosen->no_fork &&
+        run_child(runs, count, chosen, counts) == CHILD_NO_DEVICE)
+        return 1;
     while (counts != MAP_FAILED && counts->next < count) {
         pid_t child = fork();
         if (child == 0)
@@ -291,13 +295,11 @@ static int run_all(const run *runs, int count, const settings *chosen)
 
 static bool parse(int argc, char **argv, settings *out)
 {
-    static const struct option known[] = {{"device", required_argument, NULL, 'd'},
-                                          {"only", required_argument, NULL, 'o'},
-                                          {"timeout", required_argument, NULL, 't'},
-                                          {"quick", no_argument, NULL, 'q'},
-                                          {"verbose", no_argument, NULL, 'v'},
-                                          {"list", no_argument, NULL, 'l'},
-                                          {0}};
+    static const struct option known[] = {
+        {"device", required_argument, NULL, 'd'},  {"only", required_argument, NULL, 'o'},
+        {"timeout", required_argument, NULL, 't'}, {"quick", no_argument, NULL, 'q'},
+        {"verbose", no_argument, NULL, 'v'},       {"list", no_argument, NULL, 'l'},
+        {"no-fork", no_argument, NULL, 'n'},       {0}};
     const char *device = "cuda", *only = NULL;
     *out = (settings){.timeout = 30};
     for (int option; (option = getopt_long(argc, argv, "", known, NULL)) != -1;) {
@@ -309,6 +311,7 @@ static bool parse(int argc, char **argv, settings *out)
         out->quick |= option == 'q';
         out->verbose |= option == 'v';
         out->list |= option == 'l';
+        out->no_fork |= option == 'n';
     }
     out->filters = argv + optind;
     out->cpu = strcmp(device, "cpu") == 0;

@@ -1,0 +1,80 @@
+"""lockstep's error against float32 transformers, as a multiple of transformers' own in 16 bits."""
+
+import functools
+import math
+
+from gpu.host import Failure
+from support.models import ARCHITECTURES, TOKENS, load_reference, write_model
+from support.scores import (
+    errors_by_phase,
+    random_prompts,
+    read_scores,
+    reference_logprobs,
+    scoring_request,
+)
+
+RMS_RATIO_MAX = 2
+# The worst of some hundred tokens is a noisy figure, but one wrong token hides in the mean.
+WORST_RATIO_MAX = 4
+
+SMALL_MODELS = ["stories", "smollm-cut", *ARCHITECTURES]
+LENGTHS = [1, 2, 5, 9, 15, 16, 17, 24, 31, 33, 40, 48, 64, 90, 140, 300]
+
+
+def text_prompts(host, folder, lengths):
+    """Runs of the MT-Bench questions, each from a question's start."""
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    texts = [" ".join(turns) for turns in host.turns()]
+    return [
+        tokenizer.encode("\n\n".join(texts[3 * i :])).ids[:length]
+        for i, length in enumerate(lengths)
+    ]
+
+
+def follow(model, sequences):
+    return [reference_logprobs(model, scored) for scored in sequences]
+
+
+def judge(sequences, narrow, exact):
+    """narrow and exact are transformers' log-probabilities, in 16 bits and in float32."""
+    ours = errors_by_phase(sequences, [scored.logprobs for scored in sequences], exact)
+    theirs = errors_by_phase(sequences, narrow, exact)
+    figures, passed = [], True
+    for phase in ours:
+        rms = [math.hypot(*side[phase]) / len(side[phase]) ** 0.5 for side in (ours, theirs)]
+        worst = max(ours[phase]) / max(theirs[phase])
+        passed &= rms[0] <= RMS_RATIO_MAX * rms[1] and worst <= WORST_RATIO_MAX
+        figures.append(
+            f"{phase} {rms[0] / rms[1]:.2f}x (rms {rms[0]:.2g} to {rms[1]:.2g}, worst {worst:.2f}x)"
+        )
+    if not passed:
+        raise Failure("; ".join(figures))
+    return "; ".join(figures)
+
+
+@functools.cache
+def small_model(host, name):
+    if name in ARCHITECTURES:
+        folder = write_model(host.scratch / name, ARCHITECTURES[name])
+        return folder, random_prompts(LENGTHS, TOKENS)
+    return host.inputs / name, text_prompts(host, host.inputs / name, LENGTHS)
+
+
+def check_small(host, name, ranks=1, dtype="bfloat16", options=()):
+    folder, prompts = small_model(host, name)
+    # Ranks that share a card spend milliseconds on each collective, so they get few steps.
+    requests = [scoring_request(prompt, 32 if ranks == 1 else 10) for prompt in prompts]
+    if ranks > 1:
+        options = [*options, "-tp", ranks, *["--share-gpu"] * (host.device == "cuda")]
+    replies = host.batch(
+        *(folder, requests, "--dtype", dtype, "--max-num-seqs", len(prompts)),
+        *("--max-model-len", 512, "--num-gpu-blocks-override", 256, *options),
+    )
+    sequences = [read_scores(*pair) for pair in zip(requests, replies, strict=True)]
+    narrow, exact = (
+        follow(load_reference(folder, width, host.device), sequences)
+        for width in (dtype, "float32")
+    )
+    return judge(sequences, narrow, exact)
