@@ -4,52 +4,55 @@
 
 const char *ls_dtype_name(ls_dtype dtype)
 {
-    static const char *const names[] = {"float32", "float16", "bfloat16"};
+    static const char *const names[] = {"float32", "float16", "bfloat16", "float8_e4m3fn",
+                                        "float8_e5m2"};
     return names[dtype];
-}
-
-static uint32_t bits_of(float value)
-{
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
-
-static float float_of(uint32_t bits)
-{
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
 }
 
 uint16_t ls_bf16_from_float(float value)
 {
-    uint32_t bits = bits_of(value);
+    uint32_t bits = ls_bits_of_float(value);
     return isnan(value) ? 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
-}
-
-float ls_f16_to_float(uint16_t value)
-{
-    uint32_t sign = (uint32_t)(value & 0x8000) << 16, magnitude = value & 0x7FFF;
-    if (magnitude >= 0x7C00)
-        return float_of(sign | 0x7F800000 | magnitude << 13);
-    if (magnitude < 0x400)
-        return float_of(sign | bits_of((float)magnitude * 0x1p-24f));
-    return float_of(sign | ((magnitude << 13) + (112u << 23)));
 }
 
 uint16_t ls_f16_from_float(float value)
 {
-    uint16_t sign = bits_of(value) >> 16 & 0x8000;
+    uint16_t sign = ls_bits_of_float(value) >> 16 & 0x8000;
     float magnitude = fabsf(value);
     if (isnan(value))
         return sign | 0x7E00;
     if (magnitude >= 65520.0f)
         return sign | 0x7C00;
     if (magnitude < 0x1p-14f) /* Beside 0.5, a float's last bit is worth 2^-24: the sum rounds. */
-        return sign | (bits_of(magnitude + 0.5f) - bits_of(0.5f));
-    uint32_t bits = bits_of(magnitude) - (112u << 23);
+        return sign | (ls_bits_of_float(magnitude + 0.5f) - ls_bits_of_float(0.5f));
+    uint32_t bits = ls_bits_of_float(magnitude) - (112u << 23);
     return sign | (bits + 0xFFF + (bits >> 13 & 1)) >> 13;
+}
+
+/* To a byte with this many mantissa bits, this exponent bias and this greatest value. */
+static uint8_t byte_from_float(float value, int mantissa, int bias, float greatest)
+{
+    uint8_t sign = ls_bits_of_float(value) >> 24 & 0x80;
+    if (isnan(value))
+        return sign | 0x7F;
+    float magnitude = fminf(fabsf(value), greatest);
+    int dropped = 23 - mantissa;
+    if (magnitude < ls_float_of_bits((uint32_t)(128 - bias) << 23)) {
+        float anchor = ls_float_of_bits((uint32_t)(128 - bias + dropped) << 23);
+        return sign | (ls_bits_of_float(magnitude + anchor) - ls_bits_of_float(anchor));
+    }
+    uint32_t bits = ls_bits_of_float(magnitude) - ((uint32_t)(127 - bias) << 23);
+    return sign | (bits + (1u << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped;
+}
+
+uint8_t ls_e4m3_from_float(float value)
+{
+    return byte_from_float(value, 3, 7, 448);
+}
+
+uint8_t ls_e5m2_from_float(float value)
+{
+    return byte_from_float(value, 2, 15, 57344);
 }
 
 static float load(const char *at, ls_dtype dtype)
@@ -59,19 +62,23 @@ static float load(const char *at, ls_dtype dtype)
         memcpy(&value, at, sizeof value);
         return value;
     }
+    if (dtype >= LS_E4M3)
+        return ls_dtype_read(at, dtype, 0);
     uint16_t half;
     memcpy(&half, at, sizeof half);
-    return dtype == LS_BF16 ? ls_bf16_to_float(half) : ls_f16_to_float(half);
+    return ls_dtype_read(&half, dtype, 0);
 }
 
 static void store(char *at, ls_dtype dtype, float value)
 {
     if (dtype == LS_F32) {
         memcpy(at, &value, sizeof value);
-        return;
+    } else if (dtype >= LS_E4M3) {
+        *(uint8_t *)at = dtype == LS_E4M3 ? ls_e4m3_from_float(value) : ls_e5m2_from_float(value);
+    } else {
+        uint16_t half = dtype == LS_BF16 ? ls_bf16_from_float(value) : ls_f16_from_float(value);
+        memcpy(at, &half, sizeof half);
     }
-    uint16_t half = dtype == LS_BF16 ? ls_bf16_from_float(value) : ls_f16_from_float(value);
-    memcpy(at, &half, sizeof half);
 }
 
 void ls_dtype_convert(void *to, ls_dtype to_dtype, const void *from, ls_dtype from_dtype,

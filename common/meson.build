@@ -4,6 +4,7 @@ common_sources = files(
   'dtype.c',
   'file.c',
   'log.c',
+  'matrix.c',
   'memory.c',
   'plan.c',
   'queue.c',

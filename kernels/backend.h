@@ -15,7 +15,7 @@
 #include "common/weight.h"
 
 /* The plugin and the program must agree on this; raise it with any change to this file. */
-#define LS_BACKEND_VERSION 1
+#define LS_BACKEND_VERSION 2
 
 typedef struct ls_backend_options {
     /* CUDA: of weights, activations and the KV cache; 16 bits. CPU: of the KV cache alone. */
@@ -25,6 +25,7 @@ typedef struct ls_backend_options {
     bool general_only;                 /* Skips every tuned kernel. */
     const ls_collectives *collectives; /* Outlives the backend. NULL on a single rank. */
     ls_progress *progress;             /* Outlives the backend. */
+    ls_dtype cache_dtype;              /* If it has 8 bits, the KV cache's in place of dtype. */
 } ls_backend_options;
 
 typedef struct ls_device_info {
@@ -50,19 +51,24 @@ LS_PORTABLE size_t ls_block_bytes(ls_heads heads, ls_dtype dtype)
 typedef struct ls_backend_shape {
     ls_capacity capacity; /* blocks is not known yet, and not read. */
     ls_heads heads;
-    ls_rope rope;
+    ls_rope rope;       /* Of width 0 if positions are learned. */
+    ls_rope local_rope; /* For layers that ask for it: of the same width, or 0 if none does. */
 } ls_backend_shape;
 
-/* out[t] = table[token t - vocabulary_first], or zeros for a token of another rank's shard. */
+/* out[t] = table[token t - vocabulary_first] * scale + positions[position of t]. A token of another
+ * rank's shard has zeros in the table. A stacked table has one matrix, without a map. */
 typedef struct ls_embed_args {
     ls_weight table;
     int32_t vocabulary_first;
     int32_t rows;
     void *out;
+    float scale;           /* 0: none. */
+    const void *positions; /* [context_tokens, width] activations, or NULL. */
 } ls_embed_args;
 
-/* residual += addend, unless that is NULL; then out = gain * residual / sqrt(mean(residual^2) +
- * epsilon). out may be addend. Records `layer` as the rank's progress. */
+/* residual += addend, unless that is NULL. Then, unless out is NULL, with x the residual,
+ * out = (gain + gain_offset) * x / sqrt(mean(x^2) + epsilon) + bias. out may be the addend or,
+ * without one, the residual. Records `layer` as the rank's progress. */
 typedef struct ls_norm_args {
     void *residual;
     const void *addend;
@@ -71,13 +77,23 @@ typedef struct ls_norm_args {
     int32_t rows, width;
     int32_t layer;
     void *out;
+    bool centered; /* x is the residual less its mean: a LayerNorm. */
+    float gain_offset;
+    const void *bias; /* Or NULL. */
 } ls_norm_args;
 
 typedef enum ls_epilogue {
     LS_EPILOGUE_NONE,
     LS_EPILOGUE_SILU_GATE, /* Of the outputs, silu(first half) * second half. */
     LS_EPILOGUE_FLOAT,     /* out is fp32. */
+    LS_EPILOGUE_GELU_GATE, /* GELU is the approximation by tanh, here and below. */
+    LS_EPILOGUE_GELU,
 } ls_epilogue;
+
+LS_PORTABLE bool ls_epilogue_gates(ls_epilogue epilogue)
+{
+    return epilogue == LS_EPILOGUE_SILU_GATE || epilogue == LS_EPILOGUE_GELU_GATE;
+}
 
 /* out = epilogue(in * weight^T + bias). A weight without inputs gives the bias, or zeros. */
 typedef struct ls_linear_args {
@@ -86,9 +102,29 @@ typedef struct ls_linear_args {
     ls_epilogue epilogue;
     int32_t rows;
     const void *in;
-    void *scratch; /* For a gate: [rows, outputs] activations. */
+    void *scratch; /* Of ls_linear_scratch() bytes, from kernels/scratch.h. */
     void *out;
 } ls_linear_args;
+
+/* A mixture of experts. Each row takes the softmax of its logits and chooses the likeliest experts,
+ * the lowest first among equals. out is the sum, over those that this rank holds, of
+ * share * down(epilogue(up(in))), plus shared * sigmoid(shared_logit). */
+#define LS_EXPERTS_MAX 512
+#define LS_CHOSEN_MAX 16
+typedef struct ls_experts_args {
+    const float *logits; /* [rows, expert_count] */
+    int32_t expert_count, chosen;
+    bool renormalize;     /* The chosen shares are scaled to add up to 1. */
+    ls_range held;        /* Both weights are stacked, and have a stack for each of these. */
+    ls_weight up, down;   /* Their sizes are one expert's; all experts' matrices have the same. */
+    ls_epilogue epilogue; /* A gate. */
+    const void *shared;   /* [rows, down.outputs], or NULL. */
+    const float *shared_logit; /* [rows] */
+    int32_t rows;
+    const void *in;
+    void *scratch; /* Of ls_experts_scratch() bytes. */
+    void *out;     /* May be in, or shared. */
+} ls_experts_args;
 
 /* For the step's rows: normalises each query and key head if there are gains, rotates both, stores
  * keys and values in the cache, and attends causally. */
@@ -100,7 +136,14 @@ typedef struct ls_attention_args {
     int32_t window; /* Tokens seen, the current one included; 0: all. */
     void *cache;
     int32_t rows;
-    void *out; /* [rows, heads * size] */
+    void *out;          /* [rows, heads * size] */
+    bool centered;      /* The heads' norms are LayerNorms, without a bias. */
+    bool gain_per_head; /* The gains are [heads, size] and [kv_heads, size]. */
+    float gain_offset;
+    bool local_rope;
+    float cap; /* A scaled score s becomes cap * tanh(s / cap). 0: none. */
+    /* An 8-bit cache holds keys and values divided by these. 0: 1. */
+    float key_scale, value_scale;
 } ls_attention_args;
 
 /* Copies the tokens that yield outputs, in order, from in to out, which is another buffer. */
@@ -109,6 +152,22 @@ typedef struct ls_pick_args {
     int32_t outputs, width;
     void *out;
 } ls_pick_args;
+
+/* Copies in [rows, columns.count] to those columns of out [rows, width], and zeroes the others. An
+ * all-reduce of out then gives every rank all columns. */
+typedef struct ls_spread_args {
+    const void *in;
+    ls_range columns;
+    int32_t rows, width;
+    void *out;
+} ls_spread_args;
+
+/* Each logit x becomes x * scale and then, unless cap is 0, cap * tanh(x / cap). */
+typedef struct ls_temper_args {
+    float *logits;
+    size_t count;
+    float scale, cap;
+} ls_temper_args;
 
 /* Joins every rank's fp32 columns [rows, shards[rank].count] into whole [rows, vocabulary]. */
 typedef struct ls_gather_args {
@@ -158,6 +217,9 @@ typedef struct ls_backend_ops {
     ls_status (*linear)(void *context, const ls_linear_args *args, ls_error *err);
     ls_status (*attention)(void *context, const ls_attention_args *args, ls_error *err);
     ls_status (*pick)(void *context, const ls_pick_args *args, ls_error *err);
+    ls_status (*experts)(void *context, const ls_experts_args *args, ls_error *err);
+    ls_status (*spread)(void *context, const ls_spread_args *args, ls_error *err);
+    ls_status (*temper)(void *context, const ls_temper_args *args, ls_error *err);
     /* Collectives, only with several ranks. all_reduce sums activations in place. */
     ls_status (*all_reduce)(void *context, void *values, size_t count, ls_error *err);
     ls_status (*gather)(void *context, const ls_gather_args *args, ls_error *err);
