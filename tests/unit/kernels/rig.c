@@ -123,7 +123,10 @@ void *rig_random(rig *self, size_t count, uint64_t seed, float mean, float devia
 ls_weight rig_weight(rig *self, int outputs, int inputs, ls_dtype dtype, uint64_t seed)
 {
     size_t count = (size_t)outputs * inputs;
-    ls_weight weight = {LS_LAYOUT_DENSE, dtype, outputs, inputs, rig_allocate(self, count, dtype)};
+    ls_weight weight = {.dtype = dtype,
+                        .outputs = outputs,
+                        .inputs = inputs,
+                        .data = rig_allocate(self, count, dtype)};
     float deviation = exp2f(roundf(-0.5f * log2f((float)LS_MAX(inputs, 1))));
     RIG_CALL(self, fill_random, weight.data, dtype, count, seed, 0, deviation);
     return weight;
