@@ -34,6 +34,7 @@ static void begin(ls_choice *self)
 static void add_score(ls_choice *self, const ls_events *events, const ls_event_token *token,
                       int32_t offset)
 {
+    /* Here NaN means unscored, so the model must not supply one. */
     ls_scored_token score = {token->token, fmaxf(token->logprob, -INFINITY), offset,
                              token->alternatives.count};
     ls_buffer_append(&self->scores, &score, sizeof score);

@@ -34,7 +34,7 @@ static ls_status resolve(const char *host, int port, ls_endpoint *out, ls_error 
 
     /* Prefer IPv4, so that both ends take "localhost" for the default's 127.0.0.1. */
     const struct addrinfo *chosen = found;
-    for (const struct addrinfo *each = found; each; each = each->ai_next) {
+    for (const struct addrinfo *each = found->ai_next; each; each = each->ai_next) {
         if (each->ai_family == AF_INET && chosen->ai_family != AF_INET)
             chosen = each;
     }
