@@ -26,7 +26,8 @@ foreach name, flags : instruction_sets
   cpu_loops += static_library(
     'loops_' + name,
     'cpu/loops.c',
-    c_args: kernels_flags + flags,
+    # These loops are vectors already. GCC's own attempts make it copy every sum on every turn.
+    c_args: kernels_flags + flags + ['-fno-tree-vectorize'],
     dependencies: common,
   )
 endforeach
