@@ -10,16 +10,6 @@
 #include "cli/job/probe.h"
 #include "common/log.h"
 
-/* */
-/* */
-/* */
-/* */
-/* */
-/* */
-/* */
-/* */
-/* */
-
 static ls_status (*const commands[LS_CMD_COUNT])(const ls_options *options, ls_error *err) = {
     [LS_CMD_GENERATE] = ls_command_generate,
     [LS_CMD_SERVE] = ls_command_serve,
@@ -36,8 +26,6 @@ static ls_status (*const commands[LS_CMD_COUNT])(const ls_options *options, ls_e
 static ls_status run_command(const ls_options *options, ls_error *err)
 {
     ls_log_set_level((ls_log_level)options->log_level);
-    if (!commands[options->command])
-        return ls_fail(err, LS_ERR_OPTION, "this build lacks that command");
     return commands[options->command](options, err);
 }
 

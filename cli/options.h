@@ -41,7 +41,7 @@ enum {
 /* Every value is within the table's range, and every option that the command requires is there.
  * An option that was left out has the table's default, or else is 0, false or NULL. Texts point
  * into argv. A shallow copy may be changed and passed on while the original lives. */
-typedef struct ls_options {
+typedef struct ls_options { // NOLINT(clang-analyzer-optin.performance.Padding): grouped by topic
     ls_command_id command;
     int argc;
     char **argv;

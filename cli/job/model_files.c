@@ -15,6 +15,22 @@ typedef struct place {
     bool on_hub;
 } place;
 
+static bool holds(const char *folder, const char *name)
+{
+    char *path = ls_string_format("%s/%s", folder, name);
+    bool found = ls_file_exists(path);
+    free(path);
+    return found;
+}
+
+static bool is_whole(const char *folder, unsigned parts)
+{
+    uint64_t unused;
+    return holds(folder, "config.json") &&
+           ls_checkpoint_fingerprint(folder, parts & LS_HUB_WEIGHTS, &unused, &(ls_error){0}) ==
+               LS_OK;
+}
+
 static ls_status resolve(ls_session *session, unsigned parts, place *out, ls_error *err)
 {
     const ls_options *options = session->options;
@@ -39,9 +55,7 @@ static ls_status find(ls_session *session, unsigned parts, place *out, ls_error 
         return LS_OK;
 
     int leader = world->members[world->rank].leader;
-    uint64_t unused;
-    if (world->rank == leader && leader != 0 &&
-        ls_checkpoint_fingerprint(out->folder, parts & LS_HUB_WEIGHTS, &unused, err) != LS_OK)
+    if (world->rank == leader && leader != 0 && !is_whole(out->folder, parts))
         LS_TRY(resolve(session, parts, out, err));
     LS_TRY(ls_session_check(session, err));
     place *all = LS_NEW(place, world->size);
@@ -65,12 +79,13 @@ ls_status ls_model_files_fetch(ls_session *session, unsigned parts, char **folde
     LS_TRY(ls_checkpoint_fingerprint(*folder, parts & LS_HUB_WEIGHTS, &fingerprint, err));
     LS_TRY(ls_session_check(session, err));
     LS_TRY(ls_session_compare(session, fingerprint, &other, err));
-    if (other)
-        return ls_fail(err, LS_ERR_CHECKPOINT,
-                       "rank %d on %s sees other files than rank 0 as %s; copy the same model to "
-                       "every host, or keep it on shared storage",
-                       other, session->world->members[other].host, session->options->model);
-    return LS_OK;
+    if (other != 0 && other == session->world->rank)
+        return ls_fail(
+            err, LS_ERR_CHECKPOINT,
+            "in %s, this rank sees %s; copy the same model to every host, or keep it on "
+            "shared storage",
+            *folder, holds(*folder, "config.json") ? "other files than rank 0" : "no config.json");
+    return ls_session_check(session, err);
 }
 
 ls_status ls_model_files_tokenizer(ls_session *session, char **folder, ls_error *err)
@@ -86,13 +101,11 @@ ls_status ls_model_files_tokenizer(ls_session *session, char **folder, ls_error 
         request.revision = options->revision;
     LS_TRY(ls_hub_resolve(&request, folder, err));
 
-    char *path = ls_string_format("%s/tokenizer.json", *folder);
     if (options->load_format == LS_LOAD_DUMMY && !options->tokenizer && !options->chat_template &&
-        !ls_file_exists(path)) {
+        !holds(*folder, "tokenizer.json")) {
         ls_log(LS_LOG_INFO, "the dummy model has no tokenizer, so prompts must be ids");
         free(*folder);
         *folder = NULL;
     }
-    free(path);
     return LS_OK;
 }

@@ -1,5 +1,6 @@
 #include "transport/mpi/world.h"
 
+#include <dlfcn.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -149,6 +150,11 @@ void ls_world_freeze(ls_world *self)
 
 void ls_world_abort(ls_world *self, int exit_code)
 {
+    /* Open MPI's banner would bury the report, and name the rank that aborts as if it were the
+     * cause. Its setting, if given at the start, would also hide why MPI_Init fails. */
+    bool *quiet = dlsym(RTLD_DEFAULT, "orte_execute_quiet");
+    if (quiet)
+        *quiet = true;
     if (self->mpi && !ls_progress_get(&self->mpi->finished))
         MPI_Abort(MPI_COMM_WORLD, exit_code);
     _exit(exit_code);
