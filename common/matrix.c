@@ -17,6 +17,7 @@ void ls_matrix_lay_out(ls_matrix *self)
         at += LS_CEIL_DIV(run->inputs, run->group) *
               ls_record_bytes(self->scaling, self->dtype, run->bits);
     }
+    at = LS_ROUND_UP(at, 16);
     for (ls_run *run = self->runs; run < end; run++) {
         run->outer_at = at;
         at += LS_CEIL_DIV(run->inputs, LS_OUTER_INPUTS) * ls_outer_bytes(self->scaling);
