@@ -61,9 +61,10 @@ static sequence run(const spec *it, const ls_cpu_isa *isa, int threads, int grow
 {
     const size_t in_width = qkv_width(it->heads), width = (size_t)it->heads.heads * it->heads.size;
     rig device;
-    cpu_rig_open(
-        &device, isa, it->dtype, threads,
-        (ls_backend_shape){{.slots = 2, .context_tokens = TOKENS}, it->heads, rope_of(it)});
+    cpu_rig_open(&device, isa, it->dtype, threads,
+                 (ls_backend_shape){.capacity = {.slots = 2, .context_tokens = TOKENS},
+                                    .heads = it->heads,
+                                    .rope = rope_of(it)});
     const size_t cached =
         device.capacity.blocks * ls_block_bytes(it->heads, it->dtype) / ls_dtype_size(it->dtype);
     const float *qkv = rig_random(&device, TOKENS * in_width, 1, 0, 1);

@@ -65,7 +65,9 @@ static void test_progress_moves_within_an_operation(void **state)
     rig_admit(&device, 0, NULL, 2, 2, rig_greedy);
     rig_row(&device, 0, 2, 1, true);
     rig_begin(&device);
-    RIG_CALL(&device, norm, (&(ls_norm_args){in, NULL, in, 1, 1, WIDTH, 5, out}));
+    ls_norm_args norm = {
+        .residual = in, .gain = in, .rows = 1, .width = WIDTH, .layer = 5, .out = out};
+    RIG_CALL(&device, norm, &norm);
     assert_true(rig_progress.step == 1 && rig_progress.layer == 5 && !rig_progress.steps_finished);
     uint64_t before = rig_progress.work;
     RIG_CALL(&device, linear, &linear);

@@ -110,7 +110,8 @@ static void test_every_16_bit_weight_is_widened_exactly(void **state)
     FOR_EACH_ISA(isa)
     {
         for (ls_dtype dtype = LS_F16; dtype <= LS_BF16; dtype++) {
-            ls_weight weight = {LS_LAYOUT_DENSE, dtype, LS_COUNT(halves), 1, halves};
+            ls_weight weight = {
+                .dtype = dtype, .outputs = LS_COUNT(halves), .inputs = 1, .data = halves};
             isa->multiply(&weight, (ls_range){0, weight.outputs}, NULL, &(float){1}, 1, got);
             ls_dtype_convert(want, LS_F32, halves, dtype, LS_COUNT(halves));
             for (size_t i = 0; i < LS_COUNT(halves); i++)
@@ -155,7 +156,13 @@ static void test_norm_adds_and_scales(void **state)
             float *out = rig_random(&device, count, 2, 0, 1);
             float *addend = rig_random(&device, count, 2, 0, 1);
             float *gain = rig_random(&device, width, 3, 1, 0.5f);
-            ls_norm_args args = {residual, out, gain, 0.25f, ROWS, widths[w], 7, out};
+            ls_norm_args args = {.residual = residual,
+                                 .addend = out,
+                                 .gain = gain,
+                                 .epsilon = 0.25f,
+                                 .rows = ROWS,
+                                 .width = widths[w],
+                                 .out = out};
             RIG_CALL(&device, norm, &args);
             for (size_t first = 0; first < count; first += width) {
                 double squares = 0;
@@ -185,7 +192,10 @@ static void test_embed_and_pick_follow_the_rows(void **state)
     rig_begin(&device);
 
     float table[] = {1, 2, 3, 4, 5, 6}, embedded[10], picked[6]; /* Tokens 10 to 12. */
-    ls_embed_args embed = {{LS_LAYOUT_DENSE, LS_F32, 3, 2, table}, 10, 5, embedded};
+    ls_embed_args embed = {.table = {.dtype = LS_F32, .outputs = 3, .inputs = 2, .data = table},
+                           .vocabulary_first = 10,
+                           .rows = 5,
+                           .out = embedded};
     RIG_CALL(&device, embed, &embed);
     assert_memory_equal(embedded, ((float[]){3, 4, 1, 2, 0, 0, 0, 0, 5, 6}), sizeof embedded);
     RIG_CALL(&device, pick, (&(ls_pick_args){embedded, 3, 2, picked}));

@@ -217,8 +217,11 @@ static void test_logits_that_are_not_numbers_fail_only_their_row(void **state)
 
         float table[] = {10, 11, 12, 13, 14, 15, 16, 17, 18, 19}, next[SLOTS];
         rig_begin(&device);
-        RIG_CALL(&device, embed,
-                 (&(ls_embed_args){{LS_LAYOUT_DENSE, LS_F32, 10, 1, table}, 0, SLOTS, next}));
+        ls_embed_args embed = {
+            .table = {.dtype = LS_F32, .outputs = 10, .inputs = 1, .data = table},
+            .rows = SLOTS,
+            .out = next};
+        RIG_CALL(&device, embed, &embed);
         assert_memory_equal(next, ((float[]){10, 10, 19, 10, 10}), sizeof next);
         cpu_rig_close(&device);
     }
