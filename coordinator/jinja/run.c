@@ -6,16 +6,17 @@
 
 #include "common/memory.h"
 
-/* A fuzzer's sanitizer sees an overrun only if each allocation is a block of its own. */
-#if defined(FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION) || defined(__SANITIZE_ADDRESS__)
-enum {
-    SHARED_SIZE_MAX = 0
-};
-#else
-enum {
-    SHARED_SIZE_MAX = 2048
-};
+#ifndef __has_feature
+#define __has_feature(name) 0
 #endif
+
+/* A sanitizer sees an overrun only if each allocation is a block of its own. */
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
+#define SHARED_SIZE_MAX 0
+#else
+#define SHARED_SIZE_MAX 2048
+#endif
+
 enum {
     BLOCK_SIZE = 32768,
     ALIGNMENT = 8,

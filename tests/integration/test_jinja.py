@@ -210,7 +210,7 @@ LOOPS = "{% for a in range(99999) %}{% for b in range(99999) %}BODY{% endfor %}{
         ("{{ messages.append(1) }}", "cannot change a list or a dict in place"),
         ("{{ 'a'|urlize }}", "'urlize' is not supported"),
         ("{{ 2 ** 64 }}", "over 64 bits"),
-        (LOOPS.replace("BODY", ""), "over 50000000 steps"),
+        (LOOPS.replace("BODY", ""), "over 100000000 steps"),
         (LOOPS.replace("BODY", "{{ 'x' * 999 }}"), "over 32 MiB"),
         ("{{ 'x' * 10 ** 15 }}", "over 32 MiB"),
         ("{{ [1] * 10 ** 9 }}", "over 256 MiB of memory"),

@@ -94,7 +94,7 @@ RULES = {
         <a>|last; <a>|list; <n>|sum; <n>|min; <w>|max; <p>|max(attribute='age'); <a> + <a>
         <p>|sum(attribute='age', start=<f>); <p>|groupby('name', case_sensitive=<b>); [<a>, <a>]
         <n>|batch(3, <a>)|list; <w>|slice(2, <a>)|list; <d>|dictsort(<b>, reverse=<b>); (<a>,)
-        <d>.values()|list; {<i>: <a>, none: <f>}; <a> * <i>; <a>[1:]
+        <d>.values()|list; {<i>: <a>, none: <f>}; <a> * <i>; (<a> if count)[1:]
     """,
 }
 RULES = {kind: re.split(r"\s*[;\n]\s*", text.strip()) for kind, text in RULES.items()}

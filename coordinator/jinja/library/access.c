@@ -102,6 +102,7 @@ static jinja_value get_item_or(jinja_run *run, jinja_value owner, jinja_value ke
 jinja_value jinja_get_path(jinja_run *run, jinja_value owner, jinja_value path,
                            jinja_value fallback)
 {
+    jinja_spend(run, 2); /* For the filter's work on the item, too. */
     if (path.kind != JINJA_STRING)
         return jinja_is_nothing(path) ? owner : get_item_or(run, owner, path, fallback);
     for (jinja_text rest = path.text;;) {

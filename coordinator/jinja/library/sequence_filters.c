@@ -81,7 +81,6 @@ static jinja_value join(const jinja_call *call)
     jinja_text separator =
         jinja_to_string(run, jinja_argument_or(call, 0, jinja_string_of(""))).text;
     jinja_value list = to_list(call);
-    jinja_spend(run, list.count);
     jinja_writer out = {.run = run};
     for (size_t i = 0; i < list.count; i++) {
         if (i > 0)
