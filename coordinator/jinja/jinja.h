@@ -13,7 +13,7 @@
 /* What one compilation or one render may use. */
 enum {
     LS_JINJA_STEPS_MAX = 100 * 1000 * 1000, /* An operation, an item or a few bytes scanned. */
-    LS_JINJA_DEPTH_MAX = 1000,             /* Tags, expressions, calls and data, nested. */
+    LS_JINJA_DEPTH_MAX = 1000,              /* Tags, expressions, calls and data, nested. */
     LS_JINJA_MEMORY_MAX = 256 << 20,
     LS_JINJA_TEXT_MAX = 32 << 20, /* Bytes of the output, or of any string. */
 };

@@ -8,7 +8,10 @@
 #include "coordinator/jinja/values/json.h"
 
 /* All but this much of each limit is used up beforehand, so that reaching one is quick. */
-enum { STEPS_LEFT = 200000, MEMORY_LEFT = 2 << 20 };
+enum {
+    STEPS_LEFT = 200000,
+    MEMORY_LEFT = 2 << 20
+};
 
 static const char variables_text[] =
     "{\"s\": \"É a,ß\\n\\u03a3😀 <b>\", \"n\": -3, \"f\": 2.5, \"tools\": null, \"messages\": ["
@@ -19,7 +22,8 @@ static void require_utf8(jinja_text text)
 {
     for (size_t at = 0; at < text.size;) {
         int32_t character;
-        ptrdiff_t size = utf8proc_iterate((const uint8_t *)text.data + at, text.size - at, &character);
+        ptrdiff_t size =
+            utf8proc_iterate((const uint8_t *)text.data + at, text.size - at, &character);
         if (size < 0)
             abort();
         at += size;

@@ -80,7 +80,10 @@ def compare_templates(paths, folder, bodies):
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(name, marks=[pytest.mark.no_sanitizer] * (name != "one call")) for name in BODIES],
+    [
+        pytest.param(name, marks=[pytest.mark.no_sanitizer] * (name != "one call"))
+        for name in BODIES
+    ],
 )
 def test_real_templates(data, folder, name):
     paths = sorted((data / "chat-templates").glob("*.jinja"))
@@ -162,7 +165,11 @@ def test_special_tokens_are_variables(folder):
     configure(folder, chat_template=template, bos_token=added, pad_token=None, image_token="<img>")
     tokenizer = load(folder)
     for body in ({"messages": MESSAGES}, {"messages": MESSAGES, "eos_token": "mine"}):
-        assert prompt("--model", folder, body=as_openai(body)) == expected_prompt(tokenizer, body) is not None
+        assert (
+            prompt("--model", folder, body=as_openai(body))
+            == expected_prompt(tokenizer, body)
+            is not None
+        )
 
 
 PARTS = [{"type": "text", "text": "a"}, {"type": "text", "text": "b "}]

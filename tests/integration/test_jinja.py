@@ -1,5 +1,8 @@
 """The Jinja language, against jinja2 as transformers sets it up."""
 
+# Each case keeps to one line, however long.
+# ruff: noqa: E501
+
 import math
 import random
 import struct

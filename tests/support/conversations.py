@@ -44,7 +44,7 @@ def call(identifier, name, **arguments):
 
 
 SYSTEM = message("system", " Be brief.\n")
-USER = message("user", "\u00a0Wie heißt's \"{{ this }}\" <b>😀</b>?\r\n\n")
+USER = message("user", '\u00a0Wie heißt\'s "{{ this }}" <b>😀</b>?\r\n\n')
 ANSWER = message("assistant", "<think>\nHmm.\n</think>\n\nLike that. ")
 CALLS = [
     call("a23456789", "get_weather", city="Zürich", days=2),
@@ -73,7 +73,13 @@ BODIES = {
     },
     "tools": {"messages": [SYSTEM, USER], "tools": TOOLS},
     "one call": {
-        "messages": [USER, message("assistant", "", tool_calls=CALLS[:1]), RESULTS[0], ANSWER, USER],
+        "messages": [
+            USER,
+            message("assistant", "", tool_calls=CALLS[:1]),
+            RESULTS[0],
+            ANSWER,
+            USER,
+        ],
         "tools": TOOLS,
     },
     "two calls": {

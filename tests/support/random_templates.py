@@ -13,14 +13,21 @@ VARIABLES = {
         {"name": "Al", "age": 27.5, "tags": []},
         {"name": "al", "age": 31, "nick": None},
     ],
-    "schema": {"type": "object", "items": {"é": [1, 2.0, True, None]}, "Required": ["a\n\"b\""]},
+    "schema": {"type": "object", "items": {"é": [1, 2.0, True, None]}, "Required": ['a\n"b"']},
 }
 
 # <x> stands for another rule. The first rules of each kind have no <x>.
 LEAVES = {
     "s": [
         *("word", "empty", "''", "'a'", "' '", "'l'", "','", "'a,b,,c'", "'  two  words '", "'12'"),
-        *("'-1.5e3'", "'it\\'s <b>'", "'say \"ß\"'", "'ΟΔΟΣ Σ'", "'x\\ny\\r\\n\\nz\\n'", "'😀\\t\\x7f'"),
+        *(
+            "'-1.5e3'",
+            "'it\\'s <b>'",
+            "'say \"ß\"'",
+            "'ΟΔΟΣ Σ'",
+            "'x\\ny\\r\\n\\nz\\n'",
+            "'😀\\t\\x7f'",
+        ),
         "'a well-known, long-winded -- yet--short phrase; supercalifragilistic-x'",
     ],
     "i": ["0", "1", "2", "3", "7", "12", "(-1)", "(-2)", "(-5)", "count", "true", "false"],

@@ -104,9 +104,9 @@ typedef struct room {
 static const void *grow(jinja_run *run, bool is_growable, const void *bytes, size_t size,
                         const void *more, size_t more_size)
 {
-    room *header = is_growable ? (room *)bytes - 1 : NULL;
+    room *header = is_growable ? (room *)bytes - 1 : &(room){0};
     size_t total = size + more_size;
-    if (!header || header->used != size || total > header->capacity) {
+    if (!is_growable || header->used != size || total > header->capacity) {
         size_t capacity = total + (is_growable ? total / 2 : 32);
         header = jinja_alloc(run, sizeof *header + capacity, 1);
         header->capacity = capacity;

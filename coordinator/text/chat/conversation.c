@@ -110,7 +110,7 @@ static ls_status read_arguments(json_t *function, size_t index, ls_error *err)
     json_t *arguments = member(function, "arguments");
     if (arguments && !json_is_string(arguments))
         return LS_OK;
-    json_error_t fault;
+    json_error_t fault = {0};
     json_t *parsed = json_string_length(arguments) == 0
                          ? json_object()
                          : json_loadb(json_string_value(arguments), json_string_length(arguments),

@@ -33,7 +33,8 @@ static void test_a_failure_names_its_field_and_keeps_the_prompt(void **state)
     ls_buffer_append_text(&prompt, "before");
     for (size_t i = 0; i < LS_COUNT(cases); i++) {
         json_t *body = json_pack("{s[{ss ss}]}", "messages", "role", "user", "content", "Hi");
-        json_object_set_new(body, cases[i].field, json_loads(cases[i].value, JSON_DECODE_ANY, NULL));
+        json_object_set_new(body, cases[i].field,
+                            json_loads(cases[i].value, JSON_DECODE_ANY, NULL));
         ls_error err = {0};
         const char *field = NULL;
         LS_EXPECT_FAILURE(ls_chat_template_render(template, body, &prompt, &field, &err),
@@ -74,7 +75,9 @@ typedef struct renderer {
     int index, matches;
 } renderer;
 
-enum { ROUNDS = 500 };
+enum {
+    ROUNDS = 500
+};
 
 static void *render_often(void *context)
 {
@@ -86,8 +89,9 @@ static void *render_often(void *context)
     for (int i = 0; i < ROUNDS; i++) {
         ls_error err;
         ls_buffer_truncate(&prompt, 0);
-        self->matches += ls_chat_template_render(self->template, body, &prompt, NULL, &err) == LS_OK &&
-                         strcmp(prompt.data, expected.data) == 0;
+        self->matches +=
+            ls_chat_template_render(self->template, body, &prompt, NULL, &err) == LS_OK &&
+            strcmp(prompt.data, expected.data) == 0;
     }
     ls_buffer_free(&expected);
     ls_buffer_free(&prompt);
@@ -103,7 +107,8 @@ static void test_threads_share_a_template(void **state)
     renderer renderers[4];
     for (size_t i = 0; i < LS_COUNT(renderers); i++) {
         renderers[i] = (renderer){.template = template, .index = i};
-        assert_int_equal(pthread_create(&renderers[i].thread, NULL, render_often, &renderers[i]), 0);
+        assert_int_equal(pthread_create(&renderers[i].thread, NULL, render_often, &renderers[i]),
+                         0);
     }
     for (size_t i = 0; i < LS_COUNT(renderers); i++) {
         pthread_join(renderers[i].thread, NULL);
