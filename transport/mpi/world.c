@@ -12,6 +12,15 @@
 #include "transport/mpi/backoff.h"
 #include "transport/mpi/private.h"
 
+/* Open MPI leaks as it starts and as it ends, in plugins that it unloads, which no suppression can
+ * name. So LeakSanitizer ignores its start, and makes its one check before its end. */
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#define LEAK_SANITIZER(action) __lsan_##action()
+#else
+#define LEAK_SANITIZER(action) ((void)0)
+#endif
+
 ls_status ls_mpi_check(int code, ls_error *err)
 {
     if (code == MPI_SUCCESS)
@@ -88,7 +97,9 @@ ls_status ls_world_create(bool launched, ls_world **out, ls_error *err)
     ls_member me = {.pid = getpid()};
     gethostname(me.host, sizeof me.host - 1);
 
+    LEAK_SANITIZER(disable);
     ls_status status = launched ? join(self, &me.leader, err) : LS_OK;
+    LEAK_SANITIZER(enable);
     if (status == LS_OK) {
         self->collectives = ls_mpi_collectives(self);
         self->members = LS_NEW(ls_member, self->size);
@@ -164,6 +175,7 @@ void ls_world_finish(ls_world *self)
 {
     if (!self->mpi)
         return;
+    LEAK_SANITIZER(do_leak_check);
     /* No rank may exit before all have come this far, and MPI_Finalize need not see to that. */
     int failed;
     ls_world_first_failure(self, LS_OK, INFINITY, &failed);
