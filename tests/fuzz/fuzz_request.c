@@ -25,7 +25,8 @@ static const char tokenizer[] =
     "  {\"type\": \"ByteFallback\"}, {\"type\": \"Fuse\"}]},"
     " \"model\": {\"type\": \"BPE\", \"unk_token\": \"<unk>\", \"byte_fallback\": true,"
     "  \"merges\": [\"a b\"], \"vocab\": {\"<unk>\": 0, \"<s>\": 1, \"a\": 2, \"b\": 3, \"ab\": 4,"
-    "  \"▁\": 5, \"<0x61>\": 6, \"<0xC3>\": 7, \"<0xA9>\": 8, \"<0x0A>\": 9, \"é\": 10}}}";
+    "  \"▁\": 5, \"<0x61>\": 6, \"<0xC3>\": 7, \"<0xA9>\": 8, \"<0x0A>\": 9, \"é\": 10, "
+    "\"<0x00>\": 11}}}";
 
 static void require(bool holds)
 {
@@ -64,9 +65,8 @@ static void check_body(ls_buffer *packed)
 {
     ls_error err;
     json_t *body = NULL;
-    require(packed->size == 0 ||
-            ls_unpack((ls_bytes){packed->data, packed->size},
-                      (ls_unpack_limits){SIZE_MAX, SIZE_MAX}, &body, &err) == LS_OK);
+    require(packed->size == 0 || ls_unpack((ls_bytes){packed->data, packed->size},
+                                           LS_UNPACK_ANYTHING, &body, &err) == LS_OK);
     json_decref(body);
     ls_buffer_free(packed);
 }

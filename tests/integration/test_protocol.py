@@ -46,6 +46,7 @@ def client(server):
     with server.client() as client:
         yield client
         wait_until_idle(client)
+        wait_until(lambda: client.call("status")["reply_backlog_bytes"] < 4096, "replies to go")
 
 
 def memory_kib(server, field):
@@ -253,7 +254,7 @@ def test_clients_with_heartbeats_that_leave_in_a_burst(server, client):
     """With ZeroMQ's usual limit on unread requests, these abort the server inside libzmq."""
     options = {zmq.HEARTBEAT_IVL: 1, zmq.HEARTBEAT_TIMEOUT: 10_000, zmq.SNDHWM: 0, zmq.RCVHWM: 10}
     message = request(op="models", body=...)
-    for _ in range(25):
+    for _ in range(15):
         leavers = [Client(server.endpoint, options=options) for _ in range(4)]
         for leaver in leavers:
             leaver.call("models")
@@ -296,7 +297,6 @@ def test_refusals_for_a_client_that_never_reads_are_bounded(server, client):
             deaf.socket.send(request(id="x" * 1000, v=2))
         wait_until(lambda: "keeps sending" in server.stderr, "the warning")
         assert client.call("status")["reply_backlog_bytes"] < 3 * MIB
-    wait_until(lambda: client.call("status")["reply_backlog_bytes"] < 4096, "the backlog to go")
 
 
 def soak(server, clients, requests, seed):

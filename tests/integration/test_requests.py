@@ -11,9 +11,10 @@ from tokenizers import Tokenizer
 
 from support import scripted
 from support.program import Server
-from support.scripted import CONTEXT, EMOJI, LOGPROBS, TOKENIZER, ids
+from support.scripted import EMOJI, LOGPROBS, TOKENIZER, ids
 
 BOS = ids("<s>")[0]
+CONTEXT = 1024
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +24,8 @@ def model(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(model):
-    with Server(model, "--served-model-name", "first", "second", "--threads", 1) as server:
+    names = ["--served-model-name", "first", "second"]
+    with Server(model, *names, "--max-model-len", CONTEXT, "--threads", 1) as server:
         yield server
 
 

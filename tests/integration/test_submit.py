@@ -46,6 +46,20 @@ def test_a_prompt(server):
     assert reply["body"]["error"]["message"] in log
 
 
+def test_every_token_can_be_a_key(server, model, tmp_path):
+    """top_logprobs is keyed by text, NUL included. `batch` reads replies with the same client."""
+    body = {"prompt": [0, *range(256)], "echo": True, "logprobs": 0, "max_tokens": 0}
+    expected = server.client().call("completion", body)["choices"]
+    assert any("\0" in top for top in expected[0]["logprobs"]["top_logprobs"][1:])
+    (reply,), _ = submit(server, input=lines(body))
+    assert reply["body"]["choices"] == expected
+
+    run("batch", "--model", model, "-i", "-", "-o", tmp_path / "out", input=lines(body))
+    (choice,) = json.loads((tmp_path / "out").read_text())["response"]["body"]["choices"]
+    tops = choice["logprobs"]["top_logprobs"][1:]
+    assert [list(top) for top in tops] == [[token] for token in choice["logprobs"]["tokens"][1:]]
+
+
 def test_many_lines(server):
     bodies = [{"prompt": "a", "max_tokens": 1 + number % 5} for number in range(300)]
     replies, _ = submit(server, "--max-in-flight", 50, input=lines(*bodies))

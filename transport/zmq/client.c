@@ -156,15 +156,17 @@ static ls_status read_reply(ls_client *self, ls_bytes bytes, ls_reply *out, ls_e
 {
     static const char *const events[] = {
         [LS_REPLY_CHUNK] = "chunk", [LS_REPLY_DONE] = "done", [LS_REPLY_ERROR] = "error"};
-    if (ls_unpack(bytes, (ls_unpack_limits){SIZE_MAX, SIZE_MAX}, &self->reply, err) == LS_OK) {
-        const char *event = json_string_value(json_object_get(self->reply, "event"));
-        *out = (ls_reply){.id = json_string_value(json_object_get(self->reply, "id")),
-                          .body = json_object_get(self->reply, "body"),
-                          .message = self->reply};
-        for (int i = LS_REPLY_CHUNK; event && i <= LS_REPLY_ERROR; i++) {
-            if (strcmp(event, events[i]) == 0)
-                out->event = i;
-        }
+    if (ls_unpack(bytes, LS_UNPACK_ANYTHING, &self->reply, err) != LS_OK)
+        return ls_fail(err, LS_ERR_IO,
+                       "cannot read a reply from %s (%s); check that it is a lockstep server",
+                       self->endpoint, err->message);
+    const char *event = json_string_value(json_object_get(self->reply, "event"));
+    *out = (ls_reply){.id = json_string_value(json_object_get(self->reply, "id")),
+                      .body = json_object_get(self->reply, "body"),
+                      .message = self->reply};
+    for (int i = LS_REPLY_CHUNK; event && i <= LS_REPLY_ERROR; i++) {
+        if (strcmp(event, events[i]) == 0)
+            out->event = i;
     }
     if (out->event == LS_REPLY_NONE || !json_is_object(out->body))
         return ls_fail(err, LS_ERR_IO,

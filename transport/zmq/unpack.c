@@ -202,7 +202,8 @@ static ls_status read_member(reader *self, int depth, json_t *object, ls_error *
         key.number = key.kind == KIND_SIGNED
                          ? snprintf(digits, sizeof digits, "%" PRId64, (int64_t)key.number)
                          : snprintf(digits, sizeof digits, "%" PRIu64, key.number);
-    } else if (key.kind != KIND_STRING || memchr(key.payload, 0, key.number)) {
+    } else if (key.kind != KIND_STRING ||
+               (!self->limits.nul_in_keys && memchr(key.payload, 0, key.number))) {
         return refuse(self, "a key that is not plain text; use strings without NUL", err);
     }
 

@@ -19,7 +19,11 @@ typedef struct ls_bytes {
 typedef struct ls_unpack_limits {
     size_t values;     /* Keys count too. */
     size_t containers; /* Maps and arrays. */
+    bool nul_in_keys;  /* Off for requests, whose readers take keys as C strings. */
 } ls_unpack_limits;
+
+/* For a server's replies, in which any token can be a key. */
+#define LS_UNPACK_ANYTHING ((ls_unpack_limits){SIZE_MAX, SIZE_MAX, true})
 
 /* The bytes are exactly one value that JSON can express. An integer key becomes its digits, and an
  * integer past 63 bits a real. The caller owns *out, which is NULL on failure. */

@@ -7,7 +7,7 @@
 #include "transport/zmq/protocol.h"
 
 #define BYTES(literal) ((ls_bytes){literal, sizeof(literal) - 1})
-#define UNLIMITED ((ls_unpack_limits){SIZE_MAX, SIZE_MAX})
+#define UNLIMITED ((ls_unpack_limits){SIZE_MAX, SIZE_MAX, false})
 
 static uint64_t draw(uint64_t *counter, uint64_t bound)
 {
@@ -120,12 +120,13 @@ static void test_limits_are_exact(void **state)
 
     ls_bytes deepest = {nested + 1, sizeof nested - 1};
     const size_t depth = LS_UNPACK_DEPTH_MAX;
-    LS_EXPECT_OK(ls_unpack(deepest, (ls_unpack_limits){depth + 1, depth}, &read, &err));
+    LS_EXPECT_OK(ls_unpack(deepest, (ls_unpack_limits){depth + 1, depth, false}, &read, &err));
     json_decref(read);
-    LS_EXPECT_FAILURE(ls_unpack(deepest, (ls_unpack_limits){depth, depth}, &read, &err),
+    LS_EXPECT_FAILURE(ls_unpack(deepest, (ls_unpack_limits){depth, depth, false}, &read, &err),
                       LS_ERR_INPUT, "values");
-    LS_EXPECT_FAILURE(ls_unpack(deepest, (ls_unpack_limits){depth + 1, depth - 1}, &read, &err),
-                      LS_ERR_INPUT, "maps and arrays");
+    LS_EXPECT_FAILURE(
+        ls_unpack(deepest, (ls_unpack_limits){depth + 1, depth - 1, false}, &read, &err),
+        LS_ERR_INPUT, "maps and arrays");
 }
 
 static void test_utf8_as_utf8proc_sees_it(void **state)
