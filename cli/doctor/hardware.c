@@ -21,13 +21,15 @@ typedef struct hardware {
 
 static hwloc_topology_t load_topology(void)
 {
-    static const char *const drivers[] = {"cuda", "nvml", "opencl", "gl", "rsmi", "levelzero"};
+    /* Plugins that call drivers, or that only add names to what /sys tells. */
+    static const char *const plugins[] = {"cuda", "nvml",      "opencl", "gl",
+                                          "rsmi", "levelzero", "pci"};
     hwloc_topology_t topology;
     if (hwloc_topology_init(&topology) != 0)
         return NULL;
-    for (size_t i = 0; i < LS_COUNT(drivers); i++)
+    for (size_t i = 0; i < LS_COUNT(plugins); i++)
         hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST,
-                                      drivers[i]);
+                                      plugins[i]);
     hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
     hwloc_topology_set_io_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
     if (hwloc_topology_load(topology) == 0)
