@@ -76,7 +76,7 @@ ls_status choose_kernels(device &self, ls_error *err)
 
 ls_status start(device &self, ls_error *err)
 {
-    if (self.options.dtype == LS_F32)
+    if (ls_dtype_size(self.options.dtype) != 2)
         return ls_fail(err, LS_ERR_OPTION,
                        "the GPU computes in 16 bits; use --dtype bfloat16 or --device cpu");
     LS_CUDA(cudaSetDevice(self.options.device));
@@ -125,6 +125,7 @@ ls_status configure(void *context, const ls_backend_shape *shape, ls_error *err)
     size_t tokens = (size_t)shape->capacity.slots * shape->capacity.context_tokens;
     LS_TRY(steps_configure(self, err));
     LS_TRY(attention_configure(self, err));
+    LS_TRY(packed_configure(self, err));
     LS_TRY(reserve(self, tokens, &self.raw_logits, err));
     return self.options.general_only ? LS_OK : cublas_open(self, err);
 }
@@ -215,6 +216,9 @@ extern "C" __attribute__((visibility("default"))) const ls_backend_ops ls_backen
     .linear = ls::linear,
     .attention = ls::attention,
     .pick = ls::pick,
+    .experts = ls::experts,
+    .spread = ls::spread,
+    .temper = ls::temper,
     .all_reduce = ls::all_reduce,
     .gather = ls::gather,
     .sample = ls::sample,

@@ -47,7 +47,7 @@ struct device {
     bool progress_registered;
 
     ls_backend_shape shape;
-    ls_rope *rope;
+    ls_rope *ropes; /* The shape's two. */
     step_state state;
     step_sizes sizes;
     mailbox mailboxes[LS_STEPS_IN_FLIGHT];
@@ -58,6 +58,8 @@ struct device {
     void *decode_partials;
     unsigned *decode_arrivals;
     float *raw_logits; /* [slot][context_tokens]: of the slot's tokens, before penalties. */
+    float *product_partials; /* For cards without clusters. */
+    unsigned *product_arrivals;
     cublas_state *cublas;
     ncclComm *nccl;
     uint64_t *collective_counts; /* Entered, finished. */

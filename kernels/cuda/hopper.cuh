@@ -27,17 +27,6 @@ __device__ inline uint32_t peer_address(const void *shared, int block)
     return address;
 }
 
-__device__ inline void cluster_sync()
-{
-    asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
-}
-
-/* Like cluster_sync, but orders no stores, and so does not wait for them. */
-__device__ inline void cluster_leave()
-{
-    asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory");
-}
-
 /* Barriers 1 to 15, among some of a block's warps. */
 __device__ inline void named_sync(int id, int threads)
 {
@@ -157,13 +146,6 @@ __device__ inline void copy_tile_to_pair(void *to, const CUtensorMap &map, int r
     asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
                  ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(shared_address(to)),
                  "l"(&map), "r"(column), "r"(row), "r"(shared_address(&full)), "h"((uint16_t)3)
-                 : "memory");
-}
-
-__device__ inline void prefetch_tile(const CUtensorMap &map, int row, int column)
-{
-    asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map),
-                 "r"(column), "r"(row)
                  : "memory");
 }
 

@@ -1,4 +1,6 @@
 /* kernels/cuda/memory.cu: device and pinned memory, and what moves between them. */
+#include <cuda_fp8.h>
+
 #include "kernels/cuda/operations.cuh"
 #include "kernels/cuda/primitives.cuh"
 
@@ -90,9 +92,11 @@ ls_status fill_random(void *context, void *to, ls_dtype dtype, size_t count, uin
         grid size = {(unsigned)self.properties.multiProcessorCount * 8, 256};
         return launch(self, err, fill<T>, size, typed, count, seed, mean, deviation);
     };
-    LS_TRY(dtype == LS_F32   ? fill_as((float *)to)
-           : dtype == LS_F16 ? fill_as((__half *)to)
-                             : fill_as((__nv_bfloat16 *)to));
+    LS_TRY(dtype == LS_F32    ? fill_as((float *)to)
+           : dtype == LS_F16  ? fill_as((__half *)to)
+           : dtype == LS_BF16 ? fill_as((__nv_bfloat16 *)to)
+           : dtype == LS_E4M3 ? fill_as((__nv_fp8_e4m3 *)to)
+                              : fill_as((__nv_fp8_e5m2 *)to));
     /* Kernels read weights without awaiting the kernel ahead, and uploads use other streams. */
     LS_CUDA(cudaStreamSynchronize(self.stream));
     return LS_OK;

@@ -1,7 +1,7 @@
 /* kernels/cuda/norm.cu
- * residual += addend; out = gain * residual / sqrt(mean(residual^2) + epsilon), per row.
+ * The residual's sum and its RMSNorm or LayerNorm, per row, as ls_norm_args defines them.
  * Mapping: one block per row, so batching never changes results. The tuned kernel keeps the row in
- * registers; the general one reads it twice.
+ * registers; the general one reads it again for each pass.
  * Numerics: the residual is rounded as stored; the rest is fp32 in a fixed order, rounded once.
  * Cost: eight bytes per element; for a few rows, one trip to L2. */
 #include "kernels/cuda/operations.cuh"
@@ -29,7 +29,7 @@ __global__ __launch_bounds__(THREADS_MAX) void norm_tuned(ls_norm_args args, ls_
     report_layer(progress, args.layer);
     int count = args.width / 8;
     size_t row = (size_t)blockIdx.x * count;
-    chunk<T> gains[CHUNKS] = {}, values[CHUNKS] = {}, addends[CHUNKS] = {};
+    chunk<T> gains[CHUNKS] = {}, biases[CHUNKS] = {}, values[CHUNKS] = {}, addends[CHUNKS] = {};
     auto each_chunk = [&](auto work) {
 #pragma unroll
         for (int c = 0; c < CHUNKS; c++) {
@@ -38,28 +38,43 @@ __global__ __launch_bounds__(THREADS_MAX) void norm_tuned(ls_norm_args args, ls_
                 work(c, i);
         }
     };
-    each_chunk([&](int c, int i) { gains[c] = ((const chunk<T> *)args.gain)[i]; });
+    each_chunk([&](int c, int i) {
+        if (args.out)
+            gains[c] = ((const chunk<T> *)args.gain)[i];
+        if (args.bias)
+            biases[c] = ((const chunk<T> *)args.bias)[i];
+    });
     await_inputs();
     each_chunk([&](int c, int i) {
         values[c] = ((const chunk<T> *)args.residual)[row + i];
         if (args.addend)
             addends[c] = ((const chunk<T> *)args.addend)[row + i];
     });
-    float squares = 0;
+    float sum = 0, squares = 0;
     each_chunk([&](int c, int i) {
 #pragma unroll
         for (int e = 0; e < 8; e++) {
             values[c].at[e] = T(float(values[c].at[e]) + float(addends[c].at[e]));
-            squares += float(values[c].at[e]) * float(values[c].at[e]);
+            sum += float(values[c].at[e]);
         }
         if (args.addend)
             ((chunk<T> *)args.residual)[row + i] = values[c];
     });
-    float scale = rsqrtf(block_sum(squares) / args.width + args.epsilon);
-    each_chunk([&](int c, int i) {
+    if (!args.out)
+        return;
+    const float mean = args.centered ? block_sum(sum) / args.width : 0;
+    each_chunk([&](int c, int) {
 #pragma unroll
         for (int e = 0; e < 8; e++)
-            values[c].at[e] = T(float(values[c].at[e]) * scale * float(gains[c].at[e]));
+            squares += (float(values[c].at[e]) - mean) * (float(values[c].at[e]) - mean);
+    });
+    const float scale = rsqrtf(block_sum(squares) / args.width + args.epsilon);
+    each_chunk([&](int c, int i) {
+#pragma unroll
+        for (int e = 0; e < 8; e++) {
+            float gain = (float(gains[c].at[e]) + args.gain_offset) * scale;
+            values[c].at[e] = T((float(values[c].at[e]) - mean) * gain + float(biases[c].at[e]));
+        }
         ((chunk<T> *)args.out)[row + i] = values[c];
     });
 }
@@ -70,15 +85,23 @@ template <class T> __global__ void norm_general(ls_norm_args args, ls_progress *
     await_inputs();
     size_t row = (size_t)blockIdx.x * args.width;
     T *residual = (T *)args.residual + row;
-    float squares = 0;
+    float sum = 0, squares = 0;
     for (int i = threadIdx.x; i < args.width; i += blockDim.x) {
         if (args.addend)
             residual[i] = T(float(residual[i]) + float(((const T *)args.addend)[row + i]));
-        squares += float(residual[i]) * float(residual[i]);
+        sum += float(residual[i]);
     }
-    float scale = rsqrtf(block_sum(squares) / args.width + args.epsilon);
+    if (!args.out)
+        return;
+    const float mean = args.centered ? block_sum(sum) / args.width : 0;
     for (int i = threadIdx.x; i < args.width; i += blockDim.x)
-        ((T *)args.out)[row + i] = T(float(residual[i]) * scale * float(((const T *)args.gain)[i]));
+        squares += (float(residual[i]) - mean) * (float(residual[i]) - mean);
+    const float scale = rsqrtf(block_sum(squares) / args.width + args.epsilon);
+    for (int i = threadIdx.x; i < args.width; i += blockDim.x) {
+        float gain = (float(((const T *)args.gain)[i]) + args.gain_offset) * scale;
+        float bias = args.bias ? float(((const T *)args.bias)[i]) : 0;
+        ((T *)args.out)[row + i] = T((float(residual[i]) - mean) * gain + bias);
+    }
 }
 
 } // namespace

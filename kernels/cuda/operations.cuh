@@ -28,12 +28,16 @@ ls_status replay(void *context, ls_error *err);
 /* rows.cu */
 ls_status embed(void *context, const ls_embed_args *args, ls_error *err);
 ls_status pick(void *context, const ls_pick_args *args, ls_error *err);
+ls_status spread(void *context, const ls_spread_args *args, ls_error *err);
+ls_status temper(void *context, const ls_temper_args *args, ls_error *err);
 
 /* norm.cu */
 ls_status norm(void *context, const ls_norm_args *args, ls_error *err);
 
 /* linear/ */
 ls_status linear(void *context, const ls_linear_args *args, ls_error *err);
+ls_status experts(void *context, const ls_experts_args *args, ls_error *err);
+ls_status packed_configure(device &self, ls_error *err);
 ls_status cublas_open(device &self, ls_error *err);
 void cublas_close(device &self);
 

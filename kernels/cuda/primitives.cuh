@@ -31,6 +31,47 @@ __device__ inline void await_inputs()
 #endif
 }
 
+#if __CUDA_ARCH__ >= 900
+#define LS_CLUSTER_BARRIER(order) asm volatile("barrier.cluster.arrive" order ";\nbarrier.cluster.wait;" ::: "memory")
+#else
+#define LS_CLUSTER_BARRIER(order) __trap()
+#endif
+
+__device__ inline void cluster_sync()
+{
+    LS_CLUSTER_BARRIER("");
+}
+
+/* Like cluster_sync, but orders no stores, and so does not wait for them. */
+__device__ inline void cluster_leave()
+{
+    LS_CLUSTER_BARRIER(".relaxed");
+}
+
+/* The same place in the shared memory of another block of the cluster. */
+template <class T> __device__ inline const T *in_block(const T *shared, [[maybe_unused]] int block)
+{
+#if __CUDA_ARCH__ >= 900
+    return (const T *)__cluster_map_shared_rank(shared, block);
+#else
+    return shared;
+#endif
+}
+
+/* True in the last of `count` blocks to call it, which then sees what the others stored, if it
+ * loads past L1. The counter wraps to zero, ready for the next launch. */
+__device__ inline bool arrives_last(unsigned *arrivals, unsigned count)
+{
+    __syncthreads();
+    unsigned before = count;
+    if (threadIdx.x == 0)
+        asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+                     : "=r"(before)
+                     : "l"(arrivals), "r"(count - 1)
+                     : "memory");
+    return __syncthreads_or(before == count - 1);
+}
+
 template <class T> __device__ inline uint32_t pack_pair(float low, float high)
 {
     if constexpr (is_bf16<T>) {
@@ -95,10 +136,62 @@ __device__ inline float block_sum(float value)
     return block_reduce(value, [](float a, float b) { return a + b; });
 }
 
-__device__ inline float silu_gate(float gate, float up)
+/* Sorts as the value does, with NaN above all. */
+__device__ inline uint32_t order_of(float value)
 {
-    return __fdividef(gate, 1 + __expf(-gate)) * up;
+    uint32_t bits = __float_as_uint(value + 0.0f); /* Makes -0 into 0, and NaN positive. */
+    return bits ^ (bits >> 31 ? 0xFFFFFFFFu : 0x80000000u);
 }
+
+__device__ inline float value_of(uint32_t order)
+{
+    return __uint_as_float(order ^ (order >> 31 ? 0x80000000u : 0xFFFFFFFFu));
+}
+
+__device__ inline float fast_tanh(float x)
+{
+    return 1 - __fdividef(2, 1 + __expf(2 * x));
+}
+
+/* Arithmetic on the two 16-bit floats of a word. */
+template <class T> using pair_of = std::conditional_t<is_bf16<T>, __nv_bfloat162, __half2>;
+
+template <class T> __device__ inline uint32_t pair_subtract(uint32_t a, uint32_t b)
+{
+    pair_of<T> result = __hsub2((pair_of<T> &)a, (pair_of<T> &)b);
+    return (uint32_t &)result;
+}
+
+template <class T> __device__ inline uint32_t pair_multiply(uint32_t a, uint32_t b, uint32_t addend = 0)
+{
+    pair_of<T> result = __hfma2((pair_of<T> &)a, (pair_of<T> &)b, (pair_of<T> &)addend);
+    return (uint32_t &)result;
+}
+
+/* Moves the bits of 8-bit floats into a 16-bit type, which gives their values divided by `factor`,
+ * exactly. An E4M3 NaN becomes a number. */
+struct byte_floats {
+    int shift;
+    uint32_t mask;
+    float factor;
+
+    template <class T> static __host__ __device__ byte_floats as(bool e4m3)
+    {
+        if (is_bf16<T>)
+            return e4m3 ? byte_floats{4, 0x87F087F0, 0x1p120f} : byte_floats{5, 0x8FE08FE0, 0x1p112f};
+        return e4m3 ? byte_floats{7, 0xBF80BF80, 256} : byte_floats{8, 0xFF00FF00, 1};
+    }
+
+    /* Bytes LOW and HIGH of a word. */
+    template <int LOW, int HIGH> __device__ uint32_t pair(uint32_t bytes) const
+    {
+        uint32_t extended; /* Each byte, and its sign eight times. */
+        asm("prmt.b32 %0, %1, 0, %2;"
+            : "=r"(extended)
+            : "r"(bytes), "n"(0x8080 + LOW * 0x11 + HIGH * 0x1100));
+        return extended << shift & mask;
+    }
+};
 
 __device__ inline uint32_t shared_address(const void *pointer)
 {

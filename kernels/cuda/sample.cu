@@ -18,18 +18,6 @@ namespace
 constexpr int THREADS = 1024;
 constexpr int COUNTERS = 8192; /* Of shared memory, for penalties and for histograms. */
 
-/* Sorts as the value does, with NaN above all. */
-__device__ uint32_t order_of(float value)
-{
-    uint32_t bits = __float_as_uint(value + 0.0f); /* Makes -0 into 0, and NaN positive. */
-    return bits ^ (bits >> 31 ? 0xFFFFFFFFu : 0x80000000u);
-}
-
-__device__ float value_of(uint32_t order)
-{
-    return __uint_as_float(order ^ (order >> 31 ? 0x80000000u : 0xFFFFFFFFu));
-}
-
 /* The greater one has the greater value or, among equals, the lower id. 0 is below all. */
 using ranking = unsigned long long;
 

@@ -56,7 +56,7 @@ __device__ void list_work(const step_state &step, const mailed_plan &plan, const
 
 /* Block (x, y) describes slice y of row x. No block reads what another writes. */
 __global__ void unfold_rows(step_state step, mailed_plan plan, step_header header,
-                            const ls_rope *rope, uint64_t number, ls_progress *progress)
+                            const ls_rope *ropes, uint64_t number, ls_progress *progress)
 {
     if (blockIdx.x == 0 && blockIdx.y == 0 && threadIdx.x == 0) {
         *step.header = header;
@@ -86,13 +86,18 @@ __global__ void unfold_rows(step_state step, mailed_plan plan, step_header heade
             step.outputs[it.first_output + output] = {it.first_token + i, row.slot, position + 1,
                                                       last && row.sample};
     }
-    int pairs = rope->width / 2, prompt_tokens = step.slots[row.slot].prompt_tokens;
-    for (int i = threadIdx.x; i < count * pairs; i += blockDim.x) {
-        float sine, cosine;
-        int position = row.position + first + i / pairs;
-        sincosf(ls_rope_angle(rope, i % pairs, position, prompt_tokens), &sine, &cosine);
-        step.turns[(size_t)(it.first_token + first) * pairs + i] = {cosine * rope->scale,
-                                                                    sine * rope->scale};
+    const int prompt_tokens = step.slots[row.slot].prompt_tokens;
+#pragma unroll
+    for (int which = 0; which < 2; which++) {
+        const ls_rope *rope = &ropes[which];
+        const int pairs = rope->width / 2;
+        float2 *turns = step.turns[which] + (size_t)(it.first_token + first) * pairs;
+        for (int i = threadIdx.x; i < count * pairs; i += blockDim.x) {
+            float sine, cosine;
+            int position = row.position + first + i / pairs;
+            sincosf(ls_rope_angle(rope, i % pairs, position, prompt_tokens), &sine, &cosine);
+            turns[i] = {cosine * rope->scale, sine * rope->scale};
+        }
     }
 }
 
@@ -185,15 +190,17 @@ ls_status steps_configure(device &self, ls_error *err)
     size_t tiles = slots + tokens * group_size(self) / TILE_QUERIES;
     LS_TRY(reserve(self, 1, &state.header, err));
     LS_TRY(reserve(self, tokens, &state.tokens, err));
-    LS_TRY(reserve(self, tokens * self.shape.rope.width / 2, &state.turns, err));
     LS_TRY(reserve(self, most.step_outputs, &state.outputs, err));
     LS_TRY(reserve(self, slots + decode_extra_parts(self), &state.decode_parts, err));
     LS_TRY(reserve(self, tiles, &state.prefill_tiles, err));
     LS_TRY(reserve(self, slots, &state.slots, err));
     LS_TRY(reserve(self, slots * state.context_tokens, &state.histories, err));
     LS_TRY(reserve(self, slots * state.table_blocks, &state.tables, err));
-    LS_TRY(reserve(self, 1, &self.rope, err));
-    LS_TRY(upload(&self, self.rope, &self.shape.rope, sizeof(ls_rope), err));
+    const ls_rope ropes[] = {self.shape.rope, self.shape.local_rope};
+    for (int which = 0; which < 2; which++)
+        LS_TRY(reserve(self, tokens * ropes[which].width / 2, &state.turns[which], err));
+    LS_TRY(reserve(self, 2, &self.ropes, err));
+    LS_TRY(upload(&self, self.ropes, ropes, sizeof ropes, err));
     for (mailbox &box : self.mailboxes)
         LS_TRY(open_mailbox(self, box, err));
     return LS_OK;
@@ -234,7 +241,7 @@ ls_status begin(void *context, const ls_plan *plan, ls_error *err)
                         mailed));
     dim3 slices(std::max(plan->row_count, 1), LS_CEIL_DIV(longest, SLICE_TOKENS));
     return launch_alone(self, err, unfold_rows, grid{slices, PLAN_THREADS}, self.state, mailed,
-                        header, self.rope, plan->step, self.progress);
+                        header, self.ropes, plan->step, self.progress);
 }
 
 ls_status finish(void *context, ls_error *err)

@@ -9,7 +9,7 @@
 
 extern "C" {
 #include "common/random.h"
-#include "kernels/backend.h"
+#include "kernels/scratch.h"
 }
 
 namespace ls
@@ -56,7 +56,7 @@ struct step_header {
 struct step_state {
     step_header *header;
     step_token *tokens;
-    float2 *turns; /* [token][rope width / 2]: scaled cosine and sine. */
+    float2 *turns[2]; /* For each rope, [token][width / 2]: scaled cosine and sine. */
     step_output *outputs;
     decode_part *decode_parts;
     prefill_tile *prefill_tiles;

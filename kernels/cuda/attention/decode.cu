@@ -15,6 +15,7 @@ namespace
 
 constexpr int WARPS = 4, THREADS = WARPS * WARP;
 constexpr int QUERIES = 16;
+constexpr int RING_BYTES = 16 << 10; /* For each warp, so that a block fits a card with 99 KB. */
 
 /* One query's attention over some of its keys. */
 template <int SIZE> struct alignas(16) partial {
@@ -45,9 +46,10 @@ struct merged {
     }
 };
 
-template <class T, int SIZE, int STAGES> struct workspace {
+template <class T, class C, int SIZE> struct workspace {
+    static constexpr int STAGES = LS_MIN(RING_BYTES / (2 * PAGE * SIZE * sizeof(C)), 4);
     union {
-        T ring[STAGES][2 * PAGE * SIZE];
+        C ring[STAGES][2 * PAGE * SIZE];
         partial<SIZE> partials[QUERIES];
     } warps[WARPS];
     T queries[QUERIES * SIZE];
@@ -61,50 +63,49 @@ struct share {
 };
 
 /* Turns the queries into shared memory; in the last part, the key too, and stores it. */
-template <class T, int SIZE, int STAGES>
+template <class T, class C, int SIZE>
 __device__ void take_row(const attention_job &job, const share &mine, int block,
-                         workspace<T, SIZE, STAGES> &shared)
+                         workspace<T, C, SIZE> &shared)
 {
     using part = head_part<T, SIZE>;
     const int row = mine.part.row;
     const int count = mine.heads + (mine.part.index == mine.part.count - 1 ? 2 : 0);
     for (int first = 0; first < max(count, QUERIES); first += THREADS / part::LANES) {
         const int index = first + threadIdx.x / part::LANES, beyond = index - mine.heads;
-        const bool present = index < count, is_query = beyond < 0, is_value = beyond == 1;
-        int head = is_query   ? mine.first_head + index
-                   : is_value ? job.value_head(mine.kv_head)
-                              : job.key_head(mine.kv_head);
+        const bool present = index < count, is_query = beyond < 0;
+        const int head = is_query      ? mine.first_head + index
+                         : beyond == 0 ? job.key_head(mine.kv_head)
+                                       : job.value_head(mine.kv_head);
         part it = part::load(present ? job.head<T>(row, head) : nullptr);
-        it.turn(is_query ? job.args.query_gain : job.args.key_gain, job.args.epsilon,
-                present && !is_value ? job.turns(row) : nullptr);
+        it.turn(job, row, head);
         if (index < QUERIES)
             (is_query ? it : part{}).store(shared.queries, index);
         if (present && !is_query) {
             shared.fresh[beyond][threadIdx.x % part::LANES] = it;
-            it.store(job.key_page<T>(block, mine.kv_head) + beyond * PAGE * SIZE,
-                     mine.part.position % PAGE);
+            it.cache(job, job.key_page<C>(block, mine.kv_head), beyond, mine.part.position % PAGE);
         }
     }
 }
 
 /* The last page was copied without the row's own token, and may have NaN after it. */
-template <class T, int SIZE>
-__device__ void complete_page(T *pages, int token, const head_part<T, SIZE> (&fresh)[2][SIZE / 16])
+template <class T, class C, int SIZE>
+__device__ void complete_page(const attention_job &job, const workspace<T, C, SIZE> &shared, C *keys,
+                              int token)
 {
     using part = head_part<T, SIZE>;
     const int lane = threadIdx.x % WARP, index = lane / part::LANES;
     if (index < 2)
-        fresh[index][lane % part::LANES].store(pages + index * PAGE * SIZE, token);
+        shared.fresh[index][lane % part::LANES].cache(job, keys, index, token);
     for (int rest = token + 1 + index; rest < PAGE; rest += WARP / part::LANES)
-        part{}.store(pages + PAGE * SIZE, rest);
+        part::clear_value(keys, rest);
     __syncwarp();
 }
 
-template <class T, int SIZE>
-__device__ void spill(warp_attention<T, SIZE> &state, int heads, partial<SIZE> *partials)
+template <class T, class C, int SIZE>
+__device__ void spill(warp_attention<T, C, SIZE> &state, int heads, partial<SIZE> *partials)
 {
     const int lane = threadIdx.x % WARP;
-    state.softmax.finish();
+    state.finish();
 #pragma unroll
     for (int lower = 0; lower < 2; lower++) {
         if (lane / 4 + lower * 8 >= heads)
@@ -120,9 +121,9 @@ __device__ void spill(warp_attention<T, SIZE> &state, int heads, partial<SIZE> *
 }
 
 /* Merges the warps, and then, in the block that finishes last, the row's parts in their order. */
-template <class T, int SIZE, int STAGES>
+template <class T, class C, int SIZE>
 __device__ void merge(const attention_job &job, const share &mine,
-                      const workspace<T, SIZE, STAGES> &shared, partial<SIZE> *partials,
+                      const workspace<T, C, SIZE> &shared, partial<SIZE> *partials,
                       unsigned *arrivals)
 {
     const decode_part &part = mine.part;
@@ -147,20 +148,7 @@ __device__ void merge(const attention_job &job, const share &mine,
         if (element == 0)
             (float2 &)to->greatest = {all.greatest, all.total};
     });
-    if (part.count == 1)
-        return;
-
-    __syncthreads();
-    bool last = false;
-    if (threadIdx.x == 0) { /* The count wraps to zero, ready for the next launch. */
-        unsigned before;
-        asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
-                     : "=r"(before)
-                     : "l"(arrivals + part.row * gridDim.x + blockIdx.x), "r"(part.count - 1)
-                     : "memory");
-        last = before == part.count - 1;
-    }
-    if (!__syncthreads_or(last))
+    if (part.count == 1 || !arrives_last(arrivals + part.row * gridDim.x + blockIdx.x, part.count))
         return;
     each_quad([&](int head, int element) {
         constexpr int AT_ONCE = 12; /* Loads in flight. */
@@ -184,12 +172,13 @@ __device__ void merge(const attention_job &job, const share &mine,
     });
 }
 
-template <class T, int SIZE, int STAGES>
-__global__ __launch_bounds__(THREADS, 3) void decode(attention_job job, partial<SIZE> *partials,
+template <class T, class C, int SIZE>
+__global__ __launch_bounds__(THREADS, SIZE > 128 ? 2 : 3) void decode(const __grid_constant__ attention_job job, partial<SIZE> *partials,
                                                      unsigned *arrivals)
 {
     extern __shared__ __align__(128) char memory[];
-    auto &shared = *(workspace<T, SIZE, STAGES> *)memory;
+    auto &shared = *(workspace<T, C, SIZE> *)memory;
+    constexpr int STAGES = workspace<T, C, SIZE>::STAGES;
     admit_next();
     const decode_part part = job.step.decode_parts[blockIdx.y];
     if (blockIdx.y >= job.step.header->decode_parts) {
@@ -211,7 +200,7 @@ __global__ __launch_bounds__(THREADS, 3) void decode(attention_job job, partial<
     auto &ring = shared.warps[warp].ring;
     auto fetch = [&](int block, int stage) {
         if (block >= 0)
-            copy_pages<SIZE, WARP>(ring[stage], job.key_page<T>(block, kv_head));
+            copy_pages<SIZE, WARP>(ring[stage], job.key_page<C>(block, kv_head));
         copies_commit();
     };
     int first_blocks[STAGES], own_block = table[newest];
@@ -225,15 +214,14 @@ __global__ __launch_bounds__(THREADS, 3) void decode(attention_job job, partial<
     await_inputs();
     take_row(job, mine, own_block, shared);
     __syncthreads();
-    warp_attention<T, SIZE> state;
-    state.load_queries(shared.queries);
+    warp_attention<T, C, SIZE> state(job, shared.queries);
     for (int page = begin, stage = 0; page < end; page += WARPS, stage = (stage + 1) % STAGES) {
         int later = block_of(page + STAGES * WARPS);
         copies_wait<STAGES - 1>();
         __syncwarp();
         if (page == newest)
-            complete_page<T, SIZE>(ring[stage], part.position % PAGE, shared.fresh);
-        state.template attend<1>(ring[stage], job.args.scale * LOG2_E, [&](auto &scores) {
+            complete_page(job, shared, ring[stage], part.position % PAGE);
+        state.template attend<1>(ring[stage], [&](auto &scores) {
             if (page == oldest || page == newest)
                 hide_unseen(scores, page * PAGE, {part.position, part.position}, job.args.window);
         });
@@ -264,7 +252,7 @@ ls_status decode_configure(device &self, ls_error *err)
     const ls_heads &heads = self.shape.heads;
     size_t slots = self.shape.capacity.slots, parts = slots + decode_extra_parts(self);
     LS_TRY(reserve(self, slots * blocks_per_part(heads), &self.decode_arrivals, err));
-    return with_head(self, [&](auto, auto size) {
+    return with_head(self, [&](auto, auto, auto size) {
         return reserve_bytes(self, parts * heads.heads * sizeof(partial<size()>),
                              &self.decode_partials, err);
     });
@@ -274,14 +262,9 @@ ls_status attend_decode(device &self, const attention_job &job, ls_error *err)
 {
     int rows = self.sizes.bucket > 0 ? self.sizes.bucket : self.sizes.single_rows;
     dim3 blocks(blocks_per_part(job.heads), rows + decode_extra_parts(self));
-    return with_head(self, [&]<class T>(T, auto size) {
-        constexpr int SIZE = size();
-        if (self.knobs[7] == 3)
-            return launch(self, err, decode<T, SIZE, 3>, {blocks, THREADS, sizeof(workspace<T, SIZE, 3>)},
-                      job, (partial<SIZE> *)self.decode_partials, self.decode_arrivals);
-        constexpr int STAGES = 256 / SIZE;
-        return launch(self, err, decode<T, SIZE, STAGES>,
-                      {blocks, THREADS, sizeof(workspace<T, SIZE, STAGES>)}, job,
+    return with_head(self, [&]<class T, class C, int SIZE>(T, C, head_size<SIZE>) {
+        size_t bytes = sizeof(workspace<T, C, SIZE>) + (self.knobs[7] << 10);
+        return launch(self, err, decode<T, C, SIZE>, {blocks, THREADS, bytes}, job,
                       (partial<SIZE> *)self.decode_partials, self.decode_arrivals);
     });
 }

@@ -10,17 +10,23 @@ namespace ls
 namespace
 {
 
-/* Normalises and turns a head. Calls put(element, value), which may overwrite that element. */
+/* Normalises and turns a query or a key. Calls put(element, value). */
 template <class T, class Put>
-__device__ void turn_head(const attention_job &job, int token, const T *head, const T *gain, Put put)
+__device__ void turn_head(const attention_job &job, int token, int index, Put put)
 {
     const int size = job.heads.size, pairs = job.rope_width / 2;
-    float squares = 0;
+    const T *head = job.head<T>(token, index), *gain = job.gain<T>(index);
+    float sum = 0, squares = 0;
     for (int i = threadIdx.x; i < size; i += WARP)
-        squares += float(head[i]) * float(head[i]);
-    float scale = rsqrtf(warp_sum(squares) / size + job.args.epsilon);
-    __syncwarp();
-    auto element = [&](int i) { return float(head[i]) * (gain ? scale * float(gain[i]) : 1.0f); };
+        sum += float(head[i]);
+    const float mean = job.args.centered ? warp_sum(sum) / size : 0;
+    for (int i = threadIdx.x; i < size; i += WARP)
+        squares += (float(head[i]) - mean) * (float(head[i]) - mean);
+    const float scale = rsqrtf(warp_sum(squares) / size + job.args.epsilon);
+    auto element = [&](int i) {
+        return gain ? (float(head[i]) - mean) * scale * (float(gain[i]) + job.args.gain_offset)
+                    : float(head[i]);
+    };
     for (int i = threadIdx.x; i < pairs; i += WARP) {
         float2 turn = job.turns(token)[i];
         float low = element(i), high = element(i + pairs);
@@ -31,22 +37,36 @@ __device__ void turn_head(const attention_job &job, int token, const T *head, co
         put(i, element(i));
 }
 
-template <class T> __global__ void store(attention_job job)
+template <class T, class C> __global__ void store(attention_job job)
 {
     await_inputs();
     const int token = blockIdx.x, kv_head = blockIdx.y, size = job.heads.size;
     if (token >= job.step.header->tokens)
         return;
-    step_token it = job.step.tokens[token];
-    T *keys = job.key_page<T>(it.block, kv_head), *values = keys + PAGE * size;
-    turn_head(job, token, job.head<T>(token, job.key_head(kv_head)), (const T *)job.args.key_gain,
-              [&](int i, float value) { keys[page_offset(size, it.position % PAGE, i)] = T(value); });
+    const step_token it = job.step.tokens[token];
+    auto put = [&](bool is_value, int i, float value) {
+        C *page = job.key_page<C>(it.block, kv_head) + is_value * PAGE * size;
+        C &to = page[page_offset<C>(size, it.position % PAGE, i)];
+        if constexpr (is_bytes<C>)
+            to = (uint8_t)job.to_bytes({value, 0}, is_value);
+        else
+            to = T(value);
+    };
+    turn_head<T>(job, token, job.key_head(kv_head), [&](int i, float value) { put(false, i, value); });
     for (int i = threadIdx.x; i < size; i += WARP)
-        values[page_offset(size, it.position % PAGE, i)] =
-            job.head<T>(token, job.value_head(kv_head))[i];
+        put(true, i, float(job.head<T>(token, job.value_head(kv_head))[i]));
 }
 
-template <class T> __global__ void attend(attention_job job)
+template <class C> __device__ float cached(const attention_job &job, const C *page, int position, int i)
+{
+    const C it = page[page_offset<C>(job.heads.size, position % PAGE, i)];
+    if constexpr (is_bytes<C>)
+        return job.e4m3 ? ls_e4m3_to_float(it) : ls_e5m2_to_float(it);
+    else
+        return float(it);
+}
+
+template <class T, class C> __global__ void attend(attention_job job)
 {
     __shared__ float query[LS_HEAD_SIZE_MAX], mixed[LS_HEAD_SIZE_MAX];
     await_inputs();
@@ -54,14 +74,14 @@ template <class T> __global__ void attend(attention_job job)
     if (token >= job.step.header->tokens)
         return;
     step_token it = job.step.tokens[token];
-    turn_head(job, token, job.head<T>(token, head), (const T *)job.args.query_gain,
+    turn_head<T>(job, token, head,
               [&](int i, float value) {
-                  query[i] = value * job.args.scale;
+                  query[i] = value * job.args.scale * job.args.key_scale;
                   mixed[i] = 0;
               });
     __syncwarp();
     auto keys_at = [&](int position) {
-        return job.key_page<T>(job.step.table(it.slot)[position / PAGE], head / job.group);
+        return job.key_page<C>(job.step.table(it.slot)[position / PAGE], head / job.group);
     };
 
     float greatest = -INFINITY, total = 0;
@@ -69,10 +89,12 @@ template <class T> __global__ void attend(attention_job job)
         int count = min(WARP, it.position + 1 - first);
         float score = -INFINITY;
         if (lane < count) {
-            const T *keys = keys_at(first + lane);
+            const C *keys = keys_at(first + lane);
             score = 0;
             for (int i = 0; i < size; i++)
-                score += query[i] * float(keys[page_offset(size, (first + lane) % PAGE, i)]);
+                score += query[i] * cached(job, keys, first + lane, i);
+            if (job.args.cap != 0)
+                score = job.args.cap * tanhf(score / job.args.cap);
         }
         float raised = fmaxf(greatest, warp_max(score));
         float kept = expf(greatest - raised), weight = expf(score - raised);
@@ -81,23 +103,23 @@ template <class T> __global__ void attend(attention_job job)
         for (int i = lane; i < size; i += WARP)
             mixed[i] *= kept;
         for (int j = 0; j < count; j++) {
-            const T *values = keys_at(first + j) + PAGE * size;
+            const C *values = keys_at(first + j) + PAGE * size;
             float share = __shfl_sync(ALL_LANES, weight, j);
             for (int i = lane; i < size; i += WARP)
-                mixed[i] += share * float(values[page_offset(size, (first + j) % PAGE, i)]);
+                mixed[i] += share * cached(job, values, first + j, i);
         }
     }
     for (int i = lane; i < size; i += WARP)
-        job.out<T>(token, head)[i] = T(mixed[i] / total);
+        job.out<T>(token, head)[i] = T(mixed[i] / total * job.args.value_scale);
 }
 
 } // namespace
 
 ls_status attend_general(device &self, const attention_job &job, ls_error *err)
 {
-    return with_type(self, [&]<class T>(T) {
-        LS_TRY(launch(self, err, store<T>, {dim3(job.args.rows, job.heads.kv_heads), WARP}, job));
-        return launch(self, err, attend<T>, {dim3(job.args.rows, job.heads.heads), WARP}, job);
+    return with_cache(self, [&]<class T, class C>(T, C) {
+        LS_TRY(launch(self, err, store<T, C>, {dim3(job.args.rows, job.heads.kv_heads), WARP}, job));
+        return launch(self, err, attend<T, C>, {dim3(job.args.rows, job.heads.heads), WARP}, job);
     });
 }
 

@@ -1,6 +1,6 @@
 /* kernels/cuda/attention/prefill.cu
  * Causal attention for rows of several tokens, on mma.sync.
- * Mapping: as in tile.cuh. All warps copy the next four pages while they work on these four.
+ * Mapping: as in tile.cuh. All warps copy the next pages while they work on these.
  * Numerics: fp32 sums and 16-bit weights. Cost: bound by tensor cores and shared memory. */
 #include "kernels/cuda/attention/tile.cuh"
 #include "kernels/cuda/attention/warp.cuh"
@@ -10,18 +10,20 @@ namespace ls
 namespace
 {
 
-constexpr int THREADS = QUERY_WARPS * WARP, PAGES = 4;
+constexpr int THREADS = QUERY_WARPS * WARP;
 
-template <class T, int SIZE> struct workspace {
+template <class T, class C, int SIZE> struct workspace {
+    static constexpr int PAGES = SIZE > 128 ? 1 : 4; /* Small cards have 99 KB. */
     T queries[QUERY_WARPS][16 * SIZE];
-    T ring[2][PAGES][2 * PAGE * SIZE];
+    C ring[2][PAGES][2 * PAGE * SIZE];
 };
 
-template <class T, int SIZE>
+template <class T, class C, int SIZE>
 __global__ __launch_bounds__(THREADS) void prefill(const __grid_constant__ attention_job job)
 {
     extern __shared__ __align__(128) char memory[];
-    auto &shared = *(workspace<T, SIZE> *)memory;
+    auto &shared = *(workspace<T, C, SIZE> *)memory;
+    constexpr int PAGES = workspace<T, C, SIZE>::PAGES;
     admit_next();
     const query_tile<T, SIZE> tile(job, blockIdx.x % job.heads.kv_heads,
                                    blockIdx.x / job.heads.kv_heads);
@@ -29,23 +31,22 @@ __global__ __launch_bounds__(THREADS) void prefill(const __grid_constant__ atten
     auto fetch = [&](int first, int stage) {
 #pragma unroll
         for (int i = 0; i < PAGES; i++)
-            copy_pages<SIZE, THREADS>(shared.ring[stage][i], tile.key_page(first + i));
+            copy_pages<SIZE, THREADS>(shared.ring[stage][i], tile.template key_page<C>(first + i));
         copies_commit();
     };
     await_inputs();
     fetch(tile.first_page, 0);
     tile.load_queries(shared.queries[warp], warp);
-    warp_attention<T, SIZE> state;
-    state.load_queries(shared.queries[warp]);
+    warp_attention<T, C, SIZE> state(job, shared.queries[warp]);
     auto hide = tile.mask(warp);
     for (int page = tile.first_page, stage = 0; page <= tile.last_page; page += PAGES, stage ^= 1) {
         copies_wait<0>();
         __syncthreads(); /* This stage has arrived, and the other one is free. */
         if (page + PAGES <= tile.last_page)
             fetch(page + PAGES, stage ^ 1);
-        state.template attend<PAGES>(shared.ring[stage][0], job.args.scale * LOG2_E,
-                                     [&](auto &scores) { hide(scores, page); });
+        state.template attend<PAGES>(shared.ring[stage][0],                                      [&](auto &scores) { hide(scores, page); });
     }
+    state.finish();
     tile.write(state.sums, state.softmax, shared.queries[warp], warp);
 }
 
@@ -54,9 +55,9 @@ __global__ __launch_bounds__(THREADS) void prefill(const __grid_constant__ atten
 ls_status attend_prefill(device &self, const attention_job &job, ls_error *err)
 {
     unsigned blocks = self.sizes.prefill_tiles * job.heads.kv_heads;
-    return with_head(self, [&]<class T>(T, auto size) {
+    return with_head(self, [&]<class T, class C>(T, C, auto size) {
         constexpr int SIZE = size();
-        return launch(self, err, prefill<T, SIZE>, {blocks, THREADS, sizeof(workspace<T, SIZE>)}, job);
+        return launch(self, err, prefill<T, C, SIZE>, {blocks, THREADS, sizeof(workspace<T, C, SIZE>)}, job);
     });
 }
 

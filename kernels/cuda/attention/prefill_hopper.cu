@@ -66,10 +66,9 @@ __device__ void attend(const query_tile<T, SIZE> &tile, workspace<T, SIZE> &shar
     named_sync(QUERIES_READY + group, WARPGROUP);
 
     const uint64_t queries = operand(shared.queries[group * 4], 8 * SIZE * sizeof(T));
-    const float scale = tile.job.args.scale * LOG2_E;
     float scores[PAGES * 8] = {}, sums[SIZE / 2] = {};
     uint32_t weights[PAGES * 4];
-    running_softmax softmax;
+    running_softmax softmax(tile.job.args, 1);
     auto hide = tile.mask(warp);
     auto start_scores = [&](int round) {
         uint64_t keys = shared.keys.await(round);
@@ -78,7 +77,7 @@ __device__ void attend(const query_tile<T, SIZE> &tile, workspace<T, SIZE> &shar
         products_begin();
 #pragma unroll
         for (int element = 0; element < SIZE; element += 16) {
-            int bytes = page_offset(SIZE, 0, element) * sizeof(T);
+            int bytes = page_offset<T>(SIZE, 0, element) * sizeof(T);
             product<T>(scores, operand_after(queries, bytes), operand_after(keys, bytes),
                        element > 0);
         }
@@ -101,8 +100,7 @@ __device__ void attend(const query_tile<T, SIZE> &tile, workspace<T, SIZE> &shar
     auto weigh = [&](int round) {
         pin(scores);
         shared.keys.release(round);
-        hide(scores, tile.first_page + round * PAGES);
-        softmax.weigh(scores, scale);
+        softmax.weigh(scores, [&](auto &it) { hide(it, tile.first_page + round * PAGES); });
     };
 
     start_scores(0);
@@ -126,6 +124,7 @@ __device__ void attend(const query_tile<T, SIZE> &tile, workspace<T, SIZE> &shar
     start_sums(rounds - 1);
     products_wait<0>();
     pin(sums);
+    softmax.finish();
     tile.write(sums, softmax, shared.queries[warp], warp);
 }
 
@@ -152,7 +151,7 @@ __global__ __launch_bounds__(THREADS, 1) void prefill(const __grid_constant__ at
         /* Keys are needed a round earlier than their values. */
         const T *former = nullptr;
         for (int round = 0; round <= rounds && lane < PAGES; round++) {
-            const T *page = tile.key_page(tile.first_page + round * PAGES + lane);
+            const T *page = tile.template key_page<T>(tile.first_page + round * PAGES + lane);
             if (round < rounds)
                 shared.keys.fill(round, page);
             if (round > 0)
@@ -170,10 +169,12 @@ __global__ __launch_bounds__(THREADS, 1) void prefill(const __grid_constant__ at
 ls_status attend_prefill_hopper(device &self, const attention_job &job, ls_error *err)
 {
     unsigned blocks = self.sizes.prefill_tiles * job.heads.kv_heads;
-    return with_head(self, [&]<class T>(T, auto size) {
-        constexpr int SIZE = size();
+    auto run = [&]<class T, int SIZE>(T, head_size<SIZE>) {
         return launch(self, err, prefill<T, SIZE>,
                       {blocks, THREADS, sizeof(workspace<T, SIZE>) + SWIZZLE_BYTES}, job);
+    };
+    return with_type(self, [&](auto zero) {
+        return job.heads.size == 64 ? run(zero, head_size<64>{}) : run(zero, head_size<128>{});
     });
 }
 

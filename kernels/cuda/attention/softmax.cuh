@@ -9,6 +9,7 @@ namespace ls
 
 /* Below any score, but finite, so that a query that has seen nothing yet makes no NaN. */
 constexpr float NO_SCORE = -1e30f;
+constexpr float LOG2_E = 1.44269504f;
 
 __device__ inline float fast_exp2(float x)
 {
@@ -35,10 +36,26 @@ struct running_softmax {
     float greatest[2] = {NO_SCORE, NO_SCORE}; /* Scaled, in powers of two. */
     float totals[2] = {};                     /* This lane's share, until finish(). */
     float kept[2];                            /* What earlier sums must be multiplied by. */
+    float scale, capping;                     /* The first includes LOG2_E. */
+    float value_scale;
 
-    /* Turns scores into weights. scale includes LOG2_E. */
-    template <int COUNT> __device__ void weigh(float (&scores)[COUNT], float scale)
+    /* Cached keys and values reach the products divided by `shrunk`. */
+    __device__ running_softmax(const ls_attention_args &args, float shrunk)
+        : scale((args.cap != 0 ? args.cap : args.scale * args.key_scale * shrunk) * LOG2_E),
+          capping(args.cap != 0 ? args.scale * args.key_scale * shrunk / args.cap : 0),
+          value_scale(args.value_scale * shrunk)
     {
+    }
+
+    /* Turns scores into weights. hide(scores) masks them. */
+    template <int COUNT, class Hide> __device__ void weigh(float (&scores)[COUNT], Hide hide)
+    {
+        if (capping != 0) {
+#pragma unroll
+            for (float &score : scores)
+                score = fast_tanh(score * capping);
+        }
+        hide(scores);
         float raised[2] = {-INFINITY, -INFINITY};
 #pragma unroll
         for (int i = 0; i < COUNT; i++)
@@ -64,10 +81,11 @@ struct running_softmax {
             sums[i] *= kept[i / 2 % 2];
     }
 
+    /* Afterwards, sums over totals are the results. */
     __device__ void finish()
     {
-        totals[0] = warp_sum<4>(totals[0]);
-        totals[1] = warp_sum<4>(totals[1]);
+        totals[0] = warp_sum<4>(totals[0]) / value_scale;
+        totals[1] = warp_sum<4>(totals[1]) / value_scale;
     }
 };
 

@@ -40,9 +40,9 @@ template <class T, int SIZE> struct query_tile {
     }
 
     /* Pages past the last repeat it: they are hidden, but must hold numbers. */
-    __device__ const T *key_page(int page) const
+    template <class C> __device__ const C *key_page(int page) const
     {
-        return job.key_page<T>(job.step.table(tile.slot)[min(page, last_page)], kv_head);
+        return job.key_page<C>(job.step.table(tile.slot)[min(page, last_page)], kv_head);
     }
 
     /* Turns this warp's queries into its 16 rows of shared memory. */
@@ -59,8 +59,7 @@ template <class T, int SIZE> struct query_tile {
 #pragma unroll
         for (int i = 0; i < 16 / STEP; i++) {
             int query = warp * 16 + first + i * STEP;
-            parts[i].turn(job.args.query_gain, job.args.epsilon,
-                          job.turns(tile.first_token + token(query)));
+            parts[i].turn(job, tile.first_token + token(query), head(query));
         }
 #pragma unroll
         for (int i = 0; i < 16 / STEP; i++)
@@ -82,25 +81,24 @@ template <class T, int SIZE> struct query_tile {
     }
 
     /* Goes through the warp's rows of shared memory, to store whole chunks. */
-    __device__ void write(const float (&sums)[SIZE / 2], running_softmax &softmax, T *rows,
+    __device__ void write(const float (&sums)[SIZE / 2], const running_softmax &softmax, T *rows,
                           int warp) const
     {
         const int lane = threadIdx.x % WARP;
-        softmax.finish();
         const float scales[2] = {1 / softmax.totals[0], 1 / softmax.totals[1]};
 #pragma unroll
         for (int i = 0; i < SIZE / 2; i += 2) {
-            int at = page_offset(SIZE, lane / 4 + (i & 2) * 4, i / 4 * 8 + lane % 4 * 2);
+            int at = page_offset<T>(SIZE, lane / 4 + (i & 2) * 4, i / 4 * 8 + lane % 4 * 2);
             *(uint32_t *)(rows + at) =
                 pack_pair<T>(sums[i] * scales[i / 2 % 2], sums[i + 1] * scales[i / 2 % 2]);
         }
         __syncwarp();
 #pragma unroll
         for (int first = 0; first < 16 * SIZE; first += WARP * 8) {
-            int row = (first + lane * 8) / SIZE, element = lane * 8 % SIZE, query = warp * 16 + row;
+            int row = (first + lane * 8) / SIZE, element = (first + lane * 8) % SIZE, query = warp * 16 + row;
             if (tile.first_query + query < tile.token_count * job.group)
                 *(chunk<T> *)(job.out<T>(tile.first_token + token(query), head(query)) + element) =
-                    *(const chunk<T> *)(rows + page_offset(SIZE, row, element));
+                    *(const chunk<T> *)(rows + page_offset<T>(SIZE, row, element));
         }
     }
 };

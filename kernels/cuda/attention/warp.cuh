@@ -1,105 +1,137 @@
-/* kernels/cuda/attention/warp.cuh: one warp attends for 16 queries, on mma.sync (Ampere and up). */
+/* kernels/cuda/attention/warp.cuh: one warp attends for 16 queries, on mma.sync.
+ * With an 8-bit cache the products are in fp16, which holds every such number. A sum does not care
+ * for order, so the bytes are used as they come: a lane has four adjacent elements of a key, where
+ * it would have two pairs, and so has those of a query too; of values, the even elements make one
+ * product and the odd ones the next. */
 #pragma once
+#include "kernels/cuda/ampere.cuh"
 #include "kernels/cuda/attention/softmax.cuh"
 
 namespace ls
 {
 
 /* Starts to copy a block's keys and values, which are adjacent. THREADS threads share the work. */
-template <int SIZE, int THREADS, class T> __device__ inline void copy_pages(T *to, const T *from)
+template <int SIZE, int THREADS, class C> __device__ inline void copy_pages(C *to, const C *from)
 {
+    constexpr int CHUNKS = 2 * PAGE * SIZE * sizeof(C) / 16;
 #pragma unroll
-    for (int first = 0; first < 2 * PAGE * SIZE; first += THREADS * 8) {
-        int i = first + threadIdx.x % THREADS * 8;
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to + i)),
-                     "l"(from + i)
-                     : "memory");
+    for (int first = 0; first < CHUNKS; first += THREADS) {
+        int i = first + threadIdx.x % THREADS;
+        if (CHUNKS % THREADS == 0 || i < CHUNKS)
+            copy_chunk((uint4 *)to + i, (const uint4 *)from + i);
     }
 }
 
-__device__ inline void copies_commit()
-{
-    asm volatile("cp.async.commit_group;" ::: "memory");
-}
-
-template <int LEFT> __device__ inline void copies_wait()
-{
-    asm volatile("cp.async.wait_group %0;" ::"n"(LEFT) : "memory");
-}
-
-__device__ inline void load_matrices(uint32_t (&to)[4], const void *row)
-{
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                 : "r"(shared_address(row))
-                 : "memory");
-}
-
-__device__ inline void load_matrices_transposed(uint32_t (&to)[4], const void *row)
-{
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                 : "r"(shared_address(row))
-                 : "memory");
-}
-
-#define LS_MMA(type)                                                                               \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "                             \
-        "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                                    \
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                               \
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
-
-/* sums[16, 8] += a[16, 16] * b[16, 8] */
-template <class T> __device__ inline void mma(float *sums, const uint32_t *a, const uint32_t *b)
-{
-    if constexpr (is_bf16<T>)
-        LS_MMA("bf16");
-    else
-        LS_MMA("f16");
-}
-
-template <class T, int SIZE> struct warp_attention {
+template <class T, class C, int SIZE> struct warp_attention {
+    using Product = std::conditional_t<is_bytes<C>, __half, T>;
     uint32_t queries[SIZE / 16][4];
     float sums[SIZE / 2] = {};
+    byte_floats bytes;
     running_softmax softmax;
 
-    /* From shared memory, laid out as a page. */
-    __device__ void load_queries(const T *page)
+    /* The queries are in shared memory, laid out as a page. */
+    __device__ warp_attention(const attention_job &job, const T *page)
+        : bytes(byte_floats::as<__half>(job.e4m3)), softmax(job.args, is_bytes<C> ? bytes.factor : 1)
     {
         const int lane = threadIdx.x % WARP;
 #pragma unroll
-        for (int k = 0; k < SIZE / 16; k++)
-            load_matrices(queries[k], page + page_offset(SIZE, lane % 16, k * 16 + lane / 16 * 8));
+        for (int k = 0; k < SIZE / 16; k++) {
+            if constexpr (is_bytes<C>) {
+#pragma unroll
+                for (int lower = 0; lower < 2; lower++) {
+                    int at = page_offset<T>(SIZE, lane / 4 + lower * 8, k * 16 + lane % 4 * 4);
+                    packed<T, 4> four = *(const packed<T, 4> *)(page + at);
+                    queries[k][lower] = pack_pair<__half>(float(four.at[0]), float(four.at[1]));
+                    queries[k][lower + 2] = pack_pair<__half>(float(four.at[2]), float(four.at[3]));
+                }
+            } else {
+                load_matrices(queries[k], page + page_offset<T>(SIZE, lane % 16, k * 16 + lane / 16 * 8));
+            }
+        }
     }
 
     /* pages holds keys, values, keys, values and so on. hide(scores) masks them. */
-    template <int PAGES, class Hide> __device__ void attend(const T *pages, float scale, Hide hide)
+    template <int PAGES, class Hide> __device__ void attend(const C *pages, Hide hide)
     {
-        const int lane = threadIdx.x % WARP;
         float scores[PAGES * 8] = {};
-        uint32_t weights[PAGES * 4], loaded[4];
+        uint32_t weights[PAGES * 4];
 #pragma unroll
-        for (int k = 0; k < SIZE / 16; k++) {
-            int at = page_offset(SIZE, lane % 8 + lane / 16 * 8, k * 16 + lane / 8 % 2 * 8);
+        for (int page = 0; page < PAGES; page++)
+            score(pages + 2 * page * PAGE * SIZE, scores + page * 8);
+        softmax.weigh(scores, hide);
+        softmax.rescale(sums);
+        pack_weights<Product>(scores, weights);
 #pragma unroll
-            for (int page = 0; page < PAGES; page++) {
-                load_matrices(loaded, pages + 2 * page * PAGE * SIZE + at);
-                mma<T>(scores + page * 8, queries[k], loaded);
-                mma<T>(scores + page * 8 + 4, queries[k], loaded + 2);
+        for (int page = 0; page < PAGES; page++)
+            mix(pages + (2 * page + 1) * PAGE * SIZE, weights + page * 4);
+    }
+
+    /* Puts the sums in the layout of softmax.cuh, and ends the softmax. */
+    __device__ void finish()
+    {
+        softmax.finish();
+        if constexpr (is_bytes<C>) {
+            const int lane = threadIdx.x % WARP, quad = lane & ~3;
+#pragma unroll
+            for (int i = 0; i < SIZE / 2; i += 8) {
+                float moved[8];
+#pragma unroll
+                for (int j = 0; j < 8; j++) {
+                    int from = quad + j / 4 * 2 + lane % 4 / 2, at = i + j % 2 * 4 + (j & 2);
+                    float first = __shfl_sync(ALL_LANES, sums[at], from);
+                    float second = __shfl_sync(ALL_LANES, sums[at + 1], from);
+                    moved[j] = lane % 2 ? second : first;
+                }
+#pragma unroll
+                for (int j = 0; j < 8; j++)
+                    sums[i + j] = moved[j];
             }
         }
-        hide(scores);
-        softmax.weigh(scores, scale);
-        softmax.rescale(sums);
-        pack_weights<T>(scores, weights);
+    }
+
+  private:
+    /* One load_matrices() covers this many elements of 16 tokens. */
+    static constexpr int SPAN = 32 / sizeof(C);
+
+    __device__ void score(const C *keys, float *scores) const
+    {
+        const int lane = threadIdx.x % WARP;
 #pragma unroll
-        for (int page = 0; page < PAGES; page++) {
+        for (int first = 0; first < SIZE; first += SPAN) {
+            uint32_t loaded[4];
+            load_matrices(loaded, keys + page_offset<C>(SIZE, lane % 8 + lane / 16 * 8,
+                                                        first + lane / 8 % 2 * SPAN / 2));
+            if constexpr (is_bytes<C>) {
 #pragma unroll
-            for (int n = 0; n < SIZE / 16; n++) {
-                int at = page_offset(SIZE, lane % 16, n * 16 + lane / 16 * 8);
-                load_matrices_transposed(loaded, pages + (2 * page + 1) * PAGE * SIZE + at);
-                mma<T>(sums + n * 8, weights + page * 4, loaded);
-                mma<T>(sums + n * 8 + 4, weights + page * 4, loaded + 2);
+                for (int i = 0; i < 4; i++) {
+                    const uint32_t wide[] = {bytes.pair<0, 1>(loaded[i]), bytes.pair<2, 3>(loaded[i])};
+                    mma<Product>(scores + i / 2 * 4, queries[first / 16 + i % 2], wide);
+                }
+            } else {
+                mma<T>(scores, queries[first / 16], loaded);
+                mma<T>(scores + 4, queries[first / 16], loaded + 2);
+            }
+        }
+    }
+
+    __device__ void mix(const C *values, const uint32_t *weights)
+    {
+        const int lane = threadIdx.x % WARP;
+#pragma unroll
+        for (int first = 0; first < SIZE; first += SPAN) {
+            uint32_t loaded[4];
+            load_matrices_transposed(
+                loaded, values + page_offset<C>(SIZE, lane % 16, first + lane / 16 * SPAN / 2));
+#pragma unroll
+            for (int i = 0; i < 4; i += 2) {
+                if constexpr (is_bytes<C>) {
+                    const uint32_t even[] = {bytes.pair<0, 2>(loaded[i]), bytes.pair<0, 2>(loaded[i + 1])};
+                    const uint32_t odd[] = {bytes.pair<1, 3>(loaded[i]), bytes.pair<1, 3>(loaded[i + 1])};
+                    mma<Product>(sums + first / 2 + i * 4, weights, even);
+                    mma<Product>(sums + first / 2 + i * 4 + 4, weights, odd);
+                } else {
+                    mma<T>(sums + first / 2 + i * 2, weights, loaded + i);
+                }
             }
         }
     }

@@ -21,8 +21,13 @@ struct product {
     bool supported;
 };
 
-/* Rows, outputs, inputs, epilogue, and whether there is a bias. */
-using product_key = std::tuple<int, int, int, ls_epilogue, bool>;
+/* Rows, outputs, inputs, pitch, epilogue, and the alignments of out and of the bias (0: none). */
+using product_key = std::tuple<int, int, int, int, ls_epilogue, uint32_t, uint32_t>;
+
+uint32_t alignment_of(const void *pointer)
+{
+    return LS_MIN((uintptr_t)pointer & -(uintptr_t)pointer, 256);
+}
 
 ls_status cublas_status(cublasStatus_t code, const char *what, ls_error *err)
 {
@@ -61,7 +66,7 @@ struct cublas_state {
 namespace
 {
 
-ls_status describe_product(const device &self, const ls_linear_args &args, product &it,
+ls_status describe_product(const device &self, const ls_linear_args &args, int pitch, product &it,
                            ls_error *err)
 {
     cudaDataType_t type = self.options.dtype == LS_BF16 ? CUDA_R_16BF : CUDA_R_16F;
@@ -70,7 +75,7 @@ ls_status describe_product(const device &self, const ls_linear_args &args, produ
     LS_CUBLAS(cublasLtMatmulDescInit(&it.operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
     LS_CUBLAS(cublasLtMatrixLayoutInit(&it.weight, type, inputs, outputs, inputs));
     LS_CUBLAS(cublasLtMatrixLayoutInit(&it.in, type, inputs, args.rows, inputs));
-    LS_CUBLAS(cublasLtMatrixLayoutInit(&it.out, out_type, outputs, args.rows, outputs));
+    LS_CUBLAS(cublasLtMatrixLayoutInit(&it.out, out_type, outputs, args.rows, pitch));
     LS_TRY(set(it, CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T, err));
     if (args.bias) {
         LS_TRY(set(it, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS, err));
@@ -80,21 +85,23 @@ ls_status describe_product(const device &self, const ls_linear_args &args, produ
     return LS_OK;
 }
 
-ls_status choose_algorithm(const device &self, product &it, ls_error *err)
+ls_status choose_algorithm(const device &self, uint32_t alignment, product &it, ls_error *err)
 {
     cublasLtMatmulPreferenceOpaque_t preference;
     LS_CUBLAS(cublasLtMatmulPreferenceInit(&preference));
     LS_TRY(prefer(&preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, WORKSPACE_BYTES, err));
+    LS_TRY(prefer(&preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment, err));
+    LS_TRY(prefer(&preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment, err));
     /* The other schemes round partial sums to 16 bits. */
     LS_TRY(prefer(&preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
                   (uint32_t)CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE, err));
-    cublasLtMatmulHeuristicResult_t best[8] = {};
+    cublasLtMatmulHeuristicResult_t best = {};
     int found = 0;
     cublasStatus_t code =
         cublasLtMatmulAlgoGetHeuristic(self.cublas->handle, &it.operation, &it.weight, &it.in,
-                                       &it.out, &it.out, &preference, self.knobs[4] + 1, best, &found);
+                                       &it.out, &it.out, &preference, 1, &best, &found);
     it.supported = code == CUBLAS_STATUS_SUCCESS && found > 0;
-    it.algorithm = best[LS_MAX(found - 1, 0)].algo;
+    it.algorithm = best.algo;
     bool no_kernel = code == CUBLAS_STATUS_NOT_SUPPORTED || code == CUBLAS_STATUS_INVALID_VALUE;
     return no_kernel ? LS_OK : cublas_status(code, "choosing a kernel", err);
 }
@@ -115,15 +122,15 @@ void cublas_close(device &self)
     delete self.cublas;
 }
 
-ls_status linear_cublas(device &self, const ls_linear_args &args, bool *ran, ls_error *err)
+ls_status linear_cublas(device &self, const ls_linear_args &args, int pitch, bool *ran, ls_error *err)
 {
     cublas_state &state = *self.cublas;
     auto [place, fresh] = state.products.try_emplace(
-        {args.rows + (self.knobs[4] << 20), args.weight.outputs, args.weight.inputs, args.epilogue, args.bias != nullptr});
+        {args.rows, args.weight.outputs, args.weight.inputs, pitch, args.epilogue, alignment_of(args.out), alignment_of(args.bias)});
     product &it = place->second;
     if (fresh) {
-        LS_TRY(describe_product(self, args, it, err));
-        LS_TRY(choose_algorithm(self, it, err));
+        LS_TRY(describe_product(self, args, pitch, it, err));
+        LS_TRY(choose_algorithm(self, alignment_of(args.out), it, err));
     }
     *ran = it.supported;
     if (!it.supported)

@@ -1,5 +1,5 @@
 /* kernels/cuda/linear/gate_hopper.cu
- * out = silu(in * gate^T) * (in * up^T) for many rows, without storing either product.
+ * out = activation(in * gate^T) * (in * up^T) for many rows, without storing either product.
  * Mapping: persistent pairs of blocks. A block's tile is 128 rows by 128 outputs of each half, so
  * a thread holds both factors of its results. A pair shares its weights: each block copies one
  * half's tile to both.
@@ -16,6 +16,7 @@ namespace
 {
 
 constexpr int TILE = 128, PAIR = 2, STAGES = 4;
+constexpr int BAND_PAIRS = 8;
 constexpr int TILE_BYTES = TILE * TILE_ROW_BYTES;
 constexpr int MULTIPLIERS = 2 * WARPGROUP, THREADS = MULTIPLIERS + WARPGROUP;
 
@@ -26,13 +27,13 @@ struct stage {
 
 /* Calls work(first row, first output) for this block's tiles. Pairs go down a band of rows, and
  * then across, so that what they read at one time stays in L2. */
-template <class Work> __device__ void each_tile(const ls_linear_args &args, int band_pairs, Work work)
+template <class Work> __device__ void each_tile(const ls_linear_args &args, Work work)
 {
     const int down = LS_CEIL_DIV(args.rows, PAIR * TILE);
     const int across = LS_CEIL_DIV(result_width(args), TILE);
     for (int i = blockIdx.x / PAIR; i < down * across; i += gridDim.x / PAIR) {
-        int top = i / (band_pairs * across) * band_pairs, within = i - top * across;
-        int height = min(band_pairs, down - top);
+        int top = i / (BAND_PAIRS * across) * BAND_PAIRS, within = i - top * across;
+        int height = min(BAND_PAIRS, down - top);
         work(((top + within % height) * PAIR + blockIdx.x % PAIR) * TILE, within / height * TILE);
     }
 }
@@ -60,6 +61,7 @@ __device__ void write_rows(const ls_linear_args &args, const float (&sums)[TILE]
                            int first_output)
 {
     const int lane = threadIdx.x % WARP, width = result_width(args);
+    const activation f(args.epilogue);
 #pragma unroll
     for (int lower = 0; lower < 2; lower++) {
 #pragma unroll
@@ -68,8 +70,7 @@ __device__ void write_rows(const ls_linear_args &args, const float (&sums)[TILE]
 #pragma unroll
             for (int j = 0; j < 4; j++) {
                 int gate = column / 2 + j * 4 + lower * 2, up = gate + TILE / 2;
-                pairs[j] = pack_pair<T>(silu_gate(sums[gate], sums[up]),
-                                        silu_gate(sums[gate + 1], sums[up + 1]));
+                pairs[j] = pack_pair<T>(f(sums[gate]) * sums[up], f(sums[gate + 1]) * sums[up + 1]);
             }
             uint4 eight = transpose_quad(pairs, lane);
             int row = first_row + lower * 8 + lane / 4, output = first_output + column + lane % 4 * 8;
@@ -82,7 +83,7 @@ __device__ void write_rows(const ls_linear_args &args, const float (&sums)[TILE]
 template <class T>
 __global__ __launch_bounds__(THREADS, 1) void multiply_and_gate(
     const __grid_constant__ CUtensorMap weights, const __grid_constant__ CUtensorMap rows,
-    ls_linear_args args, int band_pairs)
+    ls_linear_args args)
 {
     extern __shared__ char shared[];
     __shared__ barrier full[STAGES], empty[STAGES];
@@ -102,7 +103,7 @@ __global__ __launch_bounds__(THREADS, 1) void multiply_and_gate(
     if (warp >= MULTIPLIERS / WARP) {
         shed_registers<40>();
         if (threadIdx.x == MULTIPLIERS) {
-            each_tile(args, band_pairs, [&](int first_row, int first_output) {
+            each_tile(args, [&](int first_row, int first_output) {
                 for (int step = 0; step < steps; step++, at.advance(STAGES)) {
                     stage &it = ring[at.stage];
                     empty[at.stage].wait(at.phase - 1);
@@ -125,7 +126,7 @@ __global__ __launch_bounds__(THREADS, 1) void multiply_and_gate(
             if (lane < PAIR)
                 empty[stage].arrive_at(lane);
         };
-        each_tile(args, band_pairs, [&](int first_row, int first_output) {
+        each_tile(args, [&](int first_row, int first_output) {
             int former = 0;
             pin(sums);
             for (int step = 0; step < steps; step++, at.advance(STAGES)) {
@@ -163,8 +164,7 @@ ls_status linear_gate(device &self, const ls_linear_args &args, ls_error *err)
     unsigned pairs = std::min(tiles, self.properties.multiProcessorCount / PAIR);
     grid size = {pairs * PAIR, THREADS, STAGES * sizeof(stage) + SWIZZLE_BYTES, PAIR};
     return with_type(self, [&]<class T>(T) {
-        return launch(self, err, multiply_and_gate<T>, size, weights, rows, args,
-                      self.knobs[3] ? self.knobs[3] : 8);
+        return launch(self, err, multiply_and_gate<T>, size, weights, rows, args);
     });
 }
 

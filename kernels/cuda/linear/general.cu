@@ -12,7 +12,7 @@ namespace
 
 constexpr int TILE = WARP, WARPS = 8, ROWS_EACH = TILE / WARPS;
 
-template <class T> __global__ void multiply(ls_linear_args args)
+template <class T> __global__ void multiply(ls_linear_args args, int pitch)
 {
     __shared__ float in[TILE][TILE], weights[TILE][TILE + 1];
     await_inputs();
@@ -44,19 +44,19 @@ template <class T> __global__ void multiply(ls_linear_args args)
             continue;
         float value = sums[r] + (args.bias ? float(((const T *)args.bias)[output]) : 0.0f);
         if (args.epilogue == LS_EPILOGUE_FLOAT)
-            ((float *)args.out)[(size_t)row * outputs + output] = value;
+            ((float *)args.out)[(size_t)row * pitch + output] = value;
         else
-            ((T *)args.out)[(size_t)row * outputs + output] = T(value);
+            ((T *)args.out)[(size_t)row * pitch + output] = T(value);
     }
 }
 
 } // namespace
 
-ls_status linear_general(device &self, const ls_linear_args &args, ls_error *err)
+ls_status linear_general(device &self, const ls_linear_args &args, int pitch, ls_error *err)
 {
     dim3 tiles(LS_CEIL_DIV(args.weight.outputs, TILE), LS_CEIL_DIV(args.rows, TILE));
     return with_type(
-        self, [&]<class T>(T) { return launch(self, err, multiply<T>, {tiles, WARPS * WARP}, args); });
+        self, [&]<class T>(T) { return launch(self, err, multiply<T>, {tiles, WARPS * WARP}, args, pitch); });
 }
 
 } // namespace ls

@@ -1,5 +1,5 @@
 /* kernels/cuda/linear/linear.cu: chooses a kernel for a product. */
-#include "kernels/cuda/linear/linear.cuh"
+#include "kernels/cuda/linear/stack.cuh"
 #include "kernels/cuda/primitives.cuh"
 
 namespace ls
@@ -7,47 +7,44 @@ namespace ls
 namespace
 {
 
-/* out = silu(first half) * second half, of each row of in. */
-template <class T, int COUNT> __global__ void apply_gate(const T *in, int width, T *out)
+template <class T, int COUNT>
+__global__ void activate_rows(const T *in, int width, ls_epilogue epilogue, T *out)
 {
     admit_next();
     await_inputs();
     using unit = packed<T, COUNT>;
-    size_t row = blockIdx.x;
-    int column = (blockIdx.y * blockDim.x + threadIdx.x) * COUNT;
+    const bool gated = ls_epilogue_gates(epilogue);
+    const size_t row = blockIdx.x;
+    const int column = (blockIdx.y * blockDim.x + threadIdx.x) * COUNT;
     if (column >= width)
         return;
-    unit gate = *(const unit *)(in + 2 * row * width + column);
-    unit up = *(const unit *)(in + (2 * row + 1) * width + column);
+    in += (gated ? 2 : 1) * row * width + column;
+    unit values = *(const unit *)in, up = *(const unit *)(in + (gated ? width : 0));
 #pragma unroll
     for (int e = 0; e < COUNT; e++)
-        gate.at[e] = T(silu_gate(float(gate.at[e]), float(up.at[e])));
-    *(unit *)(out + row * width + column) = gate;
-}
-
-ls_status without_gate(device &self, const ls_linear_args &args, ls_error *err)
-{
-    bool ran = false;
-    if (!self.options.general_only && args.weight.inputs > 0)
-        LS_TRY(linear_cublas(self, args, &ran, err));
-    return ran ? LS_OK : linear_general(self, args, err);
-}
-
-ls_status with_separate_gate(device &self, const ls_linear_args &args, ls_error *err)
-{
-    ls_linear_args plain = args;
-    plain.epilogue = LS_EPILOGUE_NONE;
-    plain.out = args.scratch;
-    LS_TRY(without_gate(self, plain, err));
-    const int width = result_width(args), threads = 256, count = width % 8 == 0 ? 8 : 1;
-    return with_type(self, [&]<class T>(T) {
-        return launch(self, err, count == 8 ? apply_gate<T, 8> : apply_gate<T, 1>,
-                      {dim3(args.rows, LS_CEIL_DIV(width, threads * count)), threads},
-                      (const T *)args.scratch, width, (T *)args.out);
-    });
+        values.at[e] = T(activation(epilogue)(float(values.at[e])) * (gated ? float(up.at[e]) : 1));
+    *(unit *)(out + row * width + column) = values;
 }
 
 } // namespace
+
+ls_status activate(device &self, const ls_linear_args &args, const void *from, ls_error *err)
+{
+    const int width = result_width(args), threads = 256, count = width % 8 == 0 ? 8 : 1;
+    return with_type(self, [&]<class T>(T) {
+        return launch(self, err, count == 8 ? activate_rows<T, 8> : activate_rows<T, 1>,
+                      {dim3(args.rows, LS_CEIL_DIV(width, threads * count)), threads},
+                      (const T *)from, width, args.epilogue, (T *)args.out);
+    });
+}
+
+ls_status linear_plain(device &self, const ls_linear_args &args, int pitch, ls_error *err)
+{
+    bool ran = false;
+    if (!self.options.general_only && args.weight.inputs > 0)
+        LS_TRY(linear_cublas(self, args, pitch, &ran, err));
+    return ran ? LS_OK : linear_general(self, args, pitch, err);
+}
 
 ls_status map_matrix(const void *data, int rows, int columns, int tile_rows, CUtensorMap *out,
                      ls_error *err)
@@ -71,21 +68,33 @@ ls_status map_matrix(const void *data, int rows, int columns, int tile_rows, CUt
     return LS_OK;
 }
 
+ls_status linear_dense(device &self, const ls_linear_args &args, ls_error *err)
+{
+    const bool gated = ls_epilogue_gates(args.epilogue);
+    if (self.hopper && args.weight.inputs >= TILE_INPUTS && args.weight.inputs % 8 == 0 &&
+        result_width(args) % 8 == 0) {
+        int most = self.knobs[gated ? 2 : 1] ? self.knobs[gated ? 2 : 1] : 128;
+        if (args.rows <= most)
+            return linear_stream(self, args, err);
+        if (gated && !args.bias && self.knobs[3] >= 0)
+            return linear_gate(self, args, err);
+    }
+    if (!activates(args.epilogue))
+        return linear_plain(self, args, args.weight.outputs, err);
+    ls_linear_args plain = args;
+    plain.epilogue = LS_EPILOGUE_NONE;
+    plain.out = gated ? args.scratch : args.out;
+    LS_TRY(linear_plain(self, plain, args.weight.outputs, err));
+    return activate(self, args, plain.out, err);
+}
+
 ls_status linear(void *context, const ls_linear_args *args, ls_error *err)
 {
     device &self = device_of(context);
     if (args->rows == 0 || args->weight.outputs == 0)
         return LS_OK;
-    bool gated = args->epilogue == LS_EPILOGUE_SILU_GATE;
-    if (self.hopper && args->weight.inputs >= TILE_INPUTS && args->weight.inputs % 8 == 0 &&
-        result_width(*args) % 8 == 0) {
-        int most = self.knobs[gated ? 2 : 1] ? self.knobs[gated ? 2 : 1] : 128;
-        if (args->rows <= most)
-            return linear_stream(self, *args, err);
-        if (gated && !args->bias && self.knobs[3] >= 0)
-            return linear_gate(self, *args, err);
-    }
-    return gated ? with_separate_gate(self, *args, err) : without_gate(self, *args, err);
+    return args->weight.layout == LS_LAYOUT_DENSE ? linear_dense(self, *args, err)
+                                                  : linear_stacked(self, *args, nullptr, err);
 }
 
 } // namespace ls

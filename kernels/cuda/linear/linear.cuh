@@ -8,13 +8,22 @@ namespace ls
 {
 
 /* Hopper. Each needs inputs % 8 == 0 and a result whose width is a multiple of 8. */
-constexpr int STREAM_ROWS_MAX = 256;
+constexpr int STREAM_ROWS_MAX = 128;
 ls_status linear_stream(device &self, const ls_linear_args &args, ls_error *err);
 ls_status linear_gate(device &self, const ls_linear_args &args, ls_error *err); /* No bias. */
 
-/* These two take no gate. cuBLASLt may have no kernel, and then clears *ran. */
-ls_status linear_cublas(device &self, const ls_linear_args &args, bool *ran, ls_error *err);
-ls_status linear_general(device &self, const ls_linear_args &args, ls_error *err);
+/* Any dense weight. */
+ls_status linear_dense(device &self, const ls_linear_args &args, ls_error *err);
+
+/* Without an activation, into rows that are `pitch` elements apart. cuBLASLt may have no kernel,
+ * and then clears *ran. */
+ls_status linear_plain(device &self, const ls_linear_args &args, int pitch, ls_error *err);
+ls_status linear_cublas(device &self, const ls_linear_args &args, int pitch, bool *ran,
+                        ls_error *err);
+ls_status linear_general(device &self, const ls_linear_args &args, int pitch, ls_error *err);
+
+/* Applies the epilogue's activation, as a kernel of its own, to outputs that are in `from`. */
+ls_status activate(device &self, const ls_linear_args &args, const void *from, ls_error *err);
 
 /* Describes a 16-bit matrix to the copy engine, in swizzled tiles of TILE_INPUTS columns. */
 constexpr int TILE_INPUTS = 64;
@@ -24,7 +33,28 @@ ls_status map_matrix(const void *data, int rows, int columns, int tile_rows, CUt
 
 __host__ __device__ inline int result_width(const ls_linear_args &args)
 {
-    return args.weight.outputs / (args.epilogue == LS_EPILOGUE_SILU_GATE ? 2 : 1);
+    return args.weight.outputs / (ls_epilogue_gates(args.epilogue) ? 2 : 1);
 }
+
+__host__ __device__ inline bool activates(ls_epilogue epilogue)
+{
+    return epilogue != LS_EPILOGUE_NONE && epilogue != LS_EPILOGUE_FLOAT;
+}
+
+/* SiLU and GELU are both x * sigmoid(x * (a + b * x^2)). */
+struct activation {
+    float a, b;
+
+    __device__ explicit activation(ls_epilogue epilogue)
+        : a(epilogue == LS_EPILOGUE_SILU_GATE ? 1 : 1.59576912f),
+          b(epilogue == LS_EPILOGUE_SILU_GATE ? 0 : 0.0713548163f)
+    {
+    }
+
+    __device__ float operator()(float x) const
+    {
+        return __fdividef(x, 1 + __expf(-x * (a + b * x * x)));
+    }
+};
 
 } // namespace ls

@@ -49,35 +49,27 @@ struct share {
 };
 
 __device__ void feed(const ring &ring, const share &mine, const CUtensorMap &weights,
-                     const CUtensorMap &rows, int ahead, reuse policy)
+                     const CUtensorMap &rows)
 {
     auto fetch_weights = [&](int step, int stage) {
         ring.full[stage].arrive_expecting(ring.stage_bytes);
         for (int half = 0; half < 2; half++)
             copy_tile(ring.weights(stage, half), weights, mine.first_outputs[half],
-                      mine.first_input + step * TILE_INPUTS, ring.full[stage], policy);
+                      mine.first_input + step * TILE_INPUTS, ring.full[stage], reuse::never);
     };
     auto fetch_rows = [&](int step, int stage) {
         copy_tile(ring.rows(stage), rows, 0, mine.first_input + step * TILE_INPUTS,
                   ring.full[stage], reuse::likely);
     };
-    auto hint = [&](int step) {
-        for (int half = 0; half < 2 && step < mine.steps; half++)
-            prefetch_tile(weights, mine.first_outputs[half], mine.first_input + step * TILE_INPUTS);
-    };
     int early = min(ring.stages, mine.steps);
     for (int step = 0; step < early; step++)
         fetch_weights(step, step);
     prefetch_map(rows);
-    for (int step = 0; step < abs(ahead); step++)
-        hint(early + step);
     await_inputs();
     for (int step = 0; step < early; step++)
         fetch_rows(step, step);
     cursor at;
     for (int step = early; step < mine.steps; step++, at.advance(ring.stages)) {
-        if (ahead > 0)
-            hint(step + ahead);
         ring.empty[at.stage].wait(at.phase);
         fetch_weights(step, at.stage);
         fetch_rows(step, at.stage);
@@ -112,7 +104,7 @@ template <class T> __device__ float4 total(const float *sums, const T *bias, int
 #pragma unroll
     for (int block = 0; block < CLUSTER_MAX; block++) {
         if (block < gridDim.x)
-            parts[block] = *(const float4 *)__cluster_map_shared_rank(sums, block);
+            parts[block] = *(const float4 *)in_block(sums, block);
     }
 #pragma unroll
     for (const float4 &part : parts)
@@ -129,7 +121,7 @@ template <class T> __device__ float4 total(const float *sums, const T *bias, int
 template <class T>
 __device__ void write_tile(const ls_linear_args &args, const share &mine, const float *sums)
 {
-    const bool gated = args.epilogue == LS_EPILOGUE_SILU_GATE;
+    const bool gated = ls_epilogue_gates(args.epilogue);
     const int width = result_width(args), quads = (gated ? HALF_OUTPUTS : TILE_OUTPUTS) / 4;
     const T *bias = (const T *)args.bias;
     for (int i = blockIdx.x * THREADS + threadIdx.x; i < args.rows * quads;
@@ -139,10 +131,10 @@ __device__ void write_tile(const ls_linear_args &args, const share &mine, const 
             continue;
         const float *at = sums + row * SUMS_PITCH + column;
         float4 value = total(at, bias, output);
-        if (gated) {
-            float4 up = total(at + HALF_OUTPUTS, bias, width + output);
-            value = {silu_gate(value.x, up.x), silu_gate(value.y, up.y), silu_gate(value.z, up.z),
-                     silu_gate(value.w, up.w)};
+        if (activates(args.epilogue)) {
+            const activation f(args.epilogue);
+            float4 up = gated ? total(at + HALF_OUTPUTS, bias, width + output) : float4{1, 1, 1, 1};
+            value = {f(value.x) * up.x, f(value.y) * up.y, f(value.z) * up.z, f(value.w) * up.w};
         }
         size_t place = ((size_t)row * width + output) / 4;
         if (args.epilogue == LS_EPILOGUE_FLOAT)
@@ -154,15 +146,15 @@ __device__ void write_tile(const ls_linear_args &args, const share &mine, const 
 
 /* Block (x, y) is part x of the inputs, for tile y. */
 template <class T, int ROWS>
-__global__ __launch_bounds__(THREADS, ROWS <= 32 ? 3 : ROWS <= 128 ? 2 : 1) void stream_weights(
+__global__ __launch_bounds__(THREADS, 2) void stream_weights(
     const __grid_constant__ CUtensorMap weights, const __grid_constant__ CUtensorMap rows,
-    ls_linear_args args, int stages, int ahead, reuse policy)
+    ls_linear_args args, int stages)
 {
     extern __shared__ char shared[];
     __shared__ barrier full[STAGES_MAX], empty[STAGES_MAX];
     admit_next();
     const ring ring = {swizzle_aligned(shared), full, empty, stages, stage_bytes(ROWS)};
-    const bool gated = args.epilogue == LS_EPILOGUE_SILU_GATE;
+    const bool gated = ls_epilogue_gates(args.epilogue);
     const int first = blockIdx.y * (gated ? HALF_OUTPUTS : TILE_OUTPUTS);
     const int steps = LS_CEIL_DIV(args.weight.inputs, TILE_INPUTS);
     const int begin = steps * blockIdx.x / gridDim.x, end = steps * (blockIdx.x + 1) / gridDim.x;
@@ -190,7 +182,7 @@ __global__ __launch_bounds__(THREADS, ROWS <= 32 ? 3 : ROWS <= 128 ? 2 : 1) void
             tile_sums[row * SUMS_PITCH + output] = sums[i];
         }
     } else if (lane == 0) {
-        feed(ring, mine, weights, rows, ahead, policy);
+        feed(ring, mine, weights, rows);
     }
     __syncwarp();
     await_inputs();
@@ -202,13 +194,13 @@ __global__ __launch_bounds__(THREADS, ROWS <= 32 ? 3 : ROWS <= 128 ? 2 : 1) void
 template <class T, int ROWS> ls_status run(device &self, const ls_linear_args &args, ls_error *err)
 {
     const ls_weight &weight = args.weight;
-    const bool gated = args.epilogue == LS_EPILOGUE_SILU_GATE;
+    const bool gated = ls_epilogue_gates(args.epilogue);
     const int tiles = LS_CEIL_DIV(result_width(args), gated ? HALF_OUTPUTS : TILE_OUTPUTS);
     const int steps = LS_CEIL_DIV(weight.inputs, TILE_INPUTS);
     const int processors = self.properties.multiProcessorCount;
 
-    int parts = std::clamp(std::min(processors / tiles, steps / 4), 1, CLUSTER_MAX);
-    int bytes = ROWS == 256 ? 200 << 10 : 110 << 10;
+    int parts = std::clamp(std::min((3 * processors / 2 + tiles / 4) / tiles, steps / 4), 1, CLUSTER_MAX);
+    int bytes = 110 << 10;
     int which = weight.outputs > 100000 ? 4 : gated ? 2 : weight.inputs > weight.outputs ? 3 : weight.inputs == weight.outputs ? 1 : 0;
     if (self.knobs[10 + which]) parts = self.knobs[10 + which];
     if (self.knobs[15 + which]) bytes = self.knobs[15 + which] << 10;
@@ -220,7 +212,7 @@ template <class T, int ROWS> ls_status run(device &self, const ls_linear_args &a
     LS_TRY(map_matrix(args.in, args.rows, weight.inputs, ROWS, &rows, err));
     return launch(self, err, stream_weights<T, ROWS>,
                   {dim3(parts, tiles), THREADS, shared + SWIZZLE_BYTES, parts}, weights, rows, args,
-                  stages, self.knobs[20 + which], self.knobs[5] ? reuse::likely : reuse::never);
+                  stages);
 }
 
 } // namespace
@@ -232,7 +224,6 @@ ls_status linear_stream(device &self, const ls_linear_args &args, ls_error *err)
                       : args.rows <= 16  ? run<T, 16>
                       : args.rows <= 32  ? run<T, 32>
                       : args.rows <= 64  ? run<T, 64>
-                      : args.rows <= 128 ? run<T, 128>
                                          : run<T, STREAM_ROWS_MAX>;
         return chosen(self, args, err);
     });

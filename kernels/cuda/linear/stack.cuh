@@ -1,0 +1,69 @@
+/* kernels/cuda/linear/stack.cuh: products with stacked weights: packed ones, and experts. */
+#pragma once
+#include "kernels/cuda/linear/linear.cuh"
+
+namespace ls
+{
+
+/* Some of the pairs, each a row and one of its choices, that go to one expert. */
+struct alignas(16) expert_tile {
+    int expert;       /* Among those held. */
+    int first, count; /* In routing.order. A count of 0 marks a tile that is not in use. */
+};
+
+/* Device memory, but for the counts. Pair p is choice p % chosen of row p / chosen. */
+struct routing {
+    int *experts; /* For each pair; -1 if another rank holds it. */
+    int *order;   /* Pairs, by expert. */
+    expert_tile *tiles;
+    int held, tile_rows, tiles_max;
+    int tiles_likely;   /* In use. */
+    int pairs_per_input; /* 1 if the input has a row for each pair, as the output always has. */
+    bool settled;        /* The lists may be read before await_inputs(). */
+};
+
+/* With a routing, args.rows counts pairs. */
+ls_status linear_stacked(device &self, const ls_linear_args &args, const routing *routed,
+                         ls_error *err);
+
+/* A product whose inputs are in the order of storage. */
+struct stack_job {
+    const ls_matrix *matrices;
+    int stack_size;
+    int first_outputs[LS_STACK_MAX + 1];
+    const void *in;
+    size_t in_stride; /* Elements from one matrix's inputs to the next one's; 0 if they share. */
+    int in_pitch;
+    int rows;
+    routing routed; /* Without tiles if there are no experts. */
+    const void *bias;
+    ls_epilogue epilogue; /* A gate only if both matrices have the same runs and inputs. */
+    void *out;
+    int out_pitch;
+
+    template <class T> __device__ void write(int row, int output, float value) const
+    {
+        size_t place = (size_t)row * out_pitch + output;
+        if (epilogue == LS_EPILOGUE_FLOAT)
+            ((float *)out)[place] = value;
+        else
+            ((T *)out)[place] = T(value);
+    }
+
+    template <class T> __device__ float bias_of(int output) const
+    {
+        return bias ? float(((const T *)bias)[output]) : 0;
+    }
+};
+
+/* Dense matrices need inputs % 8 == 0. */
+ls_status multiply_packed(device &self, const stack_job &job, const ls_weight &weight,
+                          ls_error *err);
+
+/* The rows of a tile, for an expert that is likely to get this many. */
+int packed_tile_rows(int rows);
+
+/* Writes matrix `index` of a stack as dense [outputs, stored inputs]. */
+ls_status expand(device &self, const ls_weight &weight, int index, void *out, ls_error *err);
+
+} // namespace ls
