@@ -1,6 +1,7 @@
 #include "coordinator/text/chat/conversation.h"
 
 #include <string.h>
+#include <strings.h>
 
 #include "coordinator/jinja/values/unicode.h"
 
@@ -75,7 +76,25 @@ static json_t *own_item(json_t *array, size_t index)
     return copy;
 }
 
-/* The messages of the next three functions continue "messages[N].". */
+/* The messages of the next four functions continue "messages[N].". */
+
+/* Templates have roles of their own, so any may pass. But many drop a message whose role they do
+ * not know, so a usual one with the wrong case or with stray marks is refused. */
+static ls_status check_role(const json_t *role, ls_error *err)
+{
+    static const char *const usual[] = {"system", "developer", "user", "assistant", "tool"};
+    static const char marks[] = " \t\r\n.:";
+    if (json_string_length(role) == 0)
+        return ls_fail(err, LS_ERR_INPUT, "role must be a string, such as \"user\"");
+    const char *word = json_string_value(role) + strspn(json_string_value(role), marks);
+    for (size_t i = 0; i < LS_COUNT(usual); i++) {
+        size_t size = strlen(usual[i]);
+        if (strncasecmp(word, usual[i], size) == 0 && !word[size + strspn(word + size, marks)] &&
+            !is_text(role, usual[i]))
+            return ls_fail(err, LS_ERR_INPUT, "role is misspelled; write \"%s\"", usual[i]);
+    }
+    return LS_OK;
+}
 
 static ls_status read_content(json_t *message, ls_error *err)
 {
@@ -129,8 +148,7 @@ static ls_status read_arguments(json_t *function, size_t index, ls_error *err)
 
 static ls_status read_message(json_t *message, ls_error *err)
 {
-    if (!json_is_string(member(message, "role")))
-        return ls_fail(err, LS_ERR_INPUT, "role must be a string, such as \"user\"");
+    LS_TRY(check_role(member(message, "role"), err));
     LS_TRY(read_content(message, err));
 
     /* Clients and templates each know the assistant's reasoning by one of two names. */
