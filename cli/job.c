@@ -23,7 +23,6 @@ typedef struct job job;
 typedef struct task {
     job *job;
     ls_status (*function)(job *self, ls_error *err);
-    pthread_t thread;
     ls_status status;
     ls_error err;
 } task;
@@ -129,21 +128,22 @@ static void *run_task(void *argument)
 static ls_status start_task(task *self, ls_error *err)
 {
     set(&shared.running, true);
-    int problem = pthread_create(&self->thread, NULL, run_task, self);
+    pthread_t thread;
+    int problem = pthread_create(&thread, NULL, run_task, self);
     if (problem)
         return ls_fail(err, LS_ERR_RANK, "cannot start a thread: %s; raise ulimit -u",
                        strerror(problem));
+    pthread_detach(thread);
     return LS_OK;
 }
 
 /* A command may wait on a pipe for as long as it likes, until a signal comes. */
-static ls_status join_task(task *self, ls_error *err)
+static ls_status await_task(task *self, ls_error *err)
 {
     while (get(&shared.running)) {
         ls_progress_add(&self->job->session.progress->work, !get(&shared.signalled));
         ls_clock_sleep(0.002);
     }
-    pthread_join(self->thread, NULL);
     *err = self->err;
     return self->status;
 }
@@ -216,7 +216,7 @@ static ls_status preflight(job *self, ls_error *err)
     if (first && self->command->prepare) {
         task preparing = {.job = self, .function = prepare_command};
         LS_TRY(start_task(&preparing, err));
-        LS_TRY(join_task(&preparing, err));
+        LS_TRY(await_task(&preparing, err));
     }
     if (first && options->trust_remote_code)
         ls_log(LS_LOG_INFO, "--trust-remote-code changes nothing: a model's code is never run");
@@ -300,7 +300,7 @@ static ls_status serve(job *self, ls_error *err)
     if (!first)
         return LS_OK;
     set(&shared.ending, true);
-    ls_status status = join_task(&command, err);
+    ls_status status = await_task(&command, err);
     share_coordinator(NULL);
     /* If the engine failed, that is why the command did. */
     ls_error engine;

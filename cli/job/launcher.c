@@ -101,11 +101,14 @@ static _Noreturn void become_mpirun(const ls_options *options, char *program, in
  * SIGUSR1 and SIGUSR2 on, and waits. Returns its wait status. */
 static int pass_signals(pid_t mpirun, const sigset_t *taken)
 {
-    int outcome = 0;
+    int outcome = 0, passed = 0;
     while (waitpid(mpirun, &outcome, WNOHANG) == 0) {
-        int number = sigwaitinfo(taken, NULL);
-        if (number > 0 && number != SIGCHLD)
-            kill(mpirun, number == SIGUSR1 ? SIGUSR1 : SIGUSR2);
+        int number = sigtimedwait(taken, NULL, &(struct timespec){.tv_sec = 1});
+        if (number > 0 && number != SIGCHLD && passed != SIGUSR2)
+            passed = number == SIGUSR1 ? SIGUSR1 : SIGUSR2;
+        /* Again and again, since one that comes before the ranks have started is lost. */
+        if (passed && number != SIGCHLD)
+            kill(mpirun, passed);
     }
     return outcome;
 }

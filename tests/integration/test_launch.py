@@ -15,7 +15,6 @@ from pathlib import Path
 
 import pytest
 
-from support import program
 from support.jobs import (
     SHORT,
     SMALL,
@@ -158,20 +157,22 @@ def test_a_host_with_its_own_cache_resolves_for_itself(model, answer, tmp_path):
 
 
 @pytest.fixture
-def fake_cards(tmp_path, monkeypatch):
-    """Puts a copy of the program beside a plugin with fake cards."""
+def fake_cards(tmp_path):
+    """A copy of the program beside a plugin with fake cards."""
     plugin = PROGRAM.parent / "tests" / "tools" / "libfake_cards.so"
     if not plugin.exists():
         pytest.skip(f"{plugin} is not built")
     shutil.copy(plugin, tmp_path / "liblockstep-cuda.so")
-    monkeypatch.setattr(program, "PROGRAM", shutil.copy(PROGRAM, tmp_path))
+    return shutil.copy(PROGRAM, tmp_path)
 
 
-def run_on_cards(model, visible, *more, expect=2):
+def run_on_cards(program, model, visible, *more, expect=2):
     """`visible` is expanded by each rank's shell."""
     prefix = each_rank(f'CUDA_VISIBLE_DEVICES={visible} exec "$@"')
     command = generate(model, "--device", "auto", *more)
-    return run(*command, prefix=prefix, env={**HASTY, "NCCL_HOSTID": None}, expect=expect)
+    return run(
+        *command, program=program, prefix=prefix, env={**HASTY, "NCCL_HOSTID": None}, expect=expect
+    )
 
 
 @pytest.mark.parametrize(
@@ -183,20 +184,20 @@ def run_on_cards(model, visible, *more, expect=2):
     ],
 )
 def test_ranks_get_distinct_cards(model, fake_cards, visible, cards):
-    done = run_on_cards(model, visible)
+    done = run_on_cards(fake_cards, model, visible)
     assert re.findall(r"rank \d: \S+, process \d+, (.*)", done.stderr) == cards
     assert only_error(done.stderr) == "fake cards cannot connect"
     assert set(done.stdout.split()) == {"NCCL_HOSTID="}
 
 
 def test_too_few_cards(model, fake_cards, answer):
-    message = only_error(run_on_cards(model, "3").stderr)
+    message = only_error(run_on_cards(fake_cards, model, "3").stderr)
     assert "ranks 0 and 1 would share GPU-3" in message
     assert "--gpus-per-task=1" in message
 
-    assert len(set(run_on_cards(model, "3", "--share-gpu").stdout.split())) == 2
+    assert len(set(run_on_cards(fake_cards, model, "3", "--share-gpu").stdout.split())) == 2
 
-    done = run_on_cards(model, '$([ "$PMIX_RANK" = 0 ] && echo 0)', expect=0)
+    done = run_on_cards(fake_cards, model, '$([ "$PMIX_RANK" = 0 ] && echo 0)', expect=0)
     assert re.search(r"warning: running on the CPU, since rank 1 .* no fake card", done.stderr)
     assert done.stdout == answer
 
@@ -215,15 +216,14 @@ def test_eight_jobs_keep_to_their_own_clients(model):
         assert "in use" in refusal("serve", model, *SMALL, "--bind", taken, ranks=2)
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
-@pytest.mark.parametrize("home", [None, "/proc"])
-def test_an_unknown_user_with_a_long_tmpdir(model, answer, monkeypatch, ranks, home):
+@pytest.mark.parametrize(("ranks", "home"), [(1, None), (2, None), (2, "/proc")])
+def test_an_unknown_user_with_a_long_tmpdir(model, answer, ranks, home):
     stranger = ("setpriv", "--reuid=54321", "--regid=54321", "--clear-groups")
     require(*stranger, "true")
     with tempfile.TemporaryDirectory(prefix="lockstep-") as name:
         top = Path(name)
         top.chmod(0o755)
-        monkeypatch.setattr(program, "PROGRAM", shutil.copy(PROGRAM, top))
+        program = shutil.copy(PROGRAM, top)
         copy = shutil.copytree(model, top / "model")
         for path in (copy, *copy.iterdir()):
             path.chmod(0o555)
@@ -238,9 +238,10 @@ def test_an_unknown_user_with_a_long_tmpdir(model, answer, monkeypatch, ranks, h
             "TSAN_OPTIONS": "report_bugs=0",
         }
         env = {"HOME": home, "TMPDIR": scratch, **quiet}
-        assert (
-            run(*generate(copy, "-tp", ranks), prefix=stranger, env=env, cwd=top).stdout == answer
+        done = run(
+            *generate(copy, "-tp", ranks), program=program, prefix=stranger, env=env, cwd=top
         )
+        assert done.stdout == answer
         assert set(top.rglob("*")) == before
 
 

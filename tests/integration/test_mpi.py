@@ -2,14 +2,13 @@
 
 import pytest
 
-from support import program
+from support.program import PROGRAM, run
 
-DRIVER = program.PROGRAM.parent / "tests" / "tools" / "mpi_driver"
+DRIVER = PROGRAM.parent / "tests" / "tools" / "mpi_driver"
 
 
 @pytest.mark.parametrize("ranks", [3, 5])
-def test_collectives_and_plans(monkeypatch, ranks):
+def test_collectives_and_plans(ranks):
     if not DRIVER.exists():
         pytest.skip(f"{DRIVER} is not built")
-    monkeypatch.setattr(program, "PROGRAM", DRIVER)
-    assert program.run(ranks=ranks).stdout.split() == ["right"] * ranks
+    assert run(program=DRIVER, ranks=ranks).stdout.split() == ["right"] * ranks
