@@ -42,6 +42,10 @@ static ls_status check_format(const ls_batch_reader *self, ls_error *err)
         return ls_fail(err, LS_ERR_INPUT,
                        "%s is in UTF-16; convert it with: iconv -f UTF-16 -t UTF-8", name);
 
+    if (strstr(text, "}\r{") && !strchr(text, '\n'))
+        return ls_fail(err, LS_ERR_INPUT,
+                       "%s ends its lines with CR alone; convert it with: tr '\\r' '\\n'", name);
+
     text += starts_with(text, size, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
     text += strspn(text, SPACE);
     if (!*text)

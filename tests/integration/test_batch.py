@@ -129,8 +129,9 @@ def test_file_as_windows_saves_it(batch, output):
         (line("a").encode("utf-16-be"), "iconv"),
         (f"[\n  {line('a')}\n]", "jq -c '.[]'"),
         (json.dumps(json.loads(line("a")), indent=2), "jq -c ."),
+        (f"{line('a')}\r{line('b')}\r", "tr '\\r' '\\n'"),
     ],
-    ids=["gzip", "utf-16", "utf-16 without a mark", "array", "indented"],
+    ids=["gzip", "utf-16", "utf-16 without a mark", "array", "indented", "cr"],
 )
 def test_other_format_is_refused_with_its_cure(batch, output, content, cure):
     assert cure in batch(content, expect=2).stderr
