@@ -7,7 +7,6 @@
 #include "checkpoint/architecture.h"
 #include "checkpoint/config/fields.h"
 #include "checkpoint/config/rope.h"
-#include "checkpoint/weights/format.h"
 #include "common/file.h"
 #include "common/memory.h"
 
@@ -41,16 +40,7 @@ static const ls_architecture *read_architecture(const ls_fields *config)
 
 static void read_storage(const ls_fields *config, ls_config *out)
 {
-    ls_fields quantization = {ls_field(config, "quantization_config"), config->origin, config->err};
-    const char *method =
-        quantization.object ? ls_field_text(&quantization, "quant_method", "unnamed") : NULL;
-    out->format = ls_format_find(method);
-    if (!out->format)
-        ls_fields_fail(config,
-                       "the weights are quantized (%.64s), which is not supported; use the "
-                       "model's bfloat16, float16 or float32 checkpoint",
-                       method);
-
+    ls_quantization_read(config, &out->quantization);
     const char *key = ls_field(config, "dtype") ? "dtype" : "torch_dtype";
     const char *name = ls_field_text(config, key, "float32");
     name += strncmp(name, "torch.", 6) == 0 ? 6 : 0;
@@ -281,6 +271,8 @@ ls_status ls_config_load(const char *path, const char *overrides, ls_config *out
         status =
             ls_config_parse(ls_buffer_text(&config), suggests ? ls_buffer_text(&generation) : NULL,
                             overrides, out, err);
+    if (status == LS_OK && folder)
+        status = ls_quantization_read_beside(path, &out->quantization, err);
     ls_buffer_free(&config);
     ls_buffer_free(&generation);
     free(config_path);

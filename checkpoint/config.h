@@ -1,6 +1,7 @@
 /* checkpoint/config.h: what config.json and generation_config.json say about a model, with the
  * defaults of transformers filled in. A plain value: copy it freely, free nothing. */
 #pragma once
+#include "checkpoint/weights/quantization.h"
 #include "common/dtype.h"
 #include "common/rope.h"
 #include "common/status.h"
@@ -10,7 +11,6 @@
 #define LS_CONTEXT_MAX (1 << 24) /* Positions up to here are exact as floats. */
 
 typedef struct ls_architecture ls_architecture;
-typedef struct ls_format ls_format;
 
 /* What the model's makers suggest for requests that do not say; neutral where they are silent. */
 typedef struct ls_suggested_sampling {
@@ -20,7 +20,7 @@ typedef struct ls_suggested_sampling {
 
 typedef struct ls_config {
     const ls_architecture *architecture; /* Static. */
-    const ls_format *format;             /* Static; of the layers' matrices. */
+    ls_quantization quantization;
     ls_dtype dtype;                      /* As announced; the tensors' own types prevail. */
     int32_t layers, hidden, intermediate, vocabulary;
     int32_t heads, kv_heads, head_size;

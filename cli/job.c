@@ -222,6 +222,7 @@ static ls_status preflight(job *self, ls_error *err)
         ls_log(LS_LOG_INFO, "--trust-remote-code changes nothing: a model's code is never run");
     LS_TRY(ls_model_files_fetch(session, LS_HUB_CONFIG, &self->folder, err));
     LS_TRY(ls_config_load(self->folder, options->hf_overrides, &self->config, err));
+    LS_TRY(ls_quantization_apply(&self->config.quantization, options->quantization, err));
     if (first)
         LS_TRY(create_coordinator(self, err));
     LS_TRY(ls_session_check(session, err));

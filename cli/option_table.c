@@ -77,6 +77,16 @@ const ls_option_row ls_option_table[] = {
      .help = "auto, bfloat16, float16 or, on the CPU, float32. On the CPU it is the type of the KV "
              "cache alone.",
      .initial = "auto"},
+    {"quantization", JOBS | PLAN, TEXT(quantization.name, "NAME"),
+     .help = "fp8 rounds an unquantized model's projections to FP8 at load. Otherwise it must name "
+             "the checkpoint's format, which is detected anyway.",
+     .letters = "q"},
+    {"load-in-4bit", JOBS | PLAN, FLAG(quantization.load_in_4bit),
+     .help = "Round an unquantized model's projections to 4 bits, in groups of 128."},
+    {"load-in-8bit", JOBS | PLAN, FLAG(quantization.load_in_8bit),
+     .help = "Round them to 8 bits, with a scale for each output."},
+    {"load-in-smooth", JOBS | PLAN, FLAG(quantization.load_in_smooth),
+     .help = "The same as --load-in-8bit, since activations are never rounded."},
     {"load-format", JOBS, CHOICE(load_format, "auto|safetensors|dummy"),
      .help = "dummy makes random weights from config.json alone.", .initial = "auto"},
 
@@ -222,8 +232,6 @@ _Static_assert(LS_COUNT(ls_option_table) <= LS_OPTIONS_MAX, "raise LS_OPTIONS_MA
 const ls_refusal_row ls_refusal_table[] = {
     {"host|port|ssl-keyfile|ssl-certfile|allowed-origins|root-path",
      "there is no HTTP server; listen on ZeroMQ with --bind"},
-    {"quantization|load-in-4bit|load-in-8bit|load-in-smooth",
-     "weights are never quantized; use a checkpoint in bfloat16, float16 or float32"},
     {"kv-cache-dtype", "the KV cache has the type that --dtype gives"},
     {"enable-lora|lora-modules|max-loras|max-cpu-loras|max-lora-rank|lora-extra-vocab-size",
      "adapters cannot be loaded; merge them into the model"},

@@ -54,6 +54,7 @@ typedef struct ls_options { // NOLINT(clang-analyzer-optin.performance.Padding):
     const char *chat_template, *hf_overrides, *dtype;
     ls_texts served_model_names;
     bool skip_tokenizer_init, trust_remote_code;
+    ls_quantization_options quantization;
     int load_format;
 
     /* The engine. */

@@ -125,7 +125,8 @@ ls_status ls_capacity_requested(const ls_setup *setup, ls_capacity *out, ls_erro
 /* By listing them as the loader will. */
 static size_t weight_bytes(const ls_setup *setup, const ls_shard *shard, ls_dtype activations)
 {
-    ls_loader loader = {.source = {.announced = setup->stored,
+    ls_loader loader = {.source = {.quantization = setup->config->quantization,
+                                   .announced = setup->stored,
                                    .activations = activations,
                                    .any_weight_dtype = !setup->on_gpu}};
     ls_weights *weights;
@@ -139,7 +140,7 @@ static size_t weight_bytes(const ls_setup *setup, const ls_shard *shard, ls_dtyp
 ls_memory_plan ls_memory_plan_for(const ls_setup *setup, const ls_capacity *capacity, int rank)
 {
     const ls_config *config = setup->config;
-    ls_shard shard = ls_shard_for(config, config->format->cuts, rank, setup->rank_count);
+    ls_shard shard = ls_shard_for(config, (ls_cuts){1, 1}, rank, setup->rank_count);
     ls_dtype activations = setup->on_gpu ? setup->dtype : LS_F32;
     ls_memory_plan plan = {
         .shard = shard,

@@ -4,6 +4,7 @@ rank_sources = files(
   'memory_plan.c',
   'model/linear.c',
   'model/loader.c',
+  'model/transfer.c',
   'model/transformer.c',
   'model/weights.c',
   'rank.c',

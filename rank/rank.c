@@ -42,10 +42,10 @@ static void place_shard(ls_rank *self)
     self->vocabulary_shards = LS_NEW(ls_range, rank_count);
     for (int i = 0; i < rank_count; i++)
         self->vocabulary_shards[i] =
-            ls_shard_for(config, config->format->cuts, i, rank_count).vocabulary;
+            ls_shard_for(config, (ls_cuts){1, 1}, i, rank_count).vocabulary;
     self->model = (ls_transformer){
         .config = config,
-        .shard = ls_shard_for(config, config->format->cuts, rank, rank_count),
+        .shard = ls_shard_for(config, (ls_cuts){1, 1}, rank, rank_count),
         .vocabulary_shards = self->vocabulary_shards,
         .backend = self->options.backend,
     };
@@ -54,7 +54,8 @@ static void place_shard(ls_rank *self)
 static ls_status list_weights(ls_rank *self, const ls_device_info *device, ls_error *err)
 {
     const ls_rank_options *options = &self->options;
-    self->loader.source = (ls_weight_source){.announced = options->config->dtype,
+    self->loader.source = (ls_weight_source){.quantization = options->config->quantization,
+                                             .announced = options->config->dtype,
                                              .activations = device->activations,
                                              .any_weight_dtype = device->any_weight_dtype};
     if (!options->dummy_weights)
@@ -132,7 +133,6 @@ ls_status ls_rank_load(ls_rank *self, ls_error *err)
            self->options.dummy_weights ? "made up" : "loaded",
            ls_size_format((double)self->loader.size).text, config->architecture->model_type,
            ls_dtype_name(self->weights->embedding.dtype), ls_clock_now() - start);
-    ls_loader_free(&self->loader);
     ls_tensors_close(&self->loader.source.tensors);
     return LS_OK;
 }

@@ -80,24 +80,40 @@ static bool is_listed(const char *path)
     return lstat(path, &info) == 0;
 }
 
-static ls_status add_file(ls_tensors *self, const char *name, ls_error *err)
+/* Takes the path. */
+static ls_status open_file(ls_tensors *self, char *path, int64_t *size, ls_error *err)
 {
     self->files = ls_resize(self->files, self->file_count + 1, sizeof *self->files);
     weight_file *file = &self->files[self->file_count++];
-    file->path = ls_string_format("%s/%s", self->folder, name);
-    file->descriptor = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* A pipe would wait. */
+    file->path = path;
+    file->descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* A pipe would wait. */
     if (file->descriptor < 0 && errno == ENOENT)
-        return ls_fail(err, LS_ERR_CHECKPOINT, "%s is %s; download the file again", file->path,
-                       is_listed(file->path) ? "a link to a missing file"
-                                             : "missing, though " INDEX_NAME " lists it");
+        return ls_fail(err, LS_ERR_CHECKPOINT, "%s is %s; download the file again", path,
+                       is_listed(path) ? "a link to a missing file"
+                                       : "missing, though " INDEX_NAME " lists it");
     struct stat info;
     if (file->descriptor < 0 || fstat(file->descriptor, &info) != 0)
-        return ls_fail(err, LS_ERR_IO, "cannot open %s: %s; make it readable on every node",
-                       file->path, strerror(errno));
+        return ls_fail(err, LS_ERR_IO, "cannot open %s: %s; make it readable on every node", path,
+                       strerror(errno));
     if (!S_ISREG(info.st_mode))
         return ls_fail(err, LS_ERR_CHECKPOINT, "%s is not a plain file; download the file again",
-                       file->path);
-    return read_header(self, self->file_count - 1, info.st_size, err);
+                       path);
+    *size = info.st_size;
+    return LS_OK;
+}
+
+static ls_status add_file(ls_tensors *self, const char *name, ls_error *err)
+{
+    int64_t size;
+    LS_TRY(open_file(self, ls_string_format("%s/%s", self->folder, name), &size, err));
+    return read_header(self, self->file_count - 1, size, err);
+}
+
+static ls_status add_files(ls_tensors *self, const ls_buffer *names, ls_error *err)
+{
+    for (size_t at = 0; at < names->size; at += strlen(names->data + at) + 1)
+        LS_TRY(add_file(self, names->data + at, err));
+    return LS_OK;
 }
 
 static ls_status add_indexed_files(ls_tensors *self, const char *index_path, ls_error *err)
@@ -107,24 +123,43 @@ static ls_status add_indexed_files(ls_tensors *self, const char *index_path, ls_
     if (status == LS_OK)
         status =
             ls_safetensors_parse_index(ls_buffer_text(&text), text.size, index_path, &names, err);
-    for (size_t at = 0; status == LS_OK && at < names.size; at += strlen(names.data + at) + 1)
-        status = add_file(self, names.data + at, err);
+    if (status == LS_OK)
+        status = add_files(self, &names, err);
     ls_buffer_free(&text);
     ls_buffer_free(&names);
     return status;
 }
 
-static bool folder_holds(const char *folder, const char *pattern)
+/* Counts the files that match. Unless names is NULL, appends each with a NUL after it. */
+static int list_folder(const char *folder, const char *pattern, ls_buffer *names)
 {
     DIR *listing = opendir(folder);
     if (!listing)
-        return false;
-    const struct dirent *entry = readdir(listing);
-    while (entry && fnmatch(pattern, entry->d_name, 0) != 0)
-        entry = readdir(listing);
-    bool found = entry != NULL;
+        return 0;
+    int count = 0;
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        if (fnmatch(pattern, entry->d_name, FNM_PERIOD) != 0)
+            continue;
+        count++;
+        if (names)
+            ls_buffer_append(names, entry->d_name, strlen(entry->d_name) + 1);
+    }
     closedir(listing);
-    return found;
+    return count;
+}
+
+static bool folder_holds(const char *folder, const char *pattern)
+{
+    return list_folder(folder, pattern, NULL) > 0;
+}
+
+/* Quantizers that name their files otherwise. ExLlamaV2 also leaves its source's index behind. */
+static bool find_unindexed(const char *folder, bool indexed, ls_buffer *names)
+{
+    return list_folder(folder, "output*.safetensors", names) > 0 ||
+           (!indexed && !folder_holds(folder, "*-of-*.safetensors") &&
+            !folder_holds(folder, "adapter_*") && !folder_holds(folder, "consolidated*") &&
+            list_folder(folder, "*.safetensors", names) == 1);
 }
 
 static ls_status explain_absence(const char *folder, ls_error *err)
@@ -176,11 +211,32 @@ ls_status ls_tensors_open(const char *folder, ls_tensors **out, ls_error *err)
     (*out)->folder = ls_string_copy(folder);
     char *single = ls_string_format("%s/" SINGLE_NAME, folder);
     char *index = ls_string_format("%s/" INDEX_NAME, folder);
-    ls_status status = is_listed(single)  ? add_file(*out, SINGLE_NAME, err)
+    ls_buffer names = {0};
+    ls_status status = is_listed(single) ? add_file(*out, SINGLE_NAME, err)
+                       : find_unindexed(folder, is_listed(index), &names) ? add_files(*out, &names, err)
                        : is_listed(index) ? add_indexed_files(*out, index, err)
                                           : explain_absence(folder, err);
+    ls_buffer_free(&names);
     free(single);
     free(index);
+    if (status == LS_OK)
+        status = sort_by_name(*out, err);
+    if (status != LS_OK)
+        ls_tensors_close(out);
+    return status;
+}
+
+ls_status ls_tensors_adopt(const char *origin, const char *const *paths, int path_count,
+                           ls_tensor_list *list, ls_tensors **out, ls_error *err)
+{
+    *out = LS_NEW(ls_tensors, 1);
+    (*out)->folder = ls_string_copy(origin);
+    (*out)->list = *list;
+    *list = (ls_tensor_list){0};
+    ls_status status = LS_OK;
+    int64_t size;
+    for (int i = 0; status == LS_OK && i < path_count; i++)
+        status = open_file(*out, ls_string_copy(paths[i]), &size, err);
     if (status == LS_OK)
         status = sort_by_name(*out, err);
     if (status != LS_OK)
@@ -199,9 +255,33 @@ static ls_tensor *find(const ls_tensors *self, const char *name)
     return bsearch(&key, self->list.items, self->list.count, sizeof key, compare_names);
 }
 
-bool ls_tensors_has(const ls_tensors *self, const char *name)
+const ls_tensor *ls_tensors_find(const ls_tensors *self, const char *name)
 {
-    return find(self, name) != NULL;
+    return find(self, name);
+}
+
+bool ls_tensor_is(const ls_tensor *tensor, const char *types)
+{
+    for (const char *at = types; *at; at += strspn(at, " ")) {
+        size_t length = strcspn(at, " ");
+        if (strncmp(at, tensor->type, length) == 0 && tensor->type[length] == '\0')
+            return true;
+        at += length;
+    }
+    return false;
+}
+
+ls_dtype ls_tensor_dtype(const ls_tensor *tensor)
+{
+    return tensor->type[0] == 'B' ? LS_BF16 : tensor->type[1] == '1' ? LS_F16 : LS_F32;
+}
+
+int64_t ls_tensor_elements(const ls_tensor *tensor)
+{
+    int64_t count = 1;
+    for (int i = 0; i < tensor->dimensions; i++)
+        count *= tensor->shape[i];
+    return count;
 }
 
 static void append_shape(ls_buffer *text, const int64_t *shape, int dimensions)
@@ -210,17 +290,16 @@ static void append_shape(ls_buffer *text, const int64_t *shape, int dimensions)
         ls_buffer_append_format(text, "%s%jd", i > 0 ? ", " : "", (intmax_t)shape[i]);
 }
 
-static ls_status check_shape(const ls_tensor *tensor, const char *path, int32_t rows,
-                             int32_t columns, ls_error *err)
+static ls_status check_shape(const ls_tensor *tensor, const char *path, ls_shape shape,
+                             ls_error *err)
 {
-    const int64_t shape[] = {rows, columns};
-    int dimensions = columns > 0 ? 2 : 1;
-    if (tensor->dimensions == dimensions &&
-        memcmp(tensor->shape, shape, dimensions * sizeof *shape) == 0)
+    if (shape.dimensions == 0 ||
+        (tensor->dimensions == shape.dimensions &&
+         memcmp(tensor->shape, shape.sizes, shape.dimensions * sizeof *shape.sizes) == 0))
         return LS_OK;
     ls_buffer found = {0}, wanted = {0};
     append_shape(&found, tensor->shape, tensor->dimensions);
-    append_shape(&wanted, shape, dimensions);
+    append_shape(&wanted, shape.sizes, shape.dimensions);
     ls_status status = ls_fail(err, LS_ERR_CHECKPOINT,
                                "the tensor %s in %s has the shape [%s], but config.json implies "
                                "[%s]; use the config that belongs to these weights",
@@ -230,10 +309,9 @@ static ls_status check_shape(const ls_tensor *tensor, const char *path, int32_t 
     return status;
 }
 
-ls_status ls_tensors_claim(ls_tensors *self, const char *name, int32_t rows, int32_t columns,
-                           const ls_tensor **out, ls_dtype *dtype, ls_error *err)
+ls_status ls_tensors_claim(ls_tensors *self, const char *name, const char *types, ls_shape shape,
+                           const ls_tensor **out, ls_error *err)
 {
-    static const char *const types[] = {[LS_F32] = "F32", [LS_F16] = "F16", [LS_BF16] = "BF16"};
     ls_tensor *tensor = find(self, name);
     if (!tensor)
         return ls_fail(err, LS_ERR_CHECKPOINT,
@@ -241,17 +319,16 @@ ls_status ls_tensors_claim(ls_tensors *self, const char *name, int32_t rows, int
                        "model again, or correct the config",
                        self->folder, name);
     const char *path = self->files[tensor->file].path;
+    if (types && !ls_tensor_is(tensor, types))
+        return ls_fail(err, LS_ERR_CHECKPOINT,
+                       "the tensor %s in %s has the type %s, which is not supported where "
+                       "config.json implies one of: %s; use the config that belongs to these "
+                       "weights, or another checkpoint",
+                       name, path, tensor->type, types);
+    LS_TRY(check_shape(tensor, path, shape, err));
     tensor->used = true;
     *out = tensor;
-    for (size_t i = 0; i < LS_COUNT(types); i++) {
-        *dtype = (ls_dtype)i;
-        if (strcmp(tensor->type, types[i]) == 0)
-            return check_shape(tensor, path, rows, columns, err);
-    }
-    return ls_fail(err, LS_ERR_CHECKPOINT,
-                   "the tensor %s in %s has the type %s, which is not supported; use a checkpoint "
-                   "in BF16, F16 or F32",
-                   name, path, tensor->type);
+    return LS_OK;
 }
 
 ls_status ls_tensors_check_all_used(const ls_tensors *self, ls_error *err)

@@ -185,6 +185,7 @@ ls_status ls_command_plan(const ls_options *options, ls_error *err)
 {
     ls_config config;
     LS_TRY(load_config(options, &config, err));
+    LS_TRY(ls_quantization_apply(&config.quantization, options->quantization, err));
     report self = {
         .setup = {.config = &config,
                   .limits = ls_options_limits(options),

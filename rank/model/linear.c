@@ -1,24 +1,77 @@
 #include "rank/model/linear.h"
 
-void ls_linear_list(ls_linear *self, const ls_linear_spec *spec, ls_loader *loader)
+#include "kernels/scratch.h"
+
+static ls_stack stack_of(const ls_linear_spec *spec)
 {
-    *self = (ls_linear){.epilogue = spec->epilogue,
-                        .reduces = spec->split == LS_SPLIT_INPUTS && spec->shard->rank_count > 1};
-    ls_loader_list_matrix(loader, spec->format, spec->segments, spec->segment_count, &self->weight);
-    if (!spec->bias)
+    return (ls_stack){.segments = spec->segments, .count = spec->segment_count};
+}
+
+static ls_linear unlisted(const ls_linear_spec *spec)
+{
+    return (ls_linear){.epilogue = spec->epilogue,
+                       .reduces = spec->split == LS_SPLIT_INPUTS && spec->shard->rank_count > 1,
+                       .columns = spec->segments[0].input_part};
+}
+
+static void list_bias(ls_linear *self, ls_linear_spec spec, ls_loader *loader)
+{
+    if (!spec.bias)
         return;
     /* A sum over ranks must hold the bias once, so the others only check its tensor. */
-    ls_linear_spec biases = *spec;
-    if (self->reduces && spec->shard->rank > 0) {
-        for (int i = 0; i < biases.segment_count; i++)
-            biases.segments[i].output_part.count = 0;
+    if (spec.split != LS_SPLIT_OUTPUTS && spec.shard->rank > 0) {
+        for (int i = 0; i < spec.segment_count; i++)
+            spec.segments[i].output_part.count = 0;
     }
-    ls_loader_list_vector(loader, "bias", biases.segments, biases.segment_count, &self->bias);
+    ls_loader_list_vector(loader, "bias", spec.segments, spec.segment_count, &self->bias);
+}
+
+void ls_linear_list(ls_linear *self, const ls_linear_spec *spec, ls_loader *loader)
+{
+    *self = unlisted(spec);
+    bool reordered = ls_loader_list_matrix(loader, stack_of(spec), &self->weight);
+    if (reordered && spec->split != LS_SPLIT_OUTPUTS && spec->shard->rank_count > 1)
+        self->gathered = spec->segments[0].inputs;
+    self->activations = loader->source.activations;
+    list_bias(self, *spec, loader);
+}
+
+void ls_linear_list_mlp(ls_linear *up, const ls_linear_spec *up_spec, ls_linear *down,
+                        const ls_linear_spec *down_spec, ls_loader *loader)
+{
+    *up = unlisted(up_spec);
+    *down = unlisted(down_spec);
+    ls_loader_list_mlp(loader, stack_of(up_spec), stack_of(down_spec), &up->weight,
+                       up_spec->bias ? &up->bias : NULL, &down->weight);
+    list_bias(down, *down_spec, loader);
 }
 
 ls_linear ls_linear_tied(ls_weight embedding)
 {
     return (ls_linear){.weight = embedding, .epilogue = LS_EPILOGUE_FLOAT};
+}
+
+/* Gathered inputs follow the product's own scratch. */
+size_t ls_linear_scratch_size(const ls_linear *self, int32_t rows, ls_dtype activations)
+{
+    return ls_linear_scratch(&self->weight, self->epilogue, rows, activations) +
+           ls_scratch_part(rows, self->gathered, ls_dtype_size(activations));
+}
+
+static ls_status gather_inputs(const ls_linear *self, ls_backend backend, ls_linear_args *args,
+                               ls_error *err)
+{
+    ls_spread_args spread = {
+        .in = args->in,
+        .columns = self->columns,
+        .rows = args->rows,
+        .width = self->gathered,
+        .out = (char *)args->scratch +
+               ls_linear_scratch(&self->weight, self->epilogue, args->rows, self->activations)};
+    args->in = spread.out;
+    LS_TRY(backend.ops->spread(backend.context, &spread, err));
+    return backend.ops->all_reduce(backend.context, spread.out, (size_t)spread.rows * spread.width,
+                                   err);
 }
 
 ls_status ls_linear_apply(const ls_linear *self, ls_backend backend, int32_t rows, const void *in,
@@ -31,6 +84,8 @@ ls_status ls_linear_apply(const ls_linear *self, ls_backend backend, int32_t row
                            .in = in,
                            .scratch = scratch,
                            .out = out};
+    if (self->gathered > 0)
+        LS_TRY(gather_inputs(self, backend, &args, err));
     LS_TRY(backend.ops->linear(backend.context, &args, err));
     if (!self->reduces)
         return LS_OK;

@@ -1,21 +1,22 @@
 /* rank/model/linear.h: a rank's share of a projection, or of several that read the same input.
  * Whoever applies it need not know how it is stored or how it was cut. */
 #pragma once
+#include "checkpoint/shard.h"
 #include "rank/model/loader.h"
 
 typedef enum ls_split {
     LS_SPLIT_OUTPUTS, /* Each rank computes some of the outputs. */
     LS_SPLIT_INPUTS,  /* Each rank has some of the inputs, and gets the whole sum. */
+    LS_SPLIT_TERMS,   /* The same, but it gets only its term of the sum, for the caller to add. */
 } ls_split;
 
 typedef struct ls_linear_spec {
-    const ls_format *format;
     const ls_shard *shard;
     ls_split split;
     bool bias;
     ls_epilogue epilogue;
     int segment_count;
-    ls_segment segments[LS_SEGMENTS_MAX];
+    ls_segment segments[LS_STACK_MAX];
 } ls_linear_spec;
 
 /* Private to linear.c; here only so that layers can hold it by value. */
@@ -23,14 +24,27 @@ typedef struct ls_linear {
     ls_weight weight, bias;
     ls_epilogue epilogue;
     bool reduces;
+    /* If not 0, its stored inputs are scattered over all ranks' activations, which are this wide
+     * together. */
+    int32_t gathered;
+    ls_range columns; /* This rank's among them. */
+    ls_dtype activations;
 } ls_linear;
 
 /* The layer must stay in place, and can be applied once the loader has run. */
 void ls_linear_list(ls_linear *self, const ls_linear_spec *spec, ls_loader *loader);
 
-/* An output head over a loaded embedding's memory. */
+/* Two layers of which the second reads only what the first makes. Listed together, they never need
+ * to reorder or gather the values between them. */
+void ls_linear_list_mlp(ls_linear *up, const ls_linear_spec *up_spec, ls_linear *down,
+                        const ls_linear_spec *down_spec, ls_loader *loader);
+
+/* An output head over an embedding's memory. */
 ls_linear ls_linear_tied(ls_weight embedding);
 
-/* Allocates nothing. scratch is as in ls_linear_args. */
+/* The bytes of scratch for up to this many rows. Known once the layer is listed. */
+size_t ls_linear_scratch_size(const ls_linear *self, int32_t rows, ls_dtype activations);
+
+/* Allocates nothing. All ranks call it together. */
 ls_status ls_linear_apply(const ls_linear *self, ls_backend backend, int32_t rows, const void *in,
                           void *scratch, void *out, ls_error *err);

@@ -1,220 +1,265 @@
-/* One thread cannot copy from the page cache as fast as a GPU can take it, so several each take the
- * next run of rows, read it into their own staging memory and upload it. */
 #include "rank/model/loader.h"
 
-#include <pthread.h>
-#include <sched.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "common/memory.h"
 #include "common/random.h"
+#include "rank/model/transfer.h"
 
-#define THREADS_MAX 8
-#define STAGING_SIZE (8 << 20) /* Holds a row of any config that is accepted. */
-#define DUMMY_DEVIATION 0.02f
-
+/* A weight, and the loads that make it. */
 typedef struct entry {
-    ls_packing packing;
     ls_weight *weight;
     size_t offset;
-    float dummy_mean;
-    uint64_t dummy_seed;
+    ls_matrix *matrices; /* NULL unless it is stacked. */
+    size_t first_load, load_count;
 } entry;
 
-static void add_entry(ls_loader *self, const ls_packing *packing, float dummy_mean, ls_weight *out)
+/* The held modules of an ls_stack, expert after expert. */
+typedef struct modules {
+    ls_stack stack;
+    int count;
+    ls_module *items;
+    const char *suffix; /* Of vectors; NULL for matrices. */
+} modules;
+
+static void *keep(ls_loader *self, void *memory)
 {
-    entry added = {.packing = *packing,
-                   .weight = out,
-                   .offset = self->size,
-                   .dummy_mean = dummy_mean,
-                   .dummy_seed = self->entries.size / sizeof added};
-    ls_buffer_append(&self->entries, &added, sizeof added);
-    self->size += LS_ROUND_UP(packing->size, LS_ALIGNMENT);
-    *out = packing->weight;
+    ls_buffer_append(&self->owned, &memory, sizeof memory);
+    return memory;
 }
 
-void ls_loader_list_matrix(ls_loader *self, const ls_format *format, const ls_segment *segments,
-                           int count, ls_weight *out)
+static size_t reserve(ls_loader *self, size_t size)
 {
-    ls_packing packing;
-    if (self->failure.status == LS_OK &&
-        format->pack(&self->source, segments, count, &packing, &self->failure) == LS_OK)
-        add_entry(self, &packing, 0, out);
+    size_t offset = self->size;
+    self->size += LS_ROUND_UP(size, LS_ALIGNMENT);
+    return offset;
+}
+
+static ls_segment for_expert(ls_segment segment, int32_t expert)
+{
+    ls_segment named = segment;
+    const char *star = strchr(segment.module, '*');
+    if (star)
+        snprintf(named.module, sizeof named.module, "%.*s%d%s", (int)(star - segment.module),
+                 segment.module, expert, star + 1);
+    return named;
+}
+
+/* Equal orders within a stack become one, so that kernels can tell by the pointer. */
+static void share_order(ls_loader *self, ls_module *stack, int index)
+{
+    ls_module *module = &stack[index];
+    if (!module->order)
+        return;
+    for (int i = 0; i < index; i++) {
+        if (stack[i].order && memcmp(stack[i].order, module->order,
+                                     module->matrix.inputs * sizeof *module->order) == 0) {
+            free(module->order);
+            module->order = stack[i].order;
+            return;
+        }
+    }
+    keep(self, module->order);
+}
+
+/* Release the items with free(). They are meaningless if the loader has failed. */
+static modules describe(ls_loader *self, ls_stack stack, const char *suffix)
+{
+    if (stack.expert_count == 0)
+        stack.held = (ls_range){0, 1};
+    modules out = {stack, stack.held.count * stack.count, NULL, suffix};
+    out.items = LS_NEW(ls_module, out.count);
+    for (int32_t expert = 0; expert < LS_MAX(stack.expert_count, 1); expert++) {
+        int32_t place = expert - stack.held.first;
+        bool held = place >= 0 && place < stack.held.count;
+        for (int i = 0; i < stack.count && self->failure.status == LS_OK; i++) {
+            ls_segment segment = for_expert(stack.segments[i], expert);
+            ls_module foreign = {0};
+            ls_module *module = held ? &out.items[place * stack.count + i] : &foreign;
+            if (suffix)
+                ls_module_describe_vector(&self->source, &segment, suffix, module, &self->failure);
+            else if (held || self->source.tensors)
+                ls_module_describe(&self->source, &segment, module, &self->failure);
+            if (held)
+                share_order(self, module - i, i);
+            free(foreign.order);
+        }
+    }
+    return out;
+}
+
+static ls_dtype plain_dtype(const ls_loader *self, const modules *all)
+{
+    const ls_weight_source *source = &self->source;
+    const ls_matrix *seen = NULL;
+    for (int i = 0; source->any_weight_dtype && !all->suffix && i < all->count; i++) {
+        const ls_matrix *matrix = &all->items[i].matrix;
+        if (matrix->coding != LS_CODING_DENSE)
+            continue;
+        if (seen && seen->dtype != matrix->dtype)
+            return LS_F32; /* Only float32 holds a mixture exactly. */
+        seen = matrix;
+    }
+    return seen ? seen->dtype : source->activations;
+}
+
+static void place_plain(ls_loader *self, entry *added, ls_load *loads)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < added->load_count; i++) {
+        loads[i].data_at = self->size + size;
+        size += ls_matrix_bytes(&loads[i].part.matrix);
+    }
+    added->offset = reserve(self, size);
+}
+
+static void place_map(ls_loader *self, ls_load *stack, int index)
+{
+    ls_load *load = &stack[index];
+    for (int i = 0; i < index; i++) {
+        if (ls_part_shares_map(&load->part, &stack[i].part)) {
+            load->map_at = stack[i].map_at;
+            return;
+        }
+    }
+    load->writes_map = true;
+    load->map_at = reserve(self, load->part.matrix.inputs * sizeof(int32_t));
+}
+
+static void place_stacked(ls_loader *self, entry *added, ls_load *loads, int stack_size)
+{
+    static const int32_t map_to_come; /* Scratch is sized by whether there is one. */
+    added->matrices = keep(self, LS_NEW(ls_matrix, added->load_count));
+    added->offset = reserve(self, added->load_count * sizeof(ls_matrix));
+    for (size_t i = 0; i < added->load_count; i++) {
+        const ls_part *part = &loads[i].part;
+        added->matrices[i] = part->matrix;
+        if (part->mapped) {
+            added->matrices[i].map = &map_to_come;
+            place_map(self, loads + i - i % stack_size, (int)(i % stack_size));
+        }
+        loads[i].books_at = reserve(self, ls_part_books_bytes(part));
+        loads[i].data_at = reserve(self, ls_matrix_bytes(&part->matrix));
+    }
+    added->weight->layout = LS_LAYOUT_STACKED;
+    added->weight->matrices = added->matrices;
+    added->weight->stack_size = stack_size;
+}
+
+/* If reader is not NULL, each stack's outputs take the order of that expert's inputs there. */
+static void add_entry(ls_loader *self, const modules *all, const modules *reader, ls_weight *out)
+{
+    *out = (ls_weight){0};
+    if (self->failure.status != LS_OK)
+        return;
+    const ls_stack *stack = &all->stack;
+    entry added = {.weight = out,
+                   .first_load = self->loads.size / sizeof(ls_load),
+                   .load_count = all->count};
+    ls_load *loads = ls_buffer_extend(&self->loads, all->count * sizeof *loads);
+    bool stacked = stack->expert_count > 0;
+    out->dtype = plain_dtype(self, all);
+    out->inputs = all->suffix ? 1 : stack->segments[0].input_part.count;
+    for (int i = 0; i < stack->count; i++)
+        out->outputs += stack->segments[i].output_part.count;
+
+    for (int i = 0; i < all->count; i++) {
+        ls_segment segment = stack->segments[i % stack->count];
+        if (all->suffix)
+            segment.input_part = (ls_range){0, 1};
+        /* Ranks that hold the same part of a tensor make up the same values. */
+        uint64_t seed = ls_random(ls_random(self->entries.size / sizeof added, i),
+                                  (uint64_t)segment.output_part.first << 32 | segment.input_part.first);
+        loads[i] = (ls_load){.part = ls_part_cut(&all->items[i], &segment, out->dtype),
+                             .dummy_seed = seed,
+                             .dummy_mean = all->suffix && strcmp(all->suffix, "weight") == 0};
+        loads[i].part.output_order = reader ? reader->items[i / stack->count].order : NULL;
+        stacked |= loads[i].part.matrix.coding != LS_CODING_DENSE;
+        out->inputs = loads[i].part.width;
+    }
+    if (stacked)
+        place_stacked(self, &added, loads, stack->count);
+    else
+        place_plain(self, &added, loads);
+    ls_buffer_append(&self->entries, &added, sizeof added);
+}
+
+bool ls_loader_list_matrix(ls_loader *self, ls_stack stack, ls_weight *out)
+{
+    modules all = describe(self, stack, NULL);
+    add_entry(self, &all, NULL, out);
+    bool reordered = all.count > 0 && all.items[0].order;
+    free(all.items);
+    if (stack.segments[0].role == LS_ROLE_EMBEDDING && out->matrices && out->matrices[0].map)
+        ls_error_record(&self->failure, LS_ERR_CHECKPOINT,
+                        "%s is an embedding whose inputs are reordered or in groups that are no "
+                        "multiple of 16, which is not supported; leave it unquantized",
+                        stack.segments[0].module);
+    return reordered;
+}
+
+void ls_loader_list_mlp(ls_loader *self, ls_stack up, ls_stack down, ls_weight *up_out,
+                        ls_weight *up_bias, ls_weight *down_out)
+{
+    modules first = describe(self, up, NULL), second = describe(self, down, NULL);
+    add_entry(self, &first, &second, up_out);
+    if (up_bias) {
+        modules biases = describe(self, up, "bias");
+        add_entry(self, &biases, &second, up_bias);
+        free(biases.items);
+    }
+    for (int i = 0; i < second.count; i++)
+        second.items[i].order = NULL;
+    add_entry(self, &second, NULL, down_out);
+    free(first.items);
+    free(second.items);
 }
 
 void ls_loader_list_vector(ls_loader *self, const char *suffix, const ls_segment *segments,
                            int count, ls_weight *out)
 {
-    ls_packing packing;
-    if (self->failure.status == LS_OK &&
-        ls_pack_vectors(&self->source, segments, count, suffix, &packing, &self->failure) == LS_OK)
-        add_entry(self, &packing, strcmp(suffix, "weight") == 0 ? 1 : 0, out);
+    modules all = describe(self, (ls_stack){.segments = segments, .count = count}, suffix);
+    add_entry(self, &all, NULL, out);
+    free(all.items);
+}
+
+static ls_status point_into(const entry *it, const ls_load *loads, ls_backend backend, char *memory,
+                            ls_error *err)
+{
+    it->weight->data = memory + it->offset;
+    if (!it->matrices || it->load_count == 0)
+        return LS_OK;
+    for (size_t i = 0; i < it->load_count; i++) {
+        const ls_load *load = &loads[it->first_load + i];
+        ls_matrix *matrix = &it->matrices[i];
+        matrix->data = memory + load->data_at;
+        matrix->map = load->part.mapped ? (const int32_t *)(memory + load->map_at) : NULL;
+        matrix->books = matrix->coding == LS_CODING_CODEBOOK ? memory + load->books_at : NULL;
+    }
+    return backend.ops->upload(backend.context, it->weight->data, it->matrices,
+                               it->load_count * sizeof *it->matrices, err);
+}
+
+ls_status ls_loader_run(ls_loader *self, ls_backend backend, void *memory, ls_progress *progress,
+                        ls_error *err)
+{
+    const entry *entries = (const entry *)self->entries.data;
+    const ls_load *loads = (const ls_load *)self->loads.data;
+    for (size_t i = 0; i < self->entries.size / sizeof *entries; i++)
+        LS_TRY(point_into(&entries[i], loads, backend, memory, err));
+    LS_TRY(ls_transfer(loads, self->loads.size / sizeof *loads, self->source.tensors, backend,
+                       memory, progress, err));
+    ls_buffer_free(&self->entries);
+    ls_buffer_free(&self->loads);
+    return LS_OK;
 }
 
 void ls_loader_free(ls_loader *self)
 {
+    for (size_t i = 0; i < self->owned.size / sizeof(void *); i++)
+        free(((void **)self->owned.data)[i]);
     ls_buffer_free(&self->entries);
-}
-
-/* What the threads share. A piece is a slice that fits in staging, with an offset into memory. */
-typedef struct transfer {
-    const ls_tensors *tensors;
-    ls_backend backend;
-    char *memory;
-    ls_progress *progress;
-    const ls_slice *pieces;
-    size_t piece_count;
-    size_t next; /* Atomic. */
-} transfer;
-
-typedef struct worker {
-    transfer *shared;
-    pthread_t thread;
-    void *staging;
-    void *unconverted;
-    ls_error failure;
-} worker;
-
-static void cut_into_pieces(ls_slice rest, ls_buffer *pieces)
-{
-    size_t packed_row = rest.columns.count * ls_dtype_size(rest.packed);
-    size_t stored_row = rest.columns.count * ls_dtype_size(rest.stored);
-    while (rest.rows.count > 0 && packed_row > 0) {
-        ls_slice piece = rest;
-        int32_t rows_max = (int32_t)(STAGING_SIZE / LS_MAX(packed_row, stored_row));
-        piece.rows.count = LS_MIN(rest.rows.count, rows_max);
-        ls_buffer_append(pieces, &piece, sizeof piece);
-        rest.rows.first += piece.rows.count;
-        rest.rows.count -= piece.rows.count;
-        rest.offset += piece.rows.count * packed_row;
-    }
-}
-
-static ls_status read_piece(const ls_tensors *tensors, const ls_slice *piece, char *to,
-                            ls_error *err)
-{
-    size_t width = ls_dtype_size(piece->stored);
-    size_t stride = piece->stored_columns * width, row = piece->columns.count * width;
-    size_t start = piece->rows.first * stride + piece->columns.first * width;
-    if (row == stride)
-        return ls_tensors_read(tensors, piece->tensor, start, piece->rows.count * row, to, err);
-    for (int32_t i = 0; i < piece->rows.count; i++)
-        LS_TRY(ls_tensors_read(tensors, piece->tensor, start + i * stride, row, to + i * row, err));
-    return LS_OK;
-}
-
-static ls_status move_piece(worker *self, const ls_slice *piece, ls_error *err)
-{
-    const transfer *shared = self->shared;
-    size_t count = (size_t)piece->rows.count * piece->columns.count;
-    bool converts = piece->stored != piece->packed;
-    LS_TRY(read_piece(shared->tensors, piece, converts ? self->unconverted : self->staging, err));
-    if (converts)
-        ls_dtype_convert(self->staging, piece->packed, self->unconverted, piece->stored, count);
-    size_t size = count * ls_dtype_size(piece->packed);
-    LS_TRY(shared->backend.ops->upload(shared->backend.context, shared->memory + piece->offset,
-                                       self->staging, size, err));
-    ls_progress_add(&shared->progress->work, size);
-    return LS_OK;
-}
-
-static void *work(void *argument)
-{
-    worker *self = argument;
-    transfer *shared = self->shared;
-    for (;;) {
-        size_t index = __atomic_fetch_add(&shared->next, 1, __ATOMIC_RELAXED);
-        if (index >= shared->piece_count)
-            return NULL;
-        if (move_piece(self, &shared->pieces[index], &self->failure) != LS_OK)
-            __atomic_store_n(&shared->next, shared->piece_count, __ATOMIC_RELAXED);
-    }
-}
-
-/* Two at least, since they may wait for a disk; one for a model that is done in a moment. */
-static int thread_count(size_t size)
-{
-    cpu_set_t allowed;
-    int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 0;
-    return size <= STAGING_SIZE ? 1 : LS_MAX(2, LS_MIN(cores, THREADS_MAX));
-}
-
-static ls_status run_workers(worker *workers, int count, ls_error *err)
-{
-    /* The caller is the first, so the work gets done however few threads can be started. */
-    int started = 1;
-    while (started < count &&
-           pthread_create(&workers[started].thread, NULL, work, &workers[started]) == 0)
-        started++;
-    work(&workers[0]);
-    for (int i = 1; i < started; i++)
-        pthread_join(workers[i].thread, NULL);
-    for (int i = 0; i < started; i++) {
-        if (workers[i].failure.status != LS_OK)
-            return ls_fail(err, workers[i].failure.status, "%s", workers[i].failure.message);
-    }
-    return LS_OK;
-}
-
-static ls_status move_pieces(transfer *shared, int count, ls_error *err)
-{
-    ls_backend backend = shared->backend;
-    worker workers[THREADS_MAX] = {0};
-    ls_status status = LS_OK;
-    for (int i = 0; status == LS_OK && i < count; i++) {
-        workers[i].shared = shared;
-        workers[i].unconverted = LS_NEW(char, STAGING_SIZE);
-        status =
-            backend.ops->allocate_staging(backend.context, STAGING_SIZE, &workers[i].staging, err);
-    }
-    if (status == LS_OK)
-        status = run_workers(workers, count, err);
-    for (int i = 0; i < count; i++) {
-        if (workers[i].staging)
-            backend.ops->release_staging(backend.context, workers[i].staging);
-        free(workers[i].unconverted);
-    }
-    return status;
-}
-
-/* Ranks that hold the same part of a tensor get the same values. */
-static ls_status fill_slice(const transfer *shared, const ls_slice *slice, uint64_t seed,
-                            float mean, ls_error *err)
-{
-    size_t count = (size_t)slice->rows.count * slice->columns.count;
-    seed = ls_random(ls_random(seed, slice->rows.first), slice->columns.first);
-    ls_progress_add(&shared->progress->work, count);
-    return shared->backend.ops->fill_random(shared->backend.context, shared->memory + slice->offset,
-                                            slice->packed, count, seed, mean, DUMMY_DEVIATION, err);
-}
-
-ls_status ls_loader_run(const ls_loader *self, ls_backend backend, void *memory,
-                        ls_progress *progress, ls_error *err)
-{
-    transfer shared = {.tensors = self->source.tensors,
-                       .backend = backend,
-                       .memory = memory,
-                       .progress = progress};
-    ls_buffer pieces = {0};
-    ls_status status = LS_OK;
-    const entry *entries = (const entry *)self->entries.data;
-    for (size_t i = 0; i < self->entries.size / sizeof *entries; i++) {
-        const entry *it = &entries[i];
-        it->weight->data = shared.memory + it->offset;
-        for (int j = 0; status == LS_OK && j < it->packing.slice_count; j++) {
-            ls_slice slice = it->packing.slices[j];
-            slice.offset += it->offset;
-            if (slice.tensor)
-                cut_into_pieces(slice, &pieces);
-            else
-                status =
-                    fill_slice(&shared, &slice, ls_random(it->dummy_seed, j), it->dummy_mean, err);
-        }
-    }
-    shared.pieces = (const ls_slice *)pieces.data;
-    shared.piece_count = pieces.size / sizeof *shared.pieces;
-    if (status == LS_OK && shared.piece_count > 0)
-        status = move_pieces(&shared, thread_count(self->size), err);
-    ls_buffer_free(&pieces);
-    return status;
+    ls_buffer_free(&self->loads);
+    ls_buffer_free(&self->owned);
 }

@@ -18,7 +18,7 @@ void ls_transformer_workspace(const ls_config *config, const ls_shard *shard,
 
     size_t logit_column = LS_MIN(capacity->step_outputs, capacity->step_tokens) * sizeof(float);
     /* The first rank's shard is the widest. */
-    ls_range widest = ls_shard_for(config, config->format->cuts, 0, shard->rank_count).vocabulary;
+    ls_range widest = ls_shard_for(config, (ls_cuts){1, 1}, 0, shard->rank_count).vocabulary;
     sizes[LS_WORKSPACE_LOGITS] = logit_column * config->vocabulary;
     sizes[LS_WORKSPACE_LOGITS_PART] = shard->rank_count > 1 ? logit_column * widest.count : 0;
     sizes[LS_WORKSPACE_LOGITS_PARTS] = sizes[LS_WORKSPACE_LOGITS_PART] * shard->rank_count;

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "checkpoint/architecture.h"
+#include "checkpoint/weights/extras.h"
 #include "common/memory.h"
 
 #define OUTSIDE_LAYERS (-1)
@@ -43,7 +44,6 @@ static void list_gain(const listing *self, const char *module, int32_t width, ls
 
 static void list_linear(const listing *self, ls_linear_spec spec, ls_linear *out)
 {
-    spec.format = self->config->format;
     spec.shard = self->shard;
     ls_linear_list(out, &spec, self->loader);
 }
@@ -104,47 +104,6 @@ static void list_mlp(const listing *self, ls_layer_weights *out)
     list_to_hidden(self, names->down, config->intermediate, part, config->mlp_bias, &out->down);
 }
 
-static bool is_stored(const ls_tensors *tensors, const ls_segment *segment)
-{
-    char name[2 * LS_NAME_MAX];
-    snprintf(name, sizeof name, "%s.weight", segment->module);
-    return ls_tensors_has(tensors, name);
-}
-
-/* Whether two dense matrices hold the same bytes in this rank's rows. */
-static ls_status compare_rows(const ls_weight_source *source, const ls_segment pair[2],
-                              ls_progress *progress, bool *same, ls_error *err)
-{
-    ls_packing both;
-    LS_TRY(ls_format_find(NULL)->pack(source, pair, 2, &both, err));
-    const ls_slice *a = &both.slices[0], *b = &both.slices[1];
-    size_t row = a->stored_columns * ls_dtype_size(a->stored);
-    size_t at = a->rows.first * row, end = at + a->rows.count * row;
-    char left[1 << 16], right[sizeof left];
-    for (*same = a->stored == b->stored; *same && at < end; at += sizeof left) {
-        size_t size = LS_MIN(end - at, sizeof left);
-        LS_TRY(ls_tensors_read(source->tensors, a->tensor, at, size, left, err));
-        LS_TRY(ls_tensors_read(source->tensors, b->tensor, at, size, right, err));
-        *same = memcmp(left, right, size) == 0;
-        ls_progress_add(&progress->work, size);
-    }
-    return LS_OK;
-}
-
-/* As in transformers, a tied model may store either matrix or both, and two that differ are both
- * used, whatever the config says. */
-static ls_status settle_tying(const ls_weight_source *source, ls_segment *embedding,
-                              const ls_segment *head, ls_progress *progress, bool *tied,
-                              ls_error *err)
-{
-    if (!*tied || !source->tensors || !is_stored(source->tensors, head))
-        return LS_OK;
-    if (is_stored(source->tensors, embedding))
-        return compare_rows(source, (ls_segment[]){*embedding, *head}, progress, tied, err);
-    *embedding = *head;
-    return LS_OK;
-}
-
 ls_status ls_weights_list(const ls_config *config, const ls_shard *shard, ls_loader *loader,
                           ls_progress *progress, ls_weights **out, ls_error *err)
 {
@@ -155,10 +114,12 @@ ls_status ls_weights_list(const ls_config *config, const ls_shard *shard, ls_loa
     ls_segment embedding =
         from_hidden(&outer, names->embedding, config->vocabulary, shard->vocabulary);
     ls_segment head = from_hidden(&outer, names->head, config->vocabulary, shard->vocabulary);
+    embedding.role = LS_ROLE_EMBEDDING;
+    head.role = LS_ROLE_HEAD;
     weights->tied = config->tied;
-    LS_TRY(settle_tying(&loader->source, &embedding, &head, progress, &weights->tied, err));
+    LS_TRY(ls_settle_tying(&loader->source, &embedding, &head, progress, &weights->tied, err));
 
-    ls_loader_list_matrix(loader, ls_format_find(NULL), &embedding, 1, &weights->embedding);
+    ls_loader_list_matrix(loader, (ls_stack){.segments = &embedding, .count = 1}, &weights->embedding);
     for (int layer = 0; layer < config->layers; layer++) {
         listing inner = {config, names, shard, loader, layer};
         list_attention(&inner, &weights->layers[layer]);

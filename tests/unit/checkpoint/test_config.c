@@ -112,7 +112,7 @@ static void test_refusals_name_the_cause(void **state)
         {"{'model_type': 'gemma2'}", "\"gemma2\" is not supported; use one of llama, mistral"},
         {"{'model_type': null}", "no model_type"},
         {"{'architectures': ['LlamaForSequenceClassification']}", "LlamaForSequenceClassification"},
-        {"{'quantization_config': {'quant_method': 'awq'}}", "quantized (awq)"},
+        {"{'quantization_config': {'quant_method': 'hqq'}}", "quantized (hqq)"},
         {"{'quantization_config': {'bits': 4}}", "quantized"},
         {"{'hidden_act': 'gelu'}", "\"gelu\""},
         {"{'torch_dtype': 'int8'}", "torch_dtype is \"int8\""},

@@ -50,10 +50,12 @@ static ls_status load_and_check(ls_range columns, ls_dtype dtype, bool cut, ls_e
 {
     ls_loader loader = {.source = {.activations = dtype}};
     LS_TRY(ls_tensors_open(folder, &loader.source.tensors, err));
-    const ls_segment segments[] = {{"m", ROWS, COLUMNS, {700, ROWS - 700}, columns},
-                                   {"m", ROWS, COLUMNS, {3, 11}, columns}};
+    ls_segment segments[2] = {{.module = "m", .outputs = ROWS, .inputs = COLUMNS, .input_part = columns}};
+    segments[1] = segments[0];
+    segments[0].output_part = (ls_range){700, ROWS - 700};
+    segments[1].output_part = (ls_range){3, 11};
     ls_weight weight;
-    ls_loader_list_matrix(&loader, ls_format_find(NULL), segments, 2, &weight);
+    ls_loader_list_matrix(&loader, (ls_stack){.segments = segments, .count = 2}, &weight);
     assert_int_equal(weight.outputs, ROWS - 700 + 11);
     assert_int_equal(weight.inputs, columns.count);
     assert_true(!cut || truncate(path, 1 << 20) == 0);
