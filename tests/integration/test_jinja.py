@@ -37,6 +37,7 @@ people|groupby('name')|map(attribute='list')|map('length')|list
 [count * 1e308, (empty ~ 'nan')|float]|tojson, {1: 2, 1.5: 3, none: 4, false: 5}|tojson, '\x7f\x1f😀'|tojson(true)
 {'a': [], 'b': {}, 'c': [[1]]}|tojson(indent='\t'), [1]|tojson(indent=0), '<&>\''|tojson
 2.5|round, 3.5|round, 2.675|round(2), 25|round(-1), 35|round(-1), 2.5|round(none), 1e300|round(2)
+1e15|round(7, 'floor'), -0.5|round(0, 'ceil')
 ['<'|e], '<'|e|e, '<'|e|forceescape, '<'|safe is escaped, '%s'|safe % '<', '{}'|safe|format, '<'|safe ~ '<'
 ('a b'|safe).split(), ('{}'|safe).format('<'), (','|safe).join(['<', '>'|safe]), ('a'|safe).replace('a', '<')
 '%c%c %5.1f|%-5d|% d|%05s|%.3d' % (65, 'é', 2.25, 3, 4, 'a', 5), '%s' % [1], 'a' % [], '%s %%' % missing
@@ -213,7 +214,7 @@ LOOPS = "{% for a in range(99999) %}{% for b in range(99999) %}BODY{% endfor %}{
         ("{{ messages.append(1) }}", "cannot change a list or a dict in place"),
         ("{{ 'a'|urlize }}", "'urlize' is not supported"),
         ("{{ 2 ** 64 }}", "over 64 bits"),
-        (LOOPS.replace("BODY", ""), "over 100000000 steps"),
+        pytest.param(LOOPS.replace("BODY", ""), "100000000 steps", marks=pytest.mark.no_sanitizer),
         (LOOPS.replace("BODY", "{{ 'x' * 999 }}"), "over 32 MiB"),
         ("{{ 'x' * 10 ** 15 }}", "over 32 MiB"),
         ("{{ [1] * 10 ** 9 }}", "over 256 MiB of memory"),

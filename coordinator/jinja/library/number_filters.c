@@ -73,9 +73,12 @@ static jinja_value round_number(const jinja_call *call)
     if (!jinja_text_is(method, "ceil") && !jinja_text_is(method, "floor"))
         jinja_fail(run, "the method of round is 'common', 'ceil' or 'floor'");
     double scale = pow(10, places), scaled = jinja_as_float(run, call->self) * scale;
-    int64_t whole =
-        jinja_truncate(run, jinja_text_is(method, "ceil") ? ceil(scaled) : floor(scaled));
-    return jinja_operate(run, jinja_integer(whole), JINJA_DIVIDE, jinja_float(scale));
+    double whole = jinja_text_is(method, "ceil") ? ceil(scaled) : floor(scaled);
+    if (!isfinite(whole))
+        jinja_fail(run, "cannot round %g up or down", scaled);
+    /* Python passes through an integer, which has no negative zero. */
+    return jinja_operate(run, jinja_float(whole == 0 ? 0 : whole), JINJA_DIVIDE,
+                         jinja_float(scale));
 }
 
 static jinja_value file_size(const jinja_call *call)
