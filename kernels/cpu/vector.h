@@ -23,8 +23,21 @@
 #define TILE_ROWS 3
 #endif
 
+#ifdef __has_feature
+#if __has_feature(address_sanitizer)
+#define CHECKED_ACCESSES
+#endif
+#endif
+
+/* With a check on every access, the unrolled copies take minutes to compile. The sums are the same
+ * without them. */
+#if defined(CHECKED_ACCESSES) || defined(__SANITIZE_ADDRESS__)
+#define INLINE static inline
+#define UNROLLED
+#else
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 
 typedef float vec __attribute__((vector_size(LANES * 4)));
 typedef uint32_t vec_bits __attribute__((vector_size(LANES * 4)));
