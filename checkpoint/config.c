@@ -6,14 +6,11 @@
 
 #include "checkpoint/architecture.h"
 #include "checkpoint/config/fields.h"
-#include "checkpoint/config/rope.h"
+#include "checkpoint/config/model.h"
 #include "common/file.h"
 #include "common/memory.h"
 
 #define FILE_SIZE_MAX (16 << 20)
-#define WIDTH_MAX (1 << 20)
-#define HEADS_MAX 2048
-#define VOCABULARY_MAX (1 << 24)
 
 /* model_type decides, as in transformers; the class only has to be one that generates text. */
 static const ls_architecture *read_architecture(const ls_fields *config)
@@ -50,94 +47,6 @@ static void read_storage(const ls_fields *config, ls_config *out)
             break;
         }
     }
-}
-
-/* For a field whose absence means the architecture's default, and whose null means "derive it". */
-static int32_t read_derivable(const ls_fields *config, const char *key, int32_t usual,
-                              int32_t derived, int32_t most)
-{
-    return ls_field_whole(config, key, usual && !ls_field_is_null(config, key) ? usual : derived, 1,
-                          most);
-}
-
-static void read_sizes(const ls_fields *config, ls_config *out)
-{
-    const ls_architecture *architecture = out->architecture;
-    out->layers = ls_field_whole(config, "num_hidden_layers", LS_REQUIRED, 1, LS_LAYERS_MAX);
-    out->hidden = ls_field_whole(config, "hidden_size", LS_REQUIRED, 1, WIDTH_MAX);
-    out->intermediate = ls_field_whole(config, "intermediate_size", LS_REQUIRED, 1, WIDTH_MAX);
-    out->vocabulary = ls_field_whole(config, "vocab_size", LS_REQUIRED, 1, VOCABULARY_MAX);
-    out->heads = ls_field_whole(config, "num_attention_heads", LS_REQUIRED, 1, HEADS_MAX);
-    out->kv_heads = read_derivable(config, "num_key_value_heads", architecture->kv_heads,
-                                   out->heads, HEADS_MAX);
-    out->head_size = read_derivable(config, "head_dim", architecture->head_size,
-                                    out->hidden / out->heads, LS_HEAD_SIZE_MAX);
-    if (out->heads % out->kv_heads != 0)
-        ls_fields_fail(config,
-                       "num_attention_heads (%d) is no multiple of num_key_value_heads (%d); "
-                       "correct them",
-                       out->heads, out->kv_heads);
-    if (out->head_size < 1 || out->head_size > LS_HEAD_SIZE_MAX)
-        ls_fields_fail(config,
-                       "hidden_size / num_attention_heads gives heads of %d elements, outside 1 "
-                       "to %d; correct them or give head_dim",
-                       out->head_size, LS_HEAD_SIZE_MAX);
-}
-
-static void read_features(const ls_fields *config, ls_config *out)
-{
-    const ls_architecture *architecture = out->architecture;
-    const char *activation = ls_field_text(config, "hidden_act", "silu");
-    if (strcmp(activation, "silu") != 0 && strcmp(activation, "swish") != 0)
-        ls_fields_fail(config, "the activation \"%.64s\" is not supported; use a model with silu",
-                       activation);
-    if (!ls_field_flag(config, "is_causal", true))
-        ls_fields_fail(config, "is_causal is false; use a model that generates text");
-    out->norm_epsilon = (float)ls_field_number(config, "rms_norm_eps", 1e-6, 0, 1);
-    out->tied = ls_field_flag(config, "tie_word_embeddings", false);
-    out->out_bias =
-        architecture->attention_bias_key && ls_field_flag(config, "attention_bias", false);
-    out->qkv_bias = architecture->qkv_bias || out->out_bias;
-    out->mlp_bias = architecture->mlp_bias_key && ls_field_flag(config, "mlp_bias", false);
-}
-
-static void read_windows(const ls_fields *config, ls_config *out)
-{
-    ls_window_rule rule = out->architecture->window_rule;
-    if (rule == LS_WINDOW_NEVER)
-        return;
-    bool late = rule == LS_WINDOW_LATE_LAYERS;
-    bool used = !ls_field_is_null(config, "sliding_window") &&
-                (!late || ls_field_flag(config, "use_sliding_window", false));
-    int32_t window = used ? ls_field_whole(config, "sliding_window", 4096, 1, INT32_MAX) : 0;
-    int32_t first = late ? ls_field_whole(config, "max_window_layers", 28, 0, INT32_MAX) : 0;
-
-    const json_t *types = ls_field(config, "layer_types");
-    if (types && json_array_size(types) != (size_t)out->layers)
-        ls_fields_fail(config, "layer_types must list all %d layers; correct or remove it",
-                       out->layers);
-    for (int layer = 0; layer < out->layers; layer++) {
-        bool slides = layer >= first;
-        if (types) {
-            const char *type = json_string_value(json_array_get(types, layer));
-            slides = type && strcmp(type, "sliding_attention") == 0;
-            if (!slides && (!type || strcmp(type, "full_attention") != 0))
-                ls_fields_fail(config,
-                               "layer_types[%d] is \"%.64s\", which is not supported; use "
-                               "full_attention or sliding_attention",
-                               layer, type ? type : "");
-        }
-        /* No sequence outgrows a window as long as the context. */
-        out->windows[layer] = slides && window < out->context_tokens ? window : 0;
-    }
-}
-
-static void read_positions(const ls_fields *config, ls_config *out)
-{
-    int32_t positions = ls_field_whole(config, "max_position_embeddings",
-                                       out->architecture->positions, 2, INT32_MAX);
-    double stretched = ls_rope_read(config, out->head_size, positions, &out->rope);
-    out->context_tokens = (int32_t)fmin(fmax(stretched, 2), LS_CONTEXT_MAX);
 }
 
 /* An id outside the vocabulary, such as -1 for "none", can never come up. */
@@ -188,16 +97,16 @@ static ls_status read_config(const ls_fields *config, const ls_fields *generatio
     if (!out->architecture)
         return LS_ERR_CHECKPOINT;
     read_storage(config, out);
-    read_sizes(config, out);
+    json_t *defaults;
+    const char *text = out->architecture->defaults;
     LS_TRY(config->err->status);
-
-    read_features(config, out);
-    read_positions(config, out);
-    read_windows(config, out);
+    LS_TRY(ls_json_parse(text, strlen(text), "the table of architectures", &defaults, config->err));
+    ls_model_read(config, defaults, out);
     read_eos(config, out);
     read_eos(generation, out);
     if (out->eos_count == 0 && !json_object_get(config->object, "eos_token_id"))
-        add_eos(config, out->architecture->eos, out);
+        read_eos(&(ls_fields){defaults, config->origin, config->err}, out);
+    json_decref(defaults);
     out->suggested = read_suggested(generation);
     return config->err->status;
 }
@@ -207,8 +116,24 @@ static ls_status parse_if_given(const char *text, const char *origin, json_t **o
     return text ? ls_json_parse(text, strlen(text), origin, out, err) : LS_OK;
 }
 
+/* A multimodal config describes its text model in text_config. Moves that to the top level. */
+static void lift_text_config(json_t *config)
+{
+    static const char *const outer[] = {"model_type",          "architectures", "dtype",
+                                        "torch_dtype",         "eos_token_id",  "quantization_config",
+                                        "tie_word_embeddings"};
+    json_t *text = json_copy(json_object_get(config, "text_config"));
+    for (size_t i = 0; i < LS_COUNT(outer); i++) {
+        if (ls_field(&(ls_fields){.object = config}, outer[i]))
+            json_object_del(text, outer[i]);
+    }
+    json_object_update(config, text);
+    json_decref(text);
+}
+
 static void apply_overrides(json_t *config, json_t *changes)
 {
+    lift_text_config(changes);
     /* New rope_parameters replace the scaling under either name, but need not repeat theta. */
     if (json_object_get(changes, "rope_parameters")) {
         json_t *theta = json_object_get(json_object_get(config, "rope_parameters"), "rope_theta");
@@ -231,6 +156,7 @@ ls_status ls_config_parse(const char *config, const char *generation, const char
     if (status == LS_OK)
         status = parse_if_given(overrides, "--hf-overrides", &changes, err);
     if (status == LS_OK) {
+        lift_text_config(model);
         if (changes)
             apply_overrides(model, changes);
         status = read_config(&(ls_fields){model, "config.json", err},

@@ -6,6 +6,8 @@
 
 #define FACTOR_MIN 1e-6
 #define FACTOR_MAX 1e9
+#define THETA_MIN 1.001
+#define THETA_MAX 1e30
 
 typedef struct rope_source {
     const ls_fields *config;
@@ -179,35 +181,33 @@ static ls_fields find_parameters(const ls_fields *config)
     return parameters;
 }
 
-/* A setting that may also stand at the top level. */
-static double shared_number(const rope_source *source, const char *key, double fallback,
-                            double least, double most)
-{
-    fallback = ls_field_number(source->config, key, fallback, least, most);
-    return ls_field_number(&source->parameters, key, fallback, least, most);
-}
-
 static const char *read_kind(const ls_fields *parameters)
 {
     const char *kind = ls_field_text(parameters, "type", NULL);
     kind = ls_field_text(parameters, "rope_type", kind);
     if (!kind && ls_field(parameters, "factor"))
         ls_fields_fail(parameters, "there is a factor but no rope_type; add one");
+    /* Early Phi-3 configs gave longrope this name. */
+    if (kind && strcmp(kind, "yarn") == 0 && ls_field(parameters, "long_factor"))
+        return "longrope";
     return kind ? kind : "default";
 }
 
 double ls_rope_read(const ls_fields *config, int32_t head_size, int32_t positions, ls_rope *out)
 {
     rope_source source = {config, find_parameters(config), positions, 1};
-    source.turning_share = shared_number(&source, "partial_rotary_factor", 1, 0, 1);
+    double share = ls_field_number(config, "partial_rotary_factor", 1, 0, 1);
+    source.turning_share =
+        ls_field_number(&source.parameters, "partial_rotary_factor", share, 0, 1);
     const char *kind = read_kind(&source.parameters);
     bool whole_head = strcmp(kind, "proportional") == 0;
     /* When rope_scaling is added to a newer config, theta is still in rope_parameters. */
     ls_fields newer = {ls_field(config, "rope_parameters"), config->origin, config->err};
-    double theta = ls_field_number(&newer, "rope_theta", 10000, 1.001, 1e30);
+    double theta = ls_field_number(config, "rope_theta", 10000, THETA_MIN, THETA_MAX);
+    theta = ls_field_number(&newer, "rope_theta", theta, THETA_MIN, THETA_MAX);
     *out = (ls_rope){
         .width = whole_head ? head_size : (int32_t)(head_size * source.turning_share),
-        .theta = (float)shared_number(&source, "rope_theta", theta, 1.001, 1e30),
+        .theta = (float)ls_field_number(&source.parameters, "rope_theta", theta, THETA_MIN, THETA_MAX),
         .scale = 1,
         .factor = 1,
     };
@@ -228,4 +228,28 @@ double ls_rope_read(const ls_fields *config, int32_t head_size, int32_t position
                    "llama3, yarn, longrope or proportional",
                    kind);
     return positions;
+}
+
+void ls_rope_read_two(const ls_fields *config, int32_t head_size, int32_t positions, ls_rope *global,
+                      ls_rope *local)
+{
+    const json_t *both = ls_field(config, "rope_parameters");
+    json_t *full = json_object_get(both, "full_attention");
+    json_t *sliding = json_object_get(both, "sliding_attention");
+    json_t *one = json_copy((json_t *)config->object);
+    ls_fields fields = {one, config->origin, config->err};
+    if (full || sliding)
+        json_object_set(one, "rope_parameters", full ? full : json_null());
+    ls_rope_read(&fields, head_size, positions, global);
+
+    double theta = ls_field_number(config, "rope_local_base_freq", 10000, THETA_MIN, THETA_MAX);
+    json_object_set_new(one, "rope_theta", json_real(theta));
+    json_object_set(one, "rope_parameters", sliding ? sliding : json_null());
+    json_object_del(one, "rope_scaling");
+    ls_rope_read(&fields, head_size, positions, local);
+    json_decref(one);
+    if (local->growth != LS_ROPE_FIXED || local->width != global->width)
+        ls_fields_fail(config, "the RoPE of sliding_attention changes with the length, or turns "
+                               "another part of a head than that of full_attention, which is not "
+                               "supported; use the model's published rope_parameters");
 }

@@ -78,7 +78,7 @@ static void list_attention(const listing *self, ls_layer_weights *out)
                      from_hidden(self, names->value, config->kv_heads * size, keys)},
     };
     list_linear(self, qkv, &out->qkv);
-    if (config->architecture->head_norms) {
+    if (config->head_norms) {
         list_gain(self, names->query_norm, size, &out->query_gain);
         list_gain(self, names->key_norm, size, &out->key_gain);
     }
@@ -97,11 +97,11 @@ static void list_mlp(const listing *self, ls_layer_weights *out)
         .bias = config->mlp_bias,
         .epilogue = LS_EPILOGUE_SILU_GATE,
         .segment_count = 2,
-        .segments = {from_hidden(self, names->gate, config->intermediate, part),
-                     from_hidden(self, names->up, config->intermediate, part)},
+        .segments = {from_hidden(self, names->mlp.gate, config->intermediate, part),
+                     from_hidden(self, names->mlp.up, config->intermediate, part)},
     };
     list_linear(self, gate_up, &out->gate_up);
-    list_to_hidden(self, names->down, config->intermediate, part, config->mlp_bias, &out->down);
+    list_to_hidden(self, names->mlp.down, config->intermediate, part, config->mlp_bias, &out->down);
 }
 
 ls_status ls_weights_list(const ls_config *config, const ls_shard *shard, ls_loader *loader,

@@ -28,6 +28,20 @@ BASE_CONFIG = {
 }
 
 
+MODEL_TYPES = {"Qwen2Moe": "qwen2_moe", "Qwen3Moe": "qwen3_moe", "Gemma3": "gemma3_text"}
+CLASSES = {"GPT2": "GPT2LMHeadModel"}
+SHARPENED = ("q_proj", "k_proj", "q_norm", "k_norm", "qkv_proj", "c_attn", "gate")
+
+TINY_VISION = {
+    "hidden_size": 8,
+    "intermediate_size": 8,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 1,
+    "image_size": 8,
+    "patch_size": 4,
+}
+
+
 @dataclass(frozen=True)
 class Recipe:
     """`fields` go into config.json as they are spelled here, over BASE_CONFIG."""
@@ -36,15 +50,27 @@ class Recipe:
     fields: dict = field(default_factory=dict)
     dtype: str = "float32"
     shard_size: str = "50GB"
+    published_names: bool = True  # If not, tensors are saved as transformers holds them.
+    with_vision: bool = False  # For Gemma 3.
 
     @property
     def config(self):
+        name = self.architecture
+        text = {"model_type": MODEL_TYPES.get(name, name.lower()), **BASE_CONFIG, **self.fields}
+        if name == "GPT2":
+            del text["num_key_value_heads"]
+            text["n_inner"] = text.pop("intermediate_size")
+        if not self.with_vision:
+            classes = [CLASSES.get(name, f"{name}ForCausalLM")]
+            return {"architectures": classes, "torch_dtype": self.dtype, **text}
         return {
-            "architectures": [f"{self.architecture}ForCausalLM"],
-            "model_type": self.architecture.lower(),
+            "architectures": [f"{name}ForConditionalGeneration"],
+            "model_type": name.lower(),
             "torch_dtype": self.dtype,
-            **BASE_CONFIG,
-            **self.fields,
+            "tie_word_embeddings": text["tie_word_embeddings"],
+            "mm_tokens_per_image": 4,
+            "text_config": text,
+            "vision_config": TINY_VISION,
         }
 
 
@@ -73,6 +99,72 @@ ARCHITECTURES = {
         dtype="bfloat16",
         shard_size="300KB",
     ),
+    "mixtral": Recipe("Mixtral", {"num_local_experts": 3, "sliding_window": 31}, dtype="bfloat16"),
+    "qwen2_moe": Recipe(
+        "Qwen2Moe",
+        {
+            "num_experts": 7,
+            "num_experts_per_tok": 3,
+            "moe_intermediate_size": 50,
+            "shared_expert_intermediate_size": 110,
+            "use_sliding_window": True,
+            "sliding_window": 27,
+        },
+    ),
+    "qwen3_moe": Recipe(
+        "Qwen3Moe",
+        {
+            "num_hidden_layers": 3,
+            "head_dim": 32,
+            "num_experts": 10,
+            "num_experts_per_tok": 4,
+            "moe_intermediate_size": 64,
+            "norm_topk_prob": True,
+            "mlp_only_layers": [1],
+        },
+        dtype="bfloat16",
+    ),
+    "cohere": Recipe(
+        "Cohere",
+        {
+            "use_qk_norm": True,
+            "attention_bias": True,
+            "logit_scale": 0.7,
+            "tie_word_embeddings": True,
+        },
+        dtype="float16",
+    ),
+    "gemma2": Recipe(
+        "Gemma2",
+        {
+            "head_dim": 64,
+            "query_pre_attn_scalar": 40,
+            "sliding_window": 19,
+            "attn_logit_softcapping": 4.0,
+            "final_logit_softcapping": 3.0,
+            "tie_word_embeddings": True,
+        },
+        dtype="bfloat16",
+    ),
+    "gemma3": Recipe(
+        "Gemma3",
+        {
+            "num_hidden_layers": 3,
+            "head_dim": 256,
+            "query_pre_attn_scalar": 64,
+            "sliding_window": 29,
+            "sliding_window_pattern": 3,
+            "rope_theta": 3000.0,
+            "rope_local_base_freq": 100.0,
+            "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+            "tie_word_embeddings": True,
+        },
+        dtype="bfloat16",
+    ),
+    "phi3": Recipe(
+        "Phi3", {"partial_rotary_factor": 0.75, "sliding_window": 35, "pad_token_id": 0}
+    ),
+    "gpt2": Recipe("GPT2", {"tie_word_embeddings": True}, dtype="float16"),
 }
 
 
@@ -91,21 +183,32 @@ def write_tokenizer(folder):
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
 
 
+def is_gain_or_bias(name, tensor):
+    return tensor.dim() == 1 or name.endswith("norm.weight")
+
+
+def neutral_value(model, name):
+    """Of a gain or a bias: the one with which it does nothing."""
+    return 0 if name.endswith(".bias") or model.config.model_type.startswith("gemma") else 1
+
+
 def randomize(model, seed=0, sharpness=1.5):
-    """Every product keeps its input's variance, but for queries and keys, which `sharpness`
-    multiplies. So scores have a deviation of about its square."""
+    """Every product keeps its input's variance, but for queries, keys and routers, which
+    `sharpness` multiplies. So scores have a deviation of about its square."""
     import torch
 
     torch.manual_seed(seed)
     with torch.no_grad():
         for name, tensor in model.named_parameters():
+            module = name.split(".")[-2]
             if name.endswith(".bias"):
                 tensor.normal_(0, 0.5)
-            elif tensor.dim() == 1:
-                tensor.normal_(1, 0.25)
+            elif is_gain_or_bias(name, tensor):
+                tensor.normal_(neutral_value(model, name), 0.25)
             else:
-                tensor.normal_(0, tensor.shape[1] ** -0.5)
-            if name.split(".")[-2] in ("q_proj", "k_proj", "q_norm", "k_norm"):
+                transposed = module in ("c_attn", "c_fc", "c_proj")
+                tensor.normal_(0, tensor.shape[0 if transposed else -1] ** -0.5)
+            if module in SHARPENED:
                 tensor.mul_(sharpness)
 
 
@@ -120,7 +223,9 @@ def write_model(folder, recipe, seed=0):
     (folder / "config.json").write_text(config_text)
     model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder), dtype="float32")
     randomize(model, seed)
-    model.to(getattr(torch, recipe.dtype)).save_pretrained(folder, max_shard_size=recipe.shard_size)
+    model.to(getattr(torch, recipe.dtype)).save_pretrained(
+        folder, max_shard_size=recipe.shard_size, save_original_format=recipe.published_names
+    )
     (folder / "config.json").write_text(config_text)  # transformers has respelled it.
     write_tokenizer(folder)
     return folder
@@ -133,4 +238,6 @@ def load_reference(folder, dtype="float32", device="cpu", **config_changes):
     if device == "cpu":
         torch.set_num_threads(1)  # Its threads spin, and crawl on a busy machine.
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, **config_changes)
+    if model.config.model_type == "gemma2":
+        model.set_attn_implementation("eager")  # The default leaves out the cap on scores.
     return model.to(device).eval()

@@ -56,8 +56,9 @@ def reference_logits(model, prompt, answer):
     def forward(tokens, **options):
         return model(torch.tensor([tokens], device=model.device), **options)
 
+    rope = getattr(model.config, "rope_parameters", None) or {}
     with torch.no_grad():
-        if model.config.rope_parameters["rope_type"] not in ("dynamic", "longrope"):
+        if rope.get("rope_type") not in ("dynamic", "longrope"):
             return forward((prompt + answer)[:-1], use_cache=False).logits[0].float()
         # These two turn a token by the length at that time, and dynamic remembers the longest
         # until it meets a short sequence.

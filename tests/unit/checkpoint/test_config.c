@@ -109,7 +109,7 @@ static void test_refusals_name_the_cause(void **state)
 {
     (void)state;
     static const char *const cases[][2] = {
-        {"{'model_type': 'gemma2'}", "\"gemma2\" is not supported; use one of llama, mistral"},
+        {"{'model_type': 'phi'}", "\"phi\" is not supported; use one of llama, mistral"},
         {"{'model_type': null}", "no model_type"},
         {"{'architectures': ['LlamaForSequenceClassification']}", "LlamaForSequenceClassification"},
         {"{'quantization_config': {'quant_method': 'hqq'}}", "quantized (hqq)"},
