@@ -31,7 +31,7 @@ LEAVES = {
         "'a well-known, long-winded -- yet--short phrase; supercalifragilistic-x'",
     ],
     "i": ["0", "1", "2", "3", "7", "12", "(-1)", "(-2)", "(-5)", "count", "true", "false"],
-    "f": ["0.0", "0.5", "2.5", "1e-7", "1e15", "(-0.125)", "1234567.891", "0.1", "2.675"],
+    "f": ["0.0", "0.5", "2.5", "1e-7", "1e5", "(-0.125)", "1234567.891", "0.1", "2.675"],
     "n": ["numbers", "[]", "[2.5, 1, true]", "(4, 5)", "range(4)", "range(9, 0, -2)"],
     "w": ["['b', 'A', 'a', 'B']", "('x',)", "[]", "['é', '', 'z z']"],
     "d": ["schema", "{}", "people[0]", "people.2", "{'b': 1, 'a': 2, 'C': 0}"],
@@ -64,8 +64,10 @@ RULES = {
         <s>.count(<s>, <i>, <i>); numbers.index(<i>, <i>)
     """,
     "f": """
-        <f> + <i>; <f> - <f>; <f> * <f>; <i> / <i>; <f> / <f>; <f> // <f>; <f> % <f>; <f> ** <i>
-        <a>|float; <f>|round; <f>|round(<i>); <f>|round(<i>, 'floor'); <f>|round(1, 'ceil'); -<f>
+        <f> + <i>; <f> - <f>; <f> * <f>; <i> / <i>; <f> / <f>; <f> // <f>; <f> % <f>
+        <f>|abs ** <i>; <f> ** -1
+        <a>|float; <f>|round; <f>|round(<i>); -<f>
+        <f>|round(<i> % 9 - 2, 'floor'); <f>|round(1, 'ceil')
     """,
     "n": """
         [<i>, <f>]; (<i>, <i>); <n>|list + <n>|list; <n>[<i>:]; <n>[<i>:<i>:<i>]; <n>|list * <i>

@@ -13,9 +13,15 @@ typedef struct place {
     int64_t column, followers;
 } place;
 
+/* A group has a repr of its own, which pprint leaves as it is. */
+static bool is_collection(jinja_value value)
+{
+    return value.kind == JINJA_DICT || (jinja_is_array(value) && !value.is_group);
+}
+
 static jinja_value with_sorted_dicts(jinja_run *run, jinja_value value)
 {
-    if (value.kind != JINJA_DICT && !jinja_is_array(value))
+    if (!is_collection(value))
         return value;
     jinja_enter(run);
     if (value.kind == JINJA_DICT)
@@ -116,9 +122,8 @@ static void write_collection(jinja_writer *out, jinja_value value, place where)
 static void write_value(jinja_writer *out, jinja_value value, place where)
 {
     bool is_string = value.kind == JINJA_STRING && !value.is_markup && value.text.size > 0;
-    bool is_collection = value.kind == JINJA_DICT || jinja_is_array(value);
     jinja_enter(out->run);
-    if (!(is_string || is_collection) || fits(out->run, value, where))
+    if (!(is_string || is_collection(value)) || fits(out->run, value, where))
         jinja_write_repr(out, value);
     else if (is_string)
         write_string(out, value, where);
