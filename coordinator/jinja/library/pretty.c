@@ -19,13 +19,30 @@ static bool is_collection(jinja_value value)
     return value.kind == JINJA_DICT || (jinja_is_array(value) && !value.is_group);
 }
 
+/* Keys that cannot be compared go by the names of their types, which is the order of the kinds. */
+static jinja_value sorted_dict(jinja_run *run, jinja_value dict)
+{
+    jinja_builder keys = {.run = run}, sorted = {.run = run};
+    for (size_t i = 0; i < dict.count; i++) {
+        jinja_value key = dict.items[2 * i];
+        jinja_value ranked[] = {jinja_integer(jinja_is_number(key) ? JINJA_INTEGER : key.kind),
+                                key};
+        jinja_append(&keys, jinja_tuple(run, ranked, LS_COUNT(ranked)));
+    }
+    dict.kind = JINJA_ITEMS;
+    jinja_value pairs = jinja_sorted(run, dict, jinja_built(&keys, JINJA_LIST), false);
+    for (size_t i = 0; i < 2 * pairs.count; i++)
+        jinja_append(&sorted, pairs.items[i / 2].items[i % 2]);
+    return jinja_built(&sorted, JINJA_DICT);
+}
+
 static jinja_value with_sorted_dicts(jinja_run *run, jinja_value value)
 {
     if (!is_collection(value))
         return value;
     jinja_enter(run);
     if (value.kind == JINJA_DICT)
-        value = jinja_dict_sorted(run, value);
+        value = sorted_dict(run, value);
     jinja_builder copy = {.run = run};
     for (size_t i = 0; i < value.count * (value.kind == JINJA_DICT ? 2 : 1); i++)
         jinja_append(&copy, with_sorted_dicts(run, value.items[i]));
