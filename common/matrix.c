@@ -40,8 +40,10 @@ static inline __attribute__((always_inline)) void pack_plane(uint32_t *words, in
     for (int w = 0; w < width; w++) {
         uint32_t word = 0;
 #pragma GCC unroll 16
-        for (int at = 0; at < 16; at += width, codes += 2)
-            word |= ((codes[0] | (uint32_t)codes[1] << 16) >> shift & mask) << at;
+        for (int at = 0; at < 16; at += width) {
+            const uint8_t *pair = codes + 2 * (at + w);
+            word |= ((pair[0] | (uint32_t)pair[1] << 16) >> shift & mask) << at;
+        }
         words[w * LS_TILE_OUTPUTS] = word;
     }
 }

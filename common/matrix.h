@@ -10,8 +10,9 @@
  *
  * A unit is `bits` words for each output, as uint32_t[bits][16]. With 8 bits, or a codebook, an
  * output's words are plain bytes. Otherwise its codes are split into planes of 4, 2 or 1 bits, the
- * low and wider plane first. In a plane of p bits, codes 2j and 2j + 1 are in word j / (16 / p), at
- * bit j % (16 / p) * p and 16 bits above it, so one mask makes a pair of 16-bit floats.
+ * low and wider plane first. In a plane of p bits, codes 2j and 2j + 1 are in word j % p, at
+ * bit j / p * p and 16 bits above it. So one mask makes a pair of 16-bit floats, and one word has
+ * all the pairs that a lane gives to a tensor core.
  *
  * Padding, in outputs or in inputs, must decode to finite numbers. */
 #pragma once
@@ -140,9 +141,9 @@ LS_PORTABLE uint32_t ls_unit_byte(const uint32_t *words, int index)
 
 LS_PORTABLE uint32_t ls_unit_plane(const uint32_t *words, int width, int input)
 {
-    int pair = input / 2, pairs = 16 / width;
-    uint32_t word = words[pair / pairs * LS_TILE_OUTPUTS];
-    return word >> (pair % pairs * width + input % 2 * 16) & ((1u << width) - 1);
+    int pair = input / 2;
+    uint32_t word = words[pair % width * LS_TILE_OUTPUTS];
+    return word >> (pair / width * width + input % 2 * 16) & ((1u << width) - 1);
 }
 
 LS_PORTABLE uint32_t ls_unit_code(const uint32_t *words, int bits, int input)

@@ -57,7 +57,7 @@ __device__ inline void add_plane(const uint32_t *words, unit_pairs &pairs)
         for (int i = 0; i < 2 * PER_WORD; i++) {
             const int from = i / 2 * WIDTH;
             uint32_t moved = from >= AT ? both[i % 2] >> (from - AT) : both[i % 2] << (AT - from);
-            uint32_t &pair = pairs[i % 2][w * PER_WORD + i / 2];
+            uint32_t &pair = pairs[i % 2][w + from];
             pair = masked_or(moved, ((1u << WIDTH) - 1) * 0x10001u << AT, AT ? pair : INTEGER_BITS<T>);
         }
     }
@@ -195,8 +195,9 @@ template <class T> struct unpacker {
             load_words(words, w, both);
 #pragma unroll
             for (int i = 0; i < 2 * PER_WORD; i++) {
-                const ls_scale &it = scales[2 * w / WORDS][i % 2];
-                pairs[i % 2][w * PER_WORD + i / 2] =
+                const int pair = WORDS == 8 ? w * PER_WORD + i / 2 : w + i / 2 * WORDS;
+                const ls_scale &it = scales[pair / (UNIT_PAIRS / 2)][i % 2];
+                pairs[i % 2][pair] =
                     pack_pair<T>(value(both[i % 2], i / 2 * 2, it) * it.scale + it.offset,
                                  value(both[i % 2], i / 2 * 2 + 1, it) * it.scale + it.offset);
             }
