@@ -87,7 +87,7 @@ const ls_option_row ls_option_table[] = {
      .help = "Round them to 8 bits, with a scale for each output."},
     {"load-in-smooth", JOBS | PLAN, FLAG(quantization.load_in_smooth),
      .help = "The same as --load-in-8bit, since activations are never rounded."},
-    {"load-format", JOBS, CHOICE(load_format, "auto|safetensors|dummy"),
+    {"load-format", JOBS | PLAN, CHOICE(load_format, "auto|safetensors|dummy"),
      .help = "dummy makes random weights from config.json alone.", .initial = "auto"},
 
     {"device", JOBS | DOCTOR, CHOICE(device, "auto|cpu|cuda"),
@@ -104,6 +104,9 @@ const ls_option_row ls_option_table[] = {
      .help = "Unfinished sequences beyond which requests are refused.", .initial = "65536"},
     {"gpu-memory-utilization", JOBS | PLAN, REAL(gpu_memory_utilization, 0.001, 1),
      .help = "The share of a card's memory to take.", .initial = "0.9"},
+    {"kv-cache-dtype", JOBS | PLAN, CHOICE(kv_cache_dtype, "auto|fp8|fp8_e4m3|fp8_e5m2"),
+     .help = "An 8-bit type holds twice the tokens, less exactly. auto is --dtype; fp8 is fp8_e4m3.",
+     .initial = "auto"},
     {"kv-cache-memory-bytes", JOBS | PLAN, SIZE(kv_cache_memory_bytes),
      .help = "The KV cache of each rank, in place of what that share leaves."},
     {"num-gpu-blocks-override", JOBS | PLAN, INTEGER(num_gpu_blocks_override, 1, 1 << 20),
@@ -123,6 +126,8 @@ const ls_option_row ls_option_table[] = {
      .help = "Ranks that share the model; by default all that were launched. Without a launcher, "
              "lockstep starts mpirun itself.",
      .letters = "tp", .heading = "Ranks"},
+    {"enable-expert-parallel", JOBS | PLAN, FLAG(enable_expert_parallel),
+     .help = "Give each rank some whole experts, in place of a part of every expert."},
     {"pipeline-parallel-size", JOBS, INTEGER(pipeline_parallel_size, 1, 1),
      .help = "More than one stage is not supported.", .initial = "1", .letters = "pp"},
     {"data-parallel-size", JOBS, INTEGER(data_parallel_size, 1, 1),
@@ -232,10 +237,8 @@ _Static_assert(LS_COUNT(ls_option_table) <= LS_OPTIONS_MAX, "raise LS_OPTIONS_MA
 const ls_refusal_row ls_refusal_table[] = {
     {"host|port|ssl-keyfile|ssl-certfile|allowed-origins|root-path",
      "there is no HTTP server; listen on ZeroMQ with --bind"},
-    {"kv-cache-dtype", "the KV cache has the type that --dtype gives"},
     {"enable-lora|lora-modules|max-loras|max-cpu-loras|max-lora-rank|lora-extra-vocab-size",
      "adapters cannot be loaded; merge them into the model"},
-    {"enable-expert-parallel", "models with experts cannot be loaded"},
     {"speculative-config|speculative-model|num-speculative-tokens",
      "there is no speculative decoding; leave it out"},
     {"deterministic", "results may differ in their last bits from batch to batch; leave it out"},

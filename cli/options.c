@@ -359,6 +359,8 @@ bool ls_options_given(const ls_options *self, const char *name)
 
 ls_limits ls_options_limits(const ls_options *self)
 {
+    static const ls_dtype cache_dtypes[] = {
+        [LS_CACHE_FP8] = LS_E4M3, [LS_CACHE_FP8_E4M3] = LS_E4M3, [LS_CACHE_FP8_E5M2] = LS_E5M2};
     bool has_share = ls_options_given(self, "gpu-memory-utilization");
     return (ls_limits){.max_model_len = self->max_model_len,
                        .max_num_seqs = self->max_num_seqs,
@@ -366,5 +368,7 @@ ls_limits ls_options_limits(const ls_options *self)
                        .num_gpu_blocks_override = self->num_gpu_blocks_override,
                        .kv_cache_memory_bytes = self->kv_cache_memory_bytes,
                        .gpu_memory_utilization = has_share ? self->gpu_memory_utilization : 0,
-                       .enforce_eager = self->enforce_eager};
+                       .kv_cache_dtype = cache_dtypes[self->kv_cache_dtype],
+                       .enforce_eager = self->enforce_eager,
+                       .enable_expert_parallel = self->enable_expert_parallel};
 }

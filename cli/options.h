@@ -35,6 +35,12 @@ enum {
     LS_LOAD_SAFETENSORS,
     LS_LOAD_DUMMY
 };
+enum {
+    LS_CACHE_AUTO,
+    LS_CACHE_FP8,
+    LS_CACHE_FP8_E4M3,
+    LS_CACHE_FP8_E5M2
+};
 
 #define LS_OPTIONS_MAX 256
 
@@ -65,7 +71,7 @@ typedef struct ls_options { // NOLINT(clang-analyzer-optin.performance.Padding):
     double gpu_memory_utilization;
     int64_t kv_cache_memory_bytes; /* 0: what is left. */
     int num_gpu_blocks_override;   /* 0: what fits. */
-    int block_size;
+    int block_size, kv_cache_dtype;
     bool enable_prefix_caching, enable_chunked_prefill, enforce_eager, general_kernels;
     int64_t seed;
 
@@ -73,7 +79,7 @@ typedef struct ls_options { // NOLINT(clang-analyzer-optin.performance.Padding):
     int tensor_parallel_size; /* 0: as many as were launched. */
     int pipeline_parallel_size, data_parallel_size;
     int threads; /* 0: from the affinity mask, the CPU quota and the ranks on the host. */
-    bool share_gpu;
+    bool share_gpu, enable_expert_parallel;
     double watchdog_timeout, startup_timeout;
 
     /* Servers and their clients. */

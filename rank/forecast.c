@@ -2,38 +2,71 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
+
+#include "common/memory.h"
 
 #define USEFUL_CONTEXT 2048
 #define RANKS_TRIED 64
 #define GIB ((size_t)1 << 30)
 #define CARD_GIB_MAX 4096
 
-/* The steps of start-up, with predictions in place of measurements. */
-static ls_status start_up(ls_setup setup, size_t card, int32_t context, ls_capacity *out,
-                          ls_error *err)
+/* A setup, to be tried with any card and context. Listing weights takes a while, so each rank's
+ * plan is made once, and only if the ranks before it fit. */
+typedef struct trial {
+    ls_setup setup;
+    ls_memory_plan *plans;
+    int planned;
+} trial;
+
+static trial trial_of(const ls_setup *setup)
 {
-    setup.limits.max_model_len = context;
-    LS_TRY(ls_capacity_requested(&setup, out, err));
-    size_t runtime = ls_memory_plan_for(&setup, out, 0).runtime;
-    ls_block_offer offer = ls_blocks_predicted(&setup, out, card, card - LS_MIN(card, runtime));
-    out->blocks = LS_MIN(offer.wanted, offer.possible);
-    return ls_capacity_settle(&setup, offer, out, err);
+    return (trial){.setup = *setup, .plans = LS_NEW(ls_memory_plan, setup->rank_count)};
 }
 
-static bool fits(const ls_setup *setup, size_t card, int32_t context)
+static ls_status plan_up_to(trial *self, const ls_capacity *capacity, int rank, ls_error *err)
+{
+    for (; self->planned <= rank; self->planned++)
+        LS_TRY(ls_memory_plan_for(&self->setup, capacity, self->planned,
+                                  &self->plans[self->planned], err));
+    return LS_OK;
+}
+
+/* The steps of start-up, with predictions in place of measurements. */
+static ls_status start_up(trial *self, size_t card, int32_t context, ls_capacity *out,
+                          ls_error *err)
+{
+    ls_setup setup = self->setup;
+    setup.limits.max_model_len = context;
+    LS_TRY(ls_capacity_requested(&setup, out, err));
+    ls_block_offer least = {.wanted = INT32_MAX, .possible = INT32_MAX};
+    for (int rank = 0; rank < setup.rank_count; rank++) {
+        if (rank == self->planned && (least.wanted == 0 || least.possible == 0))
+            break;
+        LS_TRY(plan_up_to(self, out, rank, err));
+        ls_memory_plan *plan = &self->plans[rank];
+        plan->backend = ls_memory_plan_backend(&setup, out);
+        size_t left = card - LS_MIN(card, plan->runtime);
+        least = ls_blocks_least(least, ls_blocks_predicted(&setup, out, plan, card, left));
+    }
+    out->blocks = LS_MIN(least.wanted, least.possible);
+    return ls_capacity_settle(&setup, least, out, err);
+}
+
+static bool fits(trial *self, size_t card, int32_t context)
 {
     ls_capacity capacity;
     ls_error ignored;
-    return start_up(*setup, card, context, &capacity, &ignored) == LS_OK;
+    return start_up(self, card, context, &capacity, &ignored) == LS_OK;
 }
 
 /* By bisection, since slots take more as the context grows. */
-static int32_t longest_context(const ls_setup *setup, size_t card)
+static int32_t longest_context(trial *self, size_t card)
 {
-    int32_t good = 1, bad = setup->config->context_tokens + 1;
+    int32_t good = 1, bad = self->setup.config->context_tokens + 1;
     while (bad - good > 1) {
         int32_t middle = good + (bad - good) / 2;
-        *(fits(setup, card, middle) ? &good : &bad) = middle;
+        *(fits(self, card, middle) ? &good : &bad) = middle;
     }
     return good > 1 ? good : 0;
 }
@@ -49,11 +82,17 @@ ls_status ls_forecast_make(const ls_setup *setup, size_t card, ls_forecast *out,
 {
     *out = (ls_forecast){0};
     LS_TRY(ls_capacity_requested(setup, &out->capacity, err));
-    out->longest_context = longest_context(setup, card);
+    trial given = trial_of(setup);
+    if (plan_up_to(&given, &out->capacity, setup->rank_count - 1, err) != LS_OK) {
+        free(given.plans);
+        return err->status;
+    }
+    out->plans = given.plans;
+    out->longest_context = longest_context(&given, card);
     int32_t context = least_context(setup);
     if (setup->limits.max_model_len == 0)
         context = LS_MAX(context, out->longest_context);
-    start_up(*setup, card, context, &out->capacity, &out->verdict);
+    start_up(&given, card, context, &out->capacity, &out->verdict);
     return LS_OK;
 }
 
@@ -68,15 +107,18 @@ LS_PRINTF(4, 5)
 static bool consider(remedy_list *list, const ls_setup *changed, size_t card, const char *format,
                      ...)
 {
-    if (!fits(changed, card, list->context))
-        return false;
-    ls_remedy *remedy = &list->items[list->count++];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(remedy->options, sizeof remedy->options, format, arguments);
-    va_end(arguments);
-    remedy->longest_context = longest_context(changed, card);
-    return true;
+    trial attempt = trial_of(changed);
+    bool helps = fits(&attempt, card, list->context);
+    if (helps) {
+        ls_remedy *remedy = &list->items[list->count++];
+        va_list arguments;
+        va_start(arguments, format);
+        vsnprintf(remedy->options, sizeof remedy->options, format, arguments);
+        va_end(arguments);
+        remedy->longest_context = longest_context(&attempt, card);
+    }
+    free(attempt.plans);
+    return helps;
 }
 
 static void consider_more_cards(remedy_list *list, ls_setup changed, size_t card)
@@ -87,14 +129,14 @@ static void consider_more_cards(remedy_list *list, ls_setup changed, size_t card
     }
 }
 
-static void consider_larger_cards(remedy_list *list, const ls_setup *setup, size_t card)
+static void consider_larger_cards(remedy_list *list, trial *given, size_t card)
 {
     size_t bad = card / GIB, good = CARD_GIB_MAX;
     while (bad + 1 < good) {
         size_t middle = (bad + good) / 2;
-        *(fits(setup, middle * GIB, list->context) ? &good : &bad) = middle;
+        *(fits(given, middle * GIB, list->context) ? &good : &bad) = middle;
     }
-    consider(list, setup, good * GIB, "--gpu-memory %zuG", good);
+    consider(list, &given->setup, good * GIB, "--gpu-memory %zuG", good);
 }
 
 static void consider_fuller_cards(remedy_list *list, ls_setup changed, size_t card)
@@ -115,15 +157,24 @@ static void consider_smaller_steps(remedy_list *list, ls_setup changed, size_t c
              changed.limits.max_num_seqs, changed.limits.max_num_batched_tokens);
 }
 
+static void consider_narrower_cache(remedy_list *list, ls_setup changed, size_t card)
+{
+    changed.limits.kv_cache_dtype = LS_E4M3;
+    consider(list, &changed, card, "--kv-cache-dtype fp8");
+}
+
 int ls_forecast_remedies(const ls_setup *setup, size_t card, ls_remedy out[LS_REMEDIES_MAX])
 {
-    remedy_list list = {.context = longest_context(setup, card), .items = out};
+    trial given = trial_of(setup);
+    remedy_list list = {.context = longest_context(&given, card), .items = out};
     if (list.context > 0)
         consider(&list, setup, card, "--max-model-len %d", list.context);
     list.context = least_context(setup);
     consider_more_cards(&list, *setup, card);
-    consider_larger_cards(&list, setup, card);
+    consider_larger_cards(&list, &given, card);
     consider_fuller_cards(&list, *setup, card);
     consider_smaller_steps(&list, *setup, card);
+    consider_narrower_cache(&list, *setup, card);
+    free(given.plans);
     return list.count;
 }

@@ -1,13 +1,14 @@
-/* rank/forecast.h: what start-up would make of a model on empty cards of one size. Pure. */
+/* rank/forecast.h: what start-up would make of a model on empty cards of one size. */
 #pragma once
 #include "rank/memory_plan.h"
 
-#define LS_REMEDIES_MAX 5
+#define LS_REMEDIES_MAX 6
 
 typedef struct ls_forecast {
     ls_error verdict;        /* What start-up would say; its status is LS_OK if the model fits. */
     ls_capacity capacity;    /* If it does not fit, with the blocks that there would be room for. */
     int32_t longest_context; /* That --max-model-len could be; 0 if there is none. */
+    ls_memory_plan *plans;   /* One for each rank. Release them with free(). */
 } ls_forecast;
 
 /* One change that makes a model fit. */
@@ -17,7 +18,7 @@ typedef struct ls_remedy {
 } ls_remedy;
 
 /* Without a max_model_len, the forecast is for the longest context that fits, provided that is a
- * useful one. Fails only on bad options. */
+ * useful one. Fails only on bad options or tensors, and then leaves nothing to release. */
 ls_status ls_forecast_make(const ls_setup *setup, size_t card, ls_forecast *out, ls_error *err);
 
 /* For a model that does not fit. Returns the count. */

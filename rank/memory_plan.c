@@ -10,9 +10,8 @@
 #define SLOTS_DEFAULT 256
 #define SLOTS_MAX 8192
 #define STEP_TOKENS_GPU 8192
-#define STEP_TOKENS_CPU                                                                            \
-    512 /* Past this a CPU gains nothing, and decoding sequences wait longer.                      \
-         */
+/* Past this a CPU gains nothing, and decoding sequences wait longer. */
+#define STEP_TOKENS_CPU 512
 #define STEP_TOKENS_MAX (1 << 20)
 #define SCORED_OUTPUTS 256 /* In a step, beyond one a slot. */
 #define UTILIZATION_DEFAULT 0.9
@@ -78,6 +77,11 @@ static ls_status check_limits(const ls_limits *limits, const ls_config *config, 
     if (limits->max_model_len == 1)
         return ls_fail(err, LS_ERR_OPTION,
                        "--max-model-len 1 leaves no room for a prompt and an answer; raise it");
+    if (limits->enable_expert_parallel && config->experts.count == 0)
+        return ls_fail(err, LS_ERR_OPTION,
+                       "--enable-expert-parallel splits experts, and this %s model has none; "
+                       "leave it out",
+                       config->architecture->model_type);
     const struct {
         const char *option;
         int32_t value, most;
@@ -122,46 +126,65 @@ ls_status ls_capacity_requested(const ls_setup *setup, ls_capacity *out, ls_erro
     return LS_OK;
 }
 
-/* By listing them as the loader will. */
-static size_t weight_bytes(const ls_setup *setup, const ls_shard *shard, ls_dtype activations)
+ls_dtype ls_cache_dtype(const ls_setup *setup)
 {
-    ls_loader loader = {.source = {.quantization = setup->config->quantization,
-                                   .announced = setup->stored,
-                                   .activations = activations,
-                                   .any_weight_dtype = !setup->on_gpu}};
-    ls_weights *weights;
-    ls_error never; /* Only tensors can be wrong, and there are none. */
-    ls_weights_list(setup->config, shard, &loader, NULL, &weights, &never);
-    free(weights);
-    ls_loader_free(&loader);
-    return loader.size;
+    ls_dtype given = setup->limits.kv_cache_dtype;
+    return ls_dtype_size(given) == 1 ? given : setup->dtype;
 }
 
-ls_memory_plan ls_memory_plan_for(const ls_setup *setup, const ls_capacity *capacity, int rank)
+size_t ls_memory_plan_backend(const ls_setup *setup, const ls_capacity *capacity)
 {
-    const ls_config *config = setup->config;
-    ls_shard shard = ls_shard_for(config, (ls_cuts){1, 1}, rank, setup->rank_count);
-    ls_dtype activations = setup->on_gpu ? setup->dtype : LS_F32;
+    return (size_t)(SLOT_BYTES_A_TOKEN * capacity->slots * capacity->context_tokens) +
+           (setup->on_gpu ? CUDA_SCRATCH : 0);
+}
+
+ls_memory_plan ls_memory_plan_of(const ls_setup *setup, const ls_capacity *capacity,
+                                 const ls_transformer *model, size_t weights)
+{
     ls_memory_plan plan = {
-        .shard = shard,
-        .backend = (size_t)(SLOT_BYTES_A_TOKEN * capacity->slots * capacity->context_tokens),
-        .weights = weight_bytes(setup, &shard, activations),
-        .block =
-            config->layers * ls_block_bytes(ls_transformer_heads(config, &shard), setup->dtype),
+        .shard = model->shard,
+        .backend = ls_memory_plan_backend(setup, capacity),
+        .weights = weights,
+        .block = setup->config->layers *
+                 ls_block_bytes(ls_transformer_heads(model), ls_cache_dtype(setup)),
     };
 
     size_t sizes[LS_WORKSPACE_COUNT];
-    ls_transformer_workspace(config, &shard, capacity, activations, sizes);
+    ls_transformer_workspace(model, capacity, sizes);
     for (int i = 0; i < LS_WORKSPACE_COUNT; i++)
         *(i < LS_WORKSPACE_LOGITS ? &plan.activations : &plan.logits) += sizes[i];
 
     if (!setup->on_gpu)
         return plan;
     plan.runtime = CUDA_CONTEXT + (setup->rank_count > 1 ? NCCL_BUFFERS : 0);
-    plan.backend += CUDA_SCRATCH;
     for (int bucket = INT32_MAX; (bucket = ls_bucket_below(bucket, capacity)) > 0;)
         plan.graphs += setup->limits.enforce_eager ? 0 : CUDA_GRAPH;
     return plan;
+}
+
+ls_status ls_memory_plan_for(const ls_setup *setup, const ls_capacity *capacity, int rank,
+                             ls_memory_plan *out, ls_error *err)
+{
+    const ls_config *config = setup->config;
+    ls_transformer model = {
+        .config = config,
+        .shard =
+            ls_shard_for(config, setup->limits.enable_expert_parallel, rank, setup->rank_count),
+        .activations = setup->on_gpu ? setup->dtype : LS_F32};
+    ls_loader loader = {.source = {.tensors = setup->inventory->tensors,
+                                   .quantization = config->quantization,
+                                   .announced = config->dtype,
+                                   .activations = model.activations,
+                                   .any_weight_dtype = !setup->on_gpu}};
+    ls_weights *weights;
+    ls_status status =
+        ls_weights_list(config, setup->inventory, &model.shard, &loader, &weights, err);
+    model.weights = weights;
+    if (status == LS_OK)
+        *out = ls_memory_plan_of(setup, capacity, &model, loader.size);
+    free(weights);
+    ls_loader_free(&loader);
+    return status;
 }
 
 size_t ls_memory_plan_fixed(const ls_memory_plan *plan)
@@ -200,7 +223,10 @@ ls_block_offer ls_blocks_offered(const ls_setup *setup, const ls_capacity *capac
     const ls_limits *limits = &setup->limits;
     double share = memory.free / setup->device_sharers;
     double spared = memory.total * (1 - utilization(setup)) / setup->device_sharers;
-    ls_block_offer offer = {.possible = blocks_in(share, plan)};
+    ls_block_offer offer = {.possible = blocks_in(share, plan),
+                            .weights = plan->weights,
+                            .working = ls_memory_plan_fixed(plan) - plan->weights,
+                            .block = plan->block};
     if (limits->num_gpu_blocks_override > 0)
         offer.wanted = limits->num_gpu_blocks_override;
     else if (limits->kv_cache_memory_bytes > 0)
@@ -214,20 +240,19 @@ ls_block_offer ls_blocks_offered(const ls_setup *setup, const ls_capacity *capac
 
 ls_block_offer ls_blocks_least(ls_block_offer a, ls_block_offer b)
 {
-    return (ls_block_offer){LS_MIN(a.wanted, b.wanted), LS_MIN(a.possible, b.possible)};
+    return (ls_block_offer){.wanted = LS_MIN(a.wanted, b.wanted),
+                            .possible = LS_MIN(a.possible, b.possible),
+                            .weights = LS_MAX(a.weights, b.weights),
+                            .working = LS_MAX(a.working, b.working),
+                            .block = LS_MAX(a.block, b.block)};
 }
 
-ls_block_offer ls_blocks_predicted(const ls_setup *setup, const ls_capacity *capacity, size_t total,
-                                   size_t free)
+ls_block_offer ls_blocks_predicted(const ls_setup *setup, const ls_capacity *capacity,
+                                   const ls_memory_plan *plan, size_t total, size_t free)
 {
-    ls_block_offer least = {INT32_MAX, INT32_MAX};
-    for (int rank = 0; rank < setup->rank_count; rank++) {
-        ls_memory_plan plan = ls_memory_plan_for(setup, capacity, rank);
-        double taken = (double)ls_memory_plan_fixed(&plan) * setup->device_sharers;
-        ls_device_memory memory = {(double)total, (double)free - taken};
-        least = ls_blocks_least(least, ls_blocks_offered(setup, capacity, &plan, memory));
-    }
-    return least;
+    double taken = (double)ls_memory_plan_fixed(plan) * setup->device_sharers;
+    ls_device_memory memory = {(double)total, (double)free - taken};
+    return ls_blocks_offered(setup, capacity, plan, memory);
 }
 
 /* The option that sizes the KV cache, or NULL where free memory does. */
@@ -238,15 +263,14 @@ static const char *sizing_option(const ls_limits *limits)
                                                : NULL;
 }
 
-static ls_status refuse_model(const ls_setup *setup, const ls_capacity *capacity, ls_error *err)
+static ls_status refuse_model(const ls_setup *setup, ls_block_offer offer, ls_error *err)
 {
-    ls_memory_plan plan = ls_memory_plan_for(setup, capacity, 0);
     return ls_fail(err, LS_ERR_MEMORY,
                    "the model does not fit: a rank needs %s for weights and %s to work in, which "
                    "leaves no memory for a KV cache; %s, or lower --max-model-len, --max-num-seqs "
                    "or --max-num-batched-tokens",
-                   ls_size_format((double)plan.weights).text,
-                   ls_size_format((double)(ls_memory_plan_fixed(&plan) - plan.weights)).text,
+                   ls_size_format((double)offer.weights).text,
+                   ls_size_format((double)offer.working).text,
                    setup->on_gpu ? "use more cards (`lockstep plan` tells how many), free those in "
                                    "use, raise --gpu-memory-utilization"
                                  : "use more hosts or a smaller model");
@@ -257,8 +281,8 @@ ls_status ls_capacity_settle(const ls_setup *setup, ls_block_offer offer, ls_cap
 {
     const char *option = sizing_option(&setup->limits);
     if (offer.possible == 0 || (offer.wanted == 0 && !option))
-        return refuse_model(setup, capacity, err);
-    double block = (double)ls_memory_plan_for(setup, capacity, 0).block;
+        return refuse_model(setup, offer, err);
+    double block = (double)offer.block;
     if (offer.wanted > offer.possible)
         return ls_fail(err, LS_ERR_MEMORY,
                        "%s asks for %d KV blocks (%s), but only %d (%s) fit; lower it", option,

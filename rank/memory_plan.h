@@ -1,10 +1,13 @@
 /* rank/memory_plan.h: what a rank will take, worked out before any of it is taken.
- * Pure: no device and no files. Start-up and `lockstep plan` share it. */
+ * It needs no device, and no files. Start-up and `lockstep plan` share it. */
 #pragma once
 #include "checkpoint/shard.h"
 #include "common/plan.h"
 
 #define LS_CONTEXT_LONGEST (-1)
+
+typedef struct ls_inventory ls_inventory;
+typedef struct ls_transformer ls_transformer;
 
 /* The options that size things, under vLLM's names. 0 is the default for each. */
 typedef struct ls_limits {
@@ -14,7 +17,8 @@ typedef struct ls_limits {
     int32_t num_gpu_blocks_override;
     size_t kv_cache_memory_bytes;  /* On each rank; replaces the utilization, on the CPU too. */
     double gpu_memory_utilization; /* In (0, 1]; the default is 0.9. */
-    bool enforce_eager;
+    ls_dtype kv_cache_dtype;       /* If it has 8 bits, the KV cache's in place of --dtype. */
+    bool enforce_eager, enable_expert_parallel;
 } ls_limits;
 
 /* The backend's type for --dtype, which is NULL, "auto" or any of vLLM's spellings. */
@@ -24,12 +28,12 @@ ls_status ls_dtype_choose(const char *option, const ls_config *config, bool on_g
 /* Everything that sizes depend on. */
 typedef struct ls_setup {
     const ls_config *config;
+    const ls_inventory *inventory;
     ls_limits limits;
     int rank_count;
     int device_sharers; /* Ranks on one card or, on the CPU, on one host. */
     bool on_gpu;
     ls_dtype dtype;         /* From ls_dtype_choose. */
-    ls_dtype stored;        /* Of the checkpoint's matrices, which the CPU keeps as they are. */
     int32_t tokenizer_size; /* 0: unknown. */
 } ls_setup;
 
@@ -48,16 +52,29 @@ typedef struct ls_device_memory {
     double free; /* With every sharer's needs met but its KV cache; negative if they cannot be. */
 } ls_device_memory;
 
-/* Counts of KV blocks. Over ranks, the least of each holds. */
 typedef struct ls_block_offer {
+    /* Counts of KV blocks. Over ranks, the least of each holds. */
     int32_t wanted;   /* As the options have it. */
     int32_t possible; /* In all the free memory. */
+    /* Bytes, for messages. Over ranks, the greatest of each. */
+    size_t weights, working, block;
 } ls_block_offer;
 
 /* The capacity that the options ask for, but for its blocks. */
 ls_status ls_capacity_requested(const ls_setup *setup, ls_capacity *out, ls_error *err);
 
-ls_memory_plan ls_memory_plan_for(const ls_setup *setup, const ls_capacity *capacity, int rank);
+ls_dtype ls_cache_dtype(const ls_setup *setup);
+
+/* For a model whose weights are listed, and take this many bytes. */
+ls_memory_plan ls_memory_plan_of(const ls_setup *setup, const ls_capacity *capacity,
+                                 const ls_transformer *model, size_t weights);
+
+/* Lists a rank's weights as start-up would, and so fails only if the inventory has tensors. */
+ls_status ls_memory_plan_for(const ls_setup *setup, const ls_capacity *capacity, int rank,
+                             ls_memory_plan *out, ls_error *err);
+
+/* A plan's `backend`, which is all of it that depends on the context. */
+size_t ls_memory_plan_backend(const ls_setup *setup, const ls_capacity *capacity);
 
 /* All but the runtime and the KV cache. */
 size_t ls_memory_plan_fixed(const ls_memory_plan *plan);
@@ -67,10 +84,10 @@ ls_block_offer ls_blocks_offered(const ls_setup *setup, const ls_capacity *capac
 
 ls_block_offer ls_blocks_least(ls_block_offer a, ls_block_offer b);
 
-/* The least offer of all ranks, if each had a device like this one, on which `free` is what is left
- * beside the runtime before anything else is taken. */
-ls_block_offer ls_blocks_predicted(const ls_setup *setup, const ls_capacity *capacity, size_t total,
-                                   size_t free);
+/* The offer to come on a device where `free` is what is left beside the runtime, before anything
+ * else is taken. */
+ls_block_offer ls_blocks_predicted(const ls_setup *setup, const ls_capacity *capacity,
+                                   const ls_memory_plan *plan, size_t total, size_t free);
 
 /* Sets the blocks, and the context if the longest that fits was asked for. Fails with
  * LS_ERR_MEMORY, and says what would fit, unless the blocks hold one whole context. */

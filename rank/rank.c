@@ -13,6 +13,7 @@ struct ls_rank {
     ls_setup setup;
     ls_capacity capacity;
     ls_memory_plan plan;
+    ls_inventory inventory;
     ls_loader loader; /* Its tensors are open until they are loaded. */
     ls_weights *weights;
     void *weight_memory;
@@ -34,33 +35,47 @@ static ls_log_level news_level(const ls_rank *self)
     return self->model.shard.rank == 0 ? LS_LOG_INFO : LS_LOG_DEBUG;
 }
 
-static void place_shard(ls_rank *self)
+static void place_shard(ls_rank *self, const ls_device_info *device)
 {
-    const ls_config *config = self->options.config;
-    const ls_collectives *group = self->options.collectives;
+    const ls_rank_options *options = &self->options;
+    const ls_config *config = options->config;
+    const ls_collectives *group = options->collectives;
     int rank = group ? group->rank : 0, rank_count = group ? group->rank_count : 1;
+    bool by_expert = options->limits.enable_expert_parallel;
+    self->setup = (ls_setup){.config = config,
+                             .inventory = &self->inventory,
+                             .limits = options->limits,
+                             .rank_count = rank_count,
+                             .device_sharers = LS_MAX(options->device_sharers, 1),
+                             .on_gpu = device->id[0] != '\0',
+                             .dtype = options->dtype,
+                             .tokenizer_size = options->tokenizer_size};
     self->vocabulary_shards = LS_NEW(ls_range, rank_count);
     for (int i = 0; i < rank_count; i++)
-        self->vocabulary_shards[i] =
-            ls_shard_for(config, (ls_cuts){1, 1}, i, rank_count).vocabulary;
+        self->vocabulary_shards[i] = ls_shard_for(config, by_expert, i, rank_count).vocabulary;
     self->model = (ls_transformer){
         .config = config,
-        .shard = ls_shard_for(config, (ls_cuts){1, 1}, rank, rank_count),
+        .shard = ls_shard_for(config, by_expert, rank, rank_count),
+        .activations = device->activations,
+        .cache_dtype = ls_cache_dtype(&self->setup),
         .vocabulary_shards = self->vocabulary_shards,
-        .backend = self->options.backend,
+        .backend = options->backend,
     };
 }
 
 static ls_status list_weights(ls_rank *self, const ls_device_info *device, ls_error *err)
 {
     const ls_rank_options *options = &self->options;
-    self->loader.source = (ls_weight_source){.quantization = options->config->quantization,
-                                             .announced = options->config->dtype,
-                                             .activations = device->activations,
-                                             .any_weight_dtype = device->any_weight_dtype};
+    const ls_config *config = options->config;
+    ls_weight_source *source = &self->loader.source;
+    *source = (ls_weight_source){.quantization = config->quantization,
+                                 .announced = config->dtype,
+                                 .activations = device->activations,
+                                 .any_weight_dtype = device->any_weight_dtype};
     if (!options->dummy_weights)
-        LS_TRY(ls_tensors_open(options->folder, &self->loader.source.tensors, err));
-    LS_TRY(ls_weights_list(options->config, &self->model.shard, &self->loader, options->progress,
+        LS_TRY(ls_tensors_open(options->folder, &source->tensors, err));
+    LS_TRY(ls_inventory_take(config, source->tensors, options->progress, &self->inventory, err));
+    LS_TRY(ls_weights_list(config, &self->inventory, &self->model.shard, &self->loader,
                            &self->weights, err));
     self->model.weights = self->weights;
     return LS_OK;
@@ -69,16 +84,8 @@ static ls_status list_weights(ls_rank *self, const ls_device_info *device, ls_er
 static ls_status plan_memory(ls_rank *self, const ls_device_info *device, ls_error *err)
 {
     const ls_rank_options *options = &self->options;
-    self->setup = (ls_setup){.config = options->config,
-                             .limits = options->limits,
-                             .rank_count = self->model.shard.rank_count,
-                             .device_sharers = LS_MAX(options->device_sharers, 1),
-                             .on_gpu = device->id[0] != '\0',
-                             .dtype = options->dtype,
-                             .stored = self->weights->embedding.dtype,
-                             .tokenizer_size = options->tokenizer_size};
     LS_TRY(ls_capacity_requested(&self->setup, &self->capacity, err));
-    self->plan = ls_memory_plan_for(&self->setup, &self->capacity, self->model.shard.rank);
+    self->plan = ls_memory_plan_of(&self->setup, &self->capacity, &self->model, self->loader.size);
     if (!self->setup.on_gpu && options->limits.gpu_memory_utilization > 0 &&
         self->model.shard.rank == 0)
         ls_log(LS_LOG_WARNING, "--gpu-memory-utilization has no effect on the CPU; size the KV "
@@ -87,7 +94,7 @@ static ls_status plan_memory(ls_rank *self, const ls_device_info *device, ls_err
     /* Only a forecast: the pool is sized by what is really left after loading. */
     ls_capacity forecast = self->capacity;
     ls_block_offer offer =
-        ls_blocks_predicted(&self->setup, &forecast, device->memory_total, device->memory_free);
+        ls_blocks_predicted(&self->setup, &forecast, &self->plan, device->memory_total, device->memory_free);
     return ls_capacity_settle(&self->setup, offer, &forecast, err);
 }
 
@@ -96,7 +103,7 @@ ls_status ls_rank_create(const ls_rank_options *options, ls_rank **out, ls_error
     ls_rank *self = *out = LS_NEW(ls_rank, 1);
     self->options = *options;
     ls_device_info device = describe(self);
-    place_shard(self);
+    place_shard(self, &device);
     ls_status status = list_weights(self, &device, err);
     if (status == LS_OK)
         status = plan_memory(self, &device, err);
@@ -116,24 +123,26 @@ ls_status ls_rank_load(ls_rank *self, ls_error *err)
     const ls_config *config = self->options.config;
     ls_backend backend = self->options.backend;
     ls_backend_shape shape = {.capacity = self->capacity,
-                              .heads = ls_transformer_heads(config, &self->model.shard),
-                              .rope = config->rope};
+                              .heads = ls_transformer_heads(&self->model),
+                              .rope = config->rope,
+                              .local_rope = config->local_rope};
     LS_TRY(backend.ops->configure(backend.context, &shape, err));
 
     size_t sizes[LS_WORKSPACE_COUNT];
-    ls_transformer_workspace(config, &self->model.shard, &self->capacity,
-                             self->loader.source.activations, sizes);
+    ls_transformer_workspace(&self->model, &self->capacity, sizes);
     for (int i = 0; i < LS_WORKSPACE_COUNT; i++)
         LS_TRY(allocate(self, sizes[i], &self->model.workspace[i], err));
 
     double start = ls_clock_now();
     LS_TRY(allocate(self, self->loader.size, &self->weight_memory, err));
     LS_TRY(ls_loader_run(&self->loader, backend, self->weight_memory, self->options.progress, err));
+    const char *format = ls_quantization_name(&config->quantization);
     ls_log(news_level(self), "%s %s of %s weights (%s) in %.2f s",
            self->options.dummy_weights ? "made up" : "loaded",
            ls_size_format((double)self->loader.size).text, config->architecture->model_type,
-           ls_dtype_name(self->weights->embedding.dtype), ls_clock_now() - start);
+           format ? format : ls_dtype_name(self->weights->embedding.dtype), ls_clock_now() - start);
     ls_tensors_close(&self->loader.source.tensors);
+    self->inventory.tensors = NULL;
     return LS_OK;
 }
 
@@ -179,7 +188,7 @@ static ls_status take_cache(ls_rank *self, ls_error *err)
     model->cache = cache;
 
     /* A benchmark may attend to blocks that no step has written. */
-    ls_dtype dtype = self->options.dtype;
+    ls_dtype dtype = model->cache_dtype;
     for (int layer = 0; self->options.dummy_weights && layer < layers; layer++) {
         LS_TRY(model->backend.ops->fill_random(
             model->backend.context, model->cache + layer * model->cache_stride, dtype,
@@ -198,7 +207,7 @@ static void log_memory(const ls_rank *self)
     ls_log(news_level(self),
            "KV cache: %d tokens in %s (%s), for up to %d sequences of up to %d tokens",
            capacity->blocks * LS_BLOCK_TOKENS, ls_size_format(cache).text,
-           ls_dtype_name(self->options.dtype), capacity->slots, capacity->context_tokens);
+           ls_dtype_name(self->model.cache_dtype), capacity->slots, capacity->context_tokens);
     if (!self->setup.on_gpu) {
         ls_log(news_level(self), "memory: %s planned", ls_size_format(planned).text);
         return;

@@ -17,7 +17,7 @@ typedef struct ls_rank_options {
     int32_t tokenizer_size; /* Its greatest id plus one, the same on all ranks; 0 without one. */
 
     ls_backend backend; /* Open and connected, but not configured. The caller closes it. */
-    ls_dtype dtype;     /* The one that it was opened with. */
+    ls_dtype dtype;     /* The one that it was opened with, as is limits.kv_cache_dtype. */
     int device_sharers; /* Ranks that use this card or, on the CPU, this host; this one included. */
     const ls_collectives *collectives; /* NULL on a single rank. */
     ls_progress *progress;             /* Its phase is the caller's to set; work grows here. */

@@ -244,6 +244,40 @@ ls_status ls_tensors_adopt(const char *origin, const char *const *paths, int pat
     return status;
 }
 
+static void append_matrices(ls_buffer *list, const ls_tensor *stack)
+{
+    const char *last = strrchr(stack->name, '.');
+    int stem = last ? (int)(last - stack->name) : 0;
+    ls_tensor matrix = {.type = stack->type,
+                        .dimensions = 2,
+                        .shape = {stack->shape[1], stack->shape[2]},
+                        .file = stack->file,
+                        .size = stack->size / stack->shape[0]};
+    for (int i = 0; i < stack->shape[0]; i++) {
+        matrix.name = ls_string_format("%.*s.%d%s.weight", stem, stack->name, i, stack->name + stem);
+        matrix.offset = stack->offset + i * matrix.size;
+        ls_buffer_append(list, &matrix, sizeof matrix);
+    }
+}
+
+ls_status ls_tensors_unstack(ls_tensors *self, const char *pattern, int32_t count, ls_error *err)
+{
+    ls_buffer list = {0};
+    for (size_t i = 0; i < self->list.count; i++) {
+        ls_tensor *tensor = &self->list.items[i];
+        if (tensor->dimensions == 3 && tensor->shape[0] == count &&
+            fnmatch(pattern, tensor->name, 0) == 0) {
+            append_matrices(&list, tensor);
+            free(tensor->name);
+        } else {
+            ls_buffer_append(&list, tensor, sizeof *tensor);
+        }
+    }
+    free(self->list.items);
+    self->list = (ls_tensor_list){(ls_tensor *)list.data, list.size / sizeof(ls_tensor)};
+    return self->list.count > 0 ? sort_by_name(self, err) : LS_OK;
+}
+
 const ls_tensor_list *ls_tensors_list(const ls_tensors *self)
 {
     return &self->list;

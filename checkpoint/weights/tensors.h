@@ -24,6 +24,10 @@ ls_status ls_tensors_open(const char *folder, ls_tensors **out, ls_error *err);
 ls_status ls_tensors_adopt(const char *origin, const char *const *paths, int path_count,
                            ls_tensor_list *list, ls_tensors **out, ls_error *err);
 
+/* Replaces each tensor A.B of shape [count, rows, columns] whose name matches the shell pattern by
+ * its matrices, A.0.B.weight and so on. Call it before keeping a pointer to any tensor. */
+ls_status ls_tensors_unstack(ls_tensors *self, const char *pattern, int32_t count, ls_error *err);
+
 /* Sorted by name. */
 const ls_tensor_list *ls_tensors_list(const ls_tensors *self);
 

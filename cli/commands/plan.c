@@ -1,12 +1,14 @@
-/* lockstep plan: whether a model fits on some cards, and how, from its config alone. */
+/* lockstep plan: whether a model fits on some cards, and how. Its config is enough. */
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "checkpoint/architecture.h"
 #include "checkpoint/hub/hub.h"
+#include "checkpoint/inventory.h"
 #include "cli/commands/commands.h"
 #include "common/file.h"
+#include "common/log.h"
+#include "common/memory.h"
 #include "rank/forecast.h"
 
 #define BAR_WIDTH 48
@@ -33,7 +35,7 @@ static int32_t full_sequences(const ls_capacity *capacity)
 
 static ls_memory_plan plan_of(const report *self, int rank)
 {
-    return ls_memory_plan_for(&self->setup, &self->forecast.capacity, rank);
+    return self->forecast.plans[rank];
 }
 
 static size_t cache_bytes(const report *self, const ls_memory_plan *plan)
@@ -60,10 +62,13 @@ static json_t *rank_json(const report *self, int rank)
                   (json_int_t)plan.backend, "graphs", (json_int_t)plan.graphs, "runtime",
                   (json_int_t)plan.runtime, "kv_cache", (json_int_t)cache_bytes(self, &plan),
                   "total", (json_int_t)total_bytes(self, &plan));
-    return json_pack("{si so so so so so}", "rank", rank, "heads", range_json(plan.shard.heads),
-                     "kv_heads", range_json(plan.shard.kv_heads), "intermediate",
-                     range_json(plan.shard.intermediate), "vocabulary",
-                     range_json(plan.shard.vocabulary), "bytes", bytes);
+    const ls_shard *shard = &plan.shard;
+    return json_pack("{si so so so so so so so so}", "rank", rank, "heads", range_json(shard->heads),
+                     "kv_heads", range_json(shard->kv_heads), "intermediate",
+                     range_json(shard->intermediate), "vocabulary", range_json(shard->vocabulary),
+                     "experts", range_json(shard->experts), "expert_intermediate",
+                     range_json(shard->expert_intermediate), "shared_intermediate",
+                     range_json(shard->shared_intermediate), "bytes", bytes);
 }
 
 static void print_json(const report *self)
@@ -76,13 +81,16 @@ static void print_json(const report *self)
         json_array_append_new(remedies,
                               json_pack("{ss si}", "options", self->remedies[i].options,
                                         "longest_context", self->remedies[i].longest_context));
+    const ls_setup *setup = &self->setup;
     json_t *root = json_pack(
-        "{sb ss ss sI si si si si si so so}", "fits", fits(self), "model_type",
-        self->setup.config->architecture->model_type, "dtype", ls_dtype_name(self->setup.dtype),
-        "gpu_memory", (json_int_t)self->card, "max_model_len", capacity->context_tokens,
-        "longest_context", self->forecast.longest_context, "sequences", full_sequences(capacity),
-        "kv_blocks", capacity->blocks, "kv_tokens", capacity->blocks * LS_BLOCK_TOKENS, "ranks",
-        ranks, "would_fit", remedies);
+        "{sb ss ss ss ss? sb sI si si si si si so so}", "fits", fits(self), "model_type",
+        setup->config->architecture->model_type, "dtype", ls_dtype_name(setup->dtype),
+        "kv_cache_dtype", ls_dtype_name(ls_cache_dtype(setup)), "quantization",
+        ls_quantization_name(&setup->config->quantization), "from_tensors",
+        setup->inventory->tensors != NULL, "gpu_memory", (json_int_t)self->card, "max_model_len",
+        capacity->context_tokens, "longest_context", self->forecast.longest_context, "sequences",
+        full_sequences(capacity), "kv_blocks", capacity->blocks, "kv_tokens",
+        capacity->blocks * LS_BLOCK_TOKENS, "ranks", ranks, "would_fit", remedies);
     json_dumpf(root, stdout, JSON_INDENT(2));
     putchar('\n');
     json_decref(root);
@@ -100,13 +108,19 @@ static void print_range(ls_range range)
 
 static void print_shards(const report *self)
 {
-    printf("\nrank  %13s  %13s  %13s  %13s\n", "heads", "KV heads", "MLP", "vocabulary");
+    bool sparse = self->setup.config->experts.count > 0;
+    printf("\nrank  %13s  %13s  ", "heads", "KV heads");
+    if (sparse)
+        printf("%13s  ", "experts");
+    printf("%13s  %13s\n", sparse ? "their MLP" : "MLP", "vocabulary");
     for (int rank = 0; rank < self->setup.rank_count; rank++) {
         ls_shard shard = plan_of(self, rank).shard;
         printf("%4d", rank);
         print_range(shard.heads);
         print_range(shard.kv_heads);
-        print_range(shard.intermediate);
+        if (sparse)
+            print_range(shard.experts);
+        print_range(sparse ? shard.expert_intermediate : shard.intermediate);
         print_range(shard.vocabulary);
         putchar('\n');
     }
@@ -158,6 +172,10 @@ static void print_text(const report *self)
     printf("%s with %d layers, in %s, on %d x %s\n", config->architecture->model_type,
            config->layers, ls_dtype_name(self->setup.dtype), self->setup.rank_count,
            ls_size_format((double)self->card).text);
+    const char *format = ls_quantization_name(&config->quantization);
+    if (format)
+        printf("The weights are quantized (%s), and sized by %s.\n", format,
+               self->setup.inventory->tensors ? "their tensors" : "the config alone");
     print_shards(self);
     printf("\nrank  %10s  %10s  %10s  %10s\n", "# weights", "+ working", "= KV cache", "total");
     for (int rank = 0; rank < self->setup.rank_count; rank++)
@@ -165,44 +183,65 @@ static void print_text(const report *self)
     print_verdict(self);
 }
 
-static ls_status load_config(const ls_options *options, ls_config *out, ls_error *err)
+/* The caller frees *out. A config file on its own will do. */
+static ls_status find_model(const ls_options *options, char **out, ls_error *err)
 {
-    /* A config file on its own will do. */
-    if (ls_file_exists(options->model) && !options->revision)
-        return ls_config_load(options->model, options->hf_overrides, out, err);
+    if (ls_file_exists(options->model) && !options->revision) {
+        *out = ls_string_copy(options->model);
+        return LS_OK;
+    }
     ls_hub_request request = {.model = options->model,
                               .revision = options->revision,
                               .download_dir = options->download_dir,
                               .parts = LS_HUB_CONFIG};
-    char *folder;
-    LS_TRY(ls_hub_resolve(&request, &folder, err));
-    ls_status status = ls_config_load(folder, options->hf_overrides, out, err);
-    free(folder);
-    return status;
+    return ls_hub_resolve(&request, out, err);
 }
 
-ls_status ls_command_plan(const ls_options *options, ls_error *err)
+static ls_status report_on(const ls_options *options, const ls_config *config, ls_tensors *tensors,
+                           ls_error *err)
 {
-    ls_config config;
-    LS_TRY(load_config(options, &config, err));
-    LS_TRY(ls_quantization_apply(&config.quantization, options->quantization, err));
+    ls_inventory inventory;
+    LS_TRY(ls_inventory_take(config, tensors, NULL, &inventory, err));
     report self = {
-        .setup = {.config = &config,
+        .setup = {.config = config,
+                  .inventory = &inventory,
                   .limits = ls_options_limits(options),
                   .rank_count = options->ranks,
                   .device_sharers = 1,
-                  .on_gpu = true,
-                  .stored = config.dtype},
+                  .on_gpu = true},
         .card = options->gpu_memory,
     };
-    LS_TRY(ls_dtype_choose(options->dtype, &config, true, &self.setup.dtype, err));
+    LS_TRY(ls_dtype_choose(options->dtype, config, true, &self.setup.dtype, err));
     LS_TRY(ls_forecast_make(&self.setup, self.card, &self.forecast, err));
     if (!fits(&self))
         self.remedy_count = ls_forecast_remedies(&self.setup, self.card, self.remedies);
     (options->json ? print_json : print_text)(&self);
+    free(self.forecast.plans);
     if (fits(&self))
         return LS_OK;
     fflush(stdout); /* So that the error follows the report. */
     *err = self.forecast.verdict;
     return err->status;
+}
+
+static ls_status plan_model(const ls_options *options, const char *path, ls_error *err)
+{
+    ls_config config;
+    LS_TRY(ls_config_load(path, options->hf_overrides, &config, err));
+    LS_TRY(ls_quantization_apply(&config.quantization, options->quantization, err));
+    ls_tensors *tensors = NULL;
+    if (options->load_format != LS_LOAD_DUMMY && ls_tensors_open(path, &tensors, err) != LS_OK)
+        ls_log(LS_LOG_DEBUG, "planning from the config alone: %s", err->message);
+    ls_status status = report_on(options, &config, tensors, err);
+    ls_tensors_close(&tensors);
+    return status;
+}
+
+ls_status ls_command_plan(const ls_options *options, ls_error *err)
+{
+    char *path;
+    LS_TRY(find_model(options, &path, err));
+    ls_status status = plan_model(options, path, err);
+    free(path);
+    return status;
 }

@@ -130,6 +130,7 @@ ls_status ls_device_open(ls_device *self, ls_session *session, ls_dtype dtype, l
     ls_world *world = session->world;
     self->options = (ls_backend_options){
         .dtype = dtype,
+        .cache_dtype = ls_options_limits(session->options).kv_cache_dtype,
         /* Right whether a rank sees all the host's cards or only its own. */
         .device = self->is_gpu ? world->local_rank % self->card_count : 0,
         .general_only = session->options->general_kernels,

@@ -1,24 +1,95 @@
 #include "rank/model/transformer.h"
 
-ls_heads ls_transformer_heads(const ls_config *config, const ls_shard *shard)
+#include "kernels/scratch.h"
+
+_Static_assert(LS_MIXTURE_COUNT_MAX <= LS_EXPERTS_MAX && LS_MIXTURE_CHOSEN_MAX <= LS_CHOSEN_MAX,
+               "the backends can route whatever a config may ask for");
+
+ls_heads ls_transformer_heads(const ls_transformer *self)
 {
-    return (ls_heads){shard->heads.count, shard->kv_heads.count, config->head_size};
+    return (ls_heads){self->shard.heads.count, self->shard.kv_heads.count, self->config->head_size};
 }
 
-void ls_transformer_workspace(const ls_config *config, const ls_shard *shard,
-                              const ls_capacity *capacity, ls_dtype activations,
+/* The start of wide, which attention's own products may not use as scratch. */
+static size_t qkv_bytes(const ls_transformer *self, int32_t rows)
+{
+    ls_heads heads = ls_transformer_heads(self);
+    return ls_scratch_part(rows, (size_t)(heads.heads + 2 * heads.kv_heads) * heads.size,
+                           ls_dtype_size(self->activations));
+}
+
+/* The start of routing. */
+static size_t shared_logit_bytes(int32_t rows)
+{
+    return ls_scratch_part(rows, 1, sizeof(float));
+}
+
+static ls_linear head_of(const ls_weights *weights)
+{
+    return weights->tied ? ls_linear_tied(weights->embedding) : weights->head;
+}
+
+/* Without buffers. */
+static ls_experts_args experts_of(const ls_transformer *self, int layer, int32_t rows)
+{
+    const ls_mixture *experts = &self->config->experts;
+    return (ls_experts_args){.expert_count = experts->count,
+                             .chosen = experts->chosen,
+                             .renormalize = experts->renormalize,
+                             .held = self->shard.experts,
+                             .up = self->weights->layers[layer].experts_up,
+                             .down = self->weights->layers[layer].experts_down,
+                             .epilogue = ls_mlp_epilogue(self->config),
+                             .rows = rows};
+}
+
+static size_t wide_bytes(const ls_transformer *self, int layer, int32_t rows)
+{
+    const ls_layer_weights *it = &self->weights->layers[layer];
+    const ls_linear *products[] = {&it->qkv,  &it->out,    &it->up,
+                                   &it->down, &it->router, &it->shared_gate};
+    size_t most = 0;
+    if (self->config->sparse[layer]) {
+        ls_experts_args experts = experts_of(self, layer, rows);
+        most = ls_experts_scratch(&experts, self->activations);
+    }
+    for (size_t i = 0; i < LS_COUNT(products); i++) {
+        size_t size = ls_linear_scratch_size(products[i], rows, self->activations);
+        if (products[i] == &it->qkv || products[i] == &it->out)
+            size += qkv_bytes(self, rows);
+        most = LS_MAX(most, size);
+    }
+    return most;
+}
+
+void ls_transformer_workspace(const ls_transformer *self, const ls_capacity *capacity,
                               size_t sizes[LS_WORKSPACE_COUNT])
 {
-    size_t column = capacity->step_tokens * ls_dtype_size(activations);
-    int32_t queries = shard->heads.count * config->head_size;
-    int32_t keys = shard->kv_heads.count * config->head_size;
-    sizes[LS_WORKSPACE_RESIDUAL] = sizes[LS_WORKSPACE_HIDDEN] = column * config->hidden;
-    sizes[LS_WORKSPACE_WIDE] = column * LS_MAX(queries + 2 * keys, 2 * shard->intermediate.count);
-    sizes[LS_WORKSPACE_NARROW] = column * LS_MAX(queries, shard->intermediate.count);
+    const ls_config *config = self->config;
+    const ls_shard *shard = &self->shard;
+    int32_t rows = capacity->step_tokens, outputs = LS_MIN(capacity->step_outputs, rows);
+    ls_linear head = head_of(self->weights);
+    size_t wide = ls_linear_scratch_size(&head, outputs, self->activations);
+    int32_t narrow = shard->heads.count * config->head_size;
+    for (int layer = 0; layer < config->layers; layer++) {
+        size_t needed = wide_bytes(self, layer, rows);
+        ls_range mlp = config->sparse[layer] ? shard->shared_intermediate : shard->intermediate;
+        wide = LS_MAX(wide, needed);
+        narrow = LS_MAX(narrow, mlp.count);
+    }
 
-    size_t logit_column = LS_MIN(capacity->step_outputs, capacity->step_tokens) * sizeof(float);
+    size_t column = rows * ls_dtype_size(self->activations);
+    size_t routing = shared_logit_bytes(rows) + sizeof(float) * rows * config->experts.count;
+    bool branches = ls_is_side_by_side(config) || config->experts.shared_intermediate > 0;
+    sizes[LS_WORKSPACE_RESIDUAL] = sizes[LS_WORKSPACE_HIDDEN] = column * config->hidden;
+    sizes[LS_WORKSPACE_WIDE] = wide;
+    sizes[LS_WORKSPACE_NARROW] = column * narrow;
+    sizes[LS_WORKSPACE_BRANCH] = branches ? column * config->hidden : 0;
+    sizes[LS_WORKSPACE_ROUTING] = config->experts.count > 0 ? routing : 0;
+
+    size_t logit_column = outputs * sizeof(float);
     /* The first rank's shard is the widest. */
-    ls_range widest = ls_shard_for(config, (ls_cuts){1, 1}, 0, shard->rank_count).vocabulary;
+    ls_range widest = ls_shard_for(config, false, 0, shard->rank_count).vocabulary;
     sizes[LS_WORKSPACE_LOGITS] = logit_column * config->vocabulary;
     sizes[LS_WORKSPACE_LOGITS_PART] = shard->rank_count > 1 ? logit_column * widest.count : 0;
     sizes[LS_WORKSPACE_LOGITS_PARTS] = sizes[LS_WORKSPACE_LOGITS_PART] * shard->rank_count;
@@ -27,109 +98,198 @@ void ls_transformer_workspace(const ls_config *config, const ls_shard *shard,
 /* The hidden state is residual + hidden: each norm adds the last block's output as it reads. */
 typedef struct pass {
     const ls_transformer *model;
+    const ls_config *config;
     ls_backend backend;
     int32_t rows;
-    void *residual, *hidden, *wide, *narrow;
+    int layer;
+    const ls_layer_weights *weights; /* That layer's. */
+    void *residual, *hidden, *wide, *narrow, *branch;
+    void *after_qkv; /* In wide. */
 } pass;
+
+static ls_status project(const pass *self, const ls_linear *linear, const void *in, void *scratch,
+                         void *out, ls_error *err)
+{
+    return ls_linear_apply(linear, self->backend, self->rows, in, scratch, out, err);
+}
+
+static ls_status sum_over_ranks(const pass *self, void *terms, ls_error *err)
+{
+    if (self->model->shard.rank_count == 1)
+        return LS_OK;
+    return self->backend.ops->all_reduce(self->backend.context, terms,
+                                         (size_t)self->rows * self->config->hidden, err);
+}
+
+/* transformers rounds it to the type that the model runs in. */
+static float embedding_scale(const ls_transformer *model)
+{
+    if (!model->config->architecture->scaled_embedding)
+        return 0;
+    float scale = sqrtf((float)model->config->hidden), rounded;
+    ls_dtype_convert(&rounded, model->activations, &scale, LS_F32, 1);
+    ls_dtype_convert(&scale, LS_F32, &rounded, model->activations, 1);
+    return scale;
+}
 
 static ls_status embed(const pass *self, ls_error *err)
 {
     const ls_transformer *model = self->model;
+    const ls_weight *positions = &model->weights->positions;
     ls_embed_args args = {.table = model->weights->embedding,
                           .vocabulary_first = model->shard.vocabulary.first,
                           .rows = self->rows,
-                          .out = self->residual};
+                          .out = self->residual,
+                          .scale = embedding_scale(model),
+                          .positions = positions->outputs > 0 ? positions->data : NULL};
     LS_TRY(self->backend.ops->embed(self->backend.context, &args, err));
-    if (model->shard.rank_count == 1)
-        return LS_OK;
-    return self->backend.ops->all_reduce(self->backend.context, self->residual,
-                                         (size_t)self->rows * model->config->hidden, err);
+    return sum_over_ranks(self, self->residual, err);
 }
 
-static ls_status norm(const pass *self, int layer, const void *addend, ls_weight gain,
-                      ls_error *err)
+/* sum += addend, unless that is NULL; then, unless weights is NULL, hidden is the norm of sum. */
+static ls_status add_and_norm(const pass *self, void *sum, const void *addend,
+                              const ls_norm_weights *weights, ls_error *err)
 {
-    ls_norm_args args = {.residual = self->residual,
+    const ls_config *config = self->config;
+    ls_norm_args args = {.residual = sum,
                          .addend = addend,
-                         .gain = gain.data,
-                         .epsilon = self->model->config->norm_epsilon,
+                         .gain = weights ? weights->gain.data : NULL,
+                         .epsilon = config->norm_epsilon,
                          .rows = self->rows,
-                         .width = self->model->config->hidden,
-                         .layer = layer,
-                         .out = self->hidden};
+                         .width = config->hidden,
+                         .layer = self->layer,
+                         .out = weights ? self->hidden : NULL,
+                         .centered = config->architecture->centered,
+                         .gain_offset = config->gain_offset,
+                         .bias = weights ? weights->bias.data : NULL};
     return self->backend.ops->norm(self->backend.context, &args, err);
 }
 
-/* Leaves the heads' outputs in narrow. */
-static ls_status attend(const pass *self, int layer, ls_error *err)
+/* Of a block's output, if the architecture has such a norm. */
+static ls_status norm_output(const pass *self, const ls_norm_weights *weights, ls_error *err)
 {
-    const ls_config *config = self->model->config;
-    const ls_layer_weights *weights = &self->model->weights->layers[layer];
-    LS_TRY(norm(self, layer, layer > 0 ? self->hidden : NULL, weights->attention_gain, err));
-    LS_TRY(ls_linear_apply(&weights->qkv, self->backend, self->rows, self->hidden, NULL, self->wide,
-                           err));
-    ls_attention_args args = {.qkv = self->wide,
-                              .query_gain = weights->query_gain.data,
-                              .key_gain = weights->key_gain.data,
-                              .epsilon = config->norm_epsilon,
-                              .scale = (float)(1 / sqrt(config->head_size)),
-                              .window = config->windows[layer],
-                              .cache = self->model->cache + layer * self->model->cache_stride,
-                              .rows = self->rows,
-                              .out = self->narrow};
+    return weights->gain.data ? add_and_norm(self, self->hidden, NULL, weights, err) : LS_OK;
+}
+
+/* Leaves the heads' outputs in narrow, and their input in hidden. */
+static ls_status attend(const pass *self, ls_error *err)
+{
+    const ls_transformer *model = self->model;
+    const ls_config *config = self->config;
+    const ls_layer_weights *weights = self->weights;
+    int layer = self->layer;
+    LS_TRY(add_and_norm(self, self->residual, layer > 0 ? self->hidden : NULL,
+                        &weights->attention_norm, err));
+    LS_TRY(project(self, &weights->qkv, self->hidden, self->after_qkv, self->wide, err));
+    ls_attention_args args = {
+        .qkv = self->wide,
+        .query_gain = weights->query_gain.data,
+        .key_gain = weights->key_gain.data,
+        .epsilon = config->norm_epsilon,
+        .scale = config->attention_scale / (float)(config->attention_fades ? layer + 1 : 1),
+        .window = config->windows[layer],
+        .cache = model->cache + layer * model->cache_stride,
+        .rows = self->rows,
+        .out = self->narrow,
+        .centered = config->architecture->centered,
+        .gain_per_head = config->architecture->gain_per_head,
+        .gain_offset = config->gain_offset,
+        .local_rope = config->local[layer],
+        .cap = config->attention_cap};
+    if (ls_dtype_size(model->cache_dtype) == 1) {
+        args.key_scale = weights->cache_scales.key;
+        args.value_scale = weights->cache_scales.value;
+    }
     return self->backend.ops->attention(self->backend.context, &args, err);
 }
 
-/* The rest of a layer, in which no token sees another. */
-static ls_status digest(const pass *self, int layer, const void *attended, ls_error *err)
+static ls_status apply_mlp(const pass *self, void *out, ls_error *err)
 {
-    const ls_layer_weights *weights = &self->model->weights->layers[layer];
-    ls_backend backend = self->backend;
-    LS_TRY(ls_linear_apply(&weights->out, backend, self->rows, attended, NULL, self->hidden, err));
-    LS_TRY(norm(self, layer, self->hidden, weights->mlp_gain, err));
-    LS_TRY(ls_linear_apply(&weights->gate_up, backend, self->rows, self->hidden, self->wide,
-                           self->narrow, err));
-    return ls_linear_apply(&weights->down, backend, self->rows, self->narrow, NULL, self->hidden,
-                           err);
+    LS_TRY(project(self, &self->weights->up, self->hidden, self->wide, self->narrow, err));
+    return project(self, &self->weights->down, self->narrow, self->wide, out, err);
+}
+
+/* Every rank routes every token, and applies its part of the experts that the token chose. */
+static ls_status apply_experts(const pass *self, ls_error *err)
+{
+    const ls_layer_weights *weights = self->weights;
+    float *shared_logit = self->model->workspace[LS_WORKSPACE_ROUTING];
+    float *logits = shared_logit + shared_logit_bytes(self->rows) / sizeof(float);
+    ls_experts_args args = experts_of(self->model, self->layer, self->rows);
+    args.logits = logits;
+    args.in = args.out = self->hidden;
+    args.scratch = self->wide;
+    LS_TRY(project(self, &weights->router, self->hidden, self->wide, logits, err));
+    if (self->config->experts.shared_intermediate > 0) {
+        LS_TRY(project(self, &weights->shared_gate, self->hidden, self->wide, shared_logit, err));
+        LS_TRY(apply_mlp(self, self->branch, err));
+        args.shared = self->branch;
+        args.shared_logit = shared_logit;
+    }
+    LS_TRY(self->backend.ops->experts(self->backend.context, &args, err));
+    return sum_over_ranks(self, self->hidden, err);
+}
+
+/* The rest of a layer, in which no token sees another. */
+static ls_status digest(const pass *self, const void *attended, ls_error *err)
+{
+    const ls_layer_weights *weights = self->weights;
+    if (ls_is_side_by_side(self->config)) {
+        LS_TRY(project(self, &weights->out, attended, self->after_qkv, self->branch, err));
+        LS_TRY(apply_mlp(self, self->hidden, err));
+        LS_TRY(add_and_norm(self, self->hidden, self->branch, NULL, err));
+        return sum_over_ranks(self, self->hidden, err);
+    }
+    LS_TRY(project(self, &weights->out, attended, self->after_qkv, self->hidden, err));
+    LS_TRY(norm_output(self, &weights->attention_output_norm, err));
+    LS_TRY(add_and_norm(self, self->residual, self->hidden, &weights->mlp_norm, err));
+    LS_TRY(self->config->sparse[self->layer] ? apply_experts(self, err)
+                                             : apply_mlp(self, self->hidden, err));
+    return norm_output(self, &weights->mlp_output_norm, err);
 }
 
 /* After the last attention only tokens with outputs matter. Moves their heads' outputs to wide. */
 static ls_status keep_outputs(pass *self, int32_t outputs, ls_error *err)
 {
-    const ls_transformer *model = self->model;
+    const ls_config *config = self->config;
     ls_pick_args attended = {.in = self->narrow,
                              .outputs = outputs,
-                             .width = model->shard.heads.count * model->config->head_size,
+                             .width = self->model->shard.heads.count * config->head_size,
                              .out = self->wide};
-    ls_pick_args residual = {.in = self->residual,
-                             .outputs = outputs,
-                             .width = model->config->hidden,
-                             .out = self->hidden};
+    ls_pick_args residual = {
+        .in = self->residual, .outputs = outputs, .width = config->hidden, .out = self->hidden};
     LS_TRY(self->backend.ops->pick(self->backend.context, &attended, err));
     LS_TRY(self->backend.ops->pick(self->backend.context, &residual, err));
     self->hidden = self->residual;
     self->residual = residual.out;
     self->rows = outputs;
-    return LS_OK;
+    if (!ls_is_side_by_side(config))
+        return LS_OK;
+    /* That overwrote the input that the MLP has yet to read. */
+    return add_and_norm(self, self->residual, NULL, &self->weights->attention_norm, err);
 }
 
 static ls_status compute_logits(const pass *self, ls_error *err)
 {
     const ls_transformer *model = self->model;
-    const ls_weights *weights = model->weights;
-    ls_linear head = weights->tied ? ls_linear_tied(weights->embedding) : weights->head;
-    float *whole = model->workspace[LS_WORKSPACE_LOGITS];
-    float *part = model->workspace[LS_WORKSPACE_LOGITS_PART];
-    LS_TRY(norm(self, model->config->layers, self->hidden, weights->final_gain, err));
-    if (model->shard.rank_count == 1)
-        return ls_linear_apply(&head, self->backend, self->rows, self->hidden, NULL, whole, err);
-
-    LS_TRY(ls_linear_apply(&head, self->backend, self->rows, self->hidden, NULL, part, err));
+    bool alone = model->shard.rank_count == 1;
+    ls_linear head = head_of(model->weights);
+    float *part = model->workspace[alone ? LS_WORKSPACE_LOGITS : LS_WORKSPACE_LOGITS_PART];
+    LS_TRY(add_and_norm(self, self->residual, self->hidden, &model->weights->final_norm, err));
+    LS_TRY(project(self, &head, self->hidden, self->wide, part, err));
+    ls_temper_args temper = {.logits = part,
+                             .count = (size_t)self->rows * model->shard.vocabulary.count,
+                             .scale = self->config->logit_scale,
+                             .cap = self->config->logit_cap};
+    if (temper.scale != 1 || temper.cap != 0)
+        LS_TRY(self->backend.ops->temper(self->backend.context, &temper, err));
+    if (alone)
+        return LS_OK;
     ls_gather_args args = {.part = part,
                            .shards = model->vocabulary_shards,
                            .rows = self->rows,
                            .scratch = model->workspace[LS_WORKSPACE_LOGITS_PARTS],
-                           .whole = whole};
+                           .whole = model->workspace[LS_WORKSPACE_LOGITS]};
     return self->backend.ops->gather(self->backend.context, &args, err);
 }
 
@@ -137,23 +297,27 @@ ls_status ls_transformer_run(const ls_transformer *self, int32_t tokens, int32_t
                              ls_error *err)
 {
     pass step = {.model = self,
+                 .config = self->config,
                  .backend = self->backend,
                  .rows = tokens,
+                 .weights = self->weights->layers,
                  .residual = self->workspace[LS_WORKSPACE_RESIDUAL],
                  .hidden = self->workspace[LS_WORKSPACE_HIDDEN],
                  .wide = self->workspace[LS_WORKSPACE_WIDE],
-                 .narrow = self->workspace[LS_WORKSPACE_NARROW]};
-    int last = self->config->layers - 1;
+                 .narrow = self->workspace[LS_WORKSPACE_NARROW],
+                 .branch = self->workspace[LS_WORKSPACE_BRANCH],
+                 .after_qkv = (char *)self->workspace[LS_WORKSPACE_WIDE] + qkv_bytes(self, tokens)};
     LS_TRY(embed(&step, err));
-    for (int layer = 0; layer < last; layer++) {
-        LS_TRY(attend(&step, layer, err));
-        LS_TRY(digest(&step, layer, step.narrow, err));
+    for (; step.layer < self->config->layers - 1; step.layer++, step.weights++) {
+        LS_TRY(attend(&step, err));
+        LS_TRY(digest(&step, step.narrow, err));
     }
-    LS_TRY(attend(&step, last, err));
+    LS_TRY(attend(&step, err));
     if (outputs > 0) {
         if (outputs < tokens)
             LS_TRY(keep_outputs(&step, outputs, err));
-        LS_TRY(digest(&step, last, outputs < tokens ? step.wide : step.narrow, err));
+        LS_TRY(digest(&step, outputs < tokens ? step.wide : step.narrow, err));
+        step.layer++;
         LS_TRY(compute_logits(&step, err));
     }
     return self->backend.ops->sample(self->backend.context, self->workspace[LS_WORKSPACE_LOGITS],

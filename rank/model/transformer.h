@@ -5,9 +5,11 @@
 /* A step's working memory. The layers' buffers are reused as soon as their contents are dead. */
 typedef enum ls_workspace {
     LS_WORKSPACE_RESIDUAL,
-    LS_WORKSPACE_HIDDEN, /* A block's input after its norm, and then its output. */
-    LS_WORKSPACE_WIDE,   /* Queries, keys and values; gate and up. */
-    LS_WORKSPACE_NARROW, /* What attention or the gate makes of them. */
+    LS_WORKSPACE_HIDDEN,  /* A block's input after its norm, and then its output. */
+    LS_WORKSPACE_WIDE,    /* Queries, keys and values, while they live; then products' scratch. */
+    LS_WORKSPACE_NARROW,  /* What attention or an MLP's first product makes. */
+    LS_WORKSPACE_BRANCH,  /* The output of a shared expert, or of attention beside an MLP. */
+    LS_WORKSPACE_ROUTING, /* The shared expert's logits, and the router's. */
     LS_WORKSPACE_LOGITS,
     LS_WORKSPACE_LOGITS_PART, /* These two are empty on a single rank. */
     LS_WORKSPACE_LOGITS_PARTS,
@@ -18,19 +20,22 @@ typedef enum ls_workspace {
 typedef struct ls_transformer {
     const ls_config *config;
     ls_shard shard;
-    const ls_range *vocabulary_shards; /* Of every rank. */
     const ls_weights *weights;
+    ls_dtype activations, cache_dtype;
+
+    /* Only running needs these. */
+    const ls_range *vocabulary_shards; /* Of every rank. */
     ls_backend backend;
     void *workspace[LS_WORKSPACE_COUNT];
     char *cache;
     size_t cache_stride; /* From one layer's to the next. */
 } ls_transformer;
 
-ls_heads ls_transformer_heads(const ls_config *config, const ls_shard *shard);
+ls_heads ls_transformer_heads(const ls_transformer *self);
 
-/* The bytes that each workspace needs for any plan within the capacity. */
-void ls_transformer_workspace(const ls_config *config, const ls_shard *shard,
-                              const ls_capacity *capacity, ls_dtype activations,
+/* The bytes that each workspace needs for any plan within the capacity. The weights need only be
+ * listed. */
+void ls_transformer_workspace(const ls_transformer *self, const ls_capacity *capacity,
                               size_t sizes[LS_WORKSPACE_COUNT]);
 
 /* Submits everything between a backend's begin and finish, sampling included. */

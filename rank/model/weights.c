@@ -2,8 +2,6 @@
 
 #include <stdio.h>
 
-#include "checkpoint/architecture.h"
-#include "checkpoint/weights/extras.h"
 #include "common/memory.h"
 
 #define OUTSIDE_LAYERS (-1)
@@ -16,9 +14,21 @@ typedef struct listing {
     int layer;
 } listing;
 
-static ls_range scaled(ls_range heads, int32_t head_size)
+bool ls_is_side_by_side(const ls_config *config)
 {
-    return (ls_range){heads.first * head_size, heads.count * head_size};
+    return !config->architecture->names->mlp_norm;
+}
+
+ls_epilogue ls_mlp_epilogue(const ls_config *config)
+{
+    if (!config->architecture->names->mlp.gate)
+        return LS_EPILOGUE_GELU;
+    return config->gelu ? LS_EPILOGUE_GELU_GATE : LS_EPILOGUE_SILU_GATE;
+}
+
+static ls_range all_of(int32_t count)
+{
+    return (ls_range){0, count};
 }
 
 /* Some outputs of a module that reads the hidden state. */
@@ -27,112 +37,221 @@ static ls_segment from_hidden(const listing *self, const char *module, int32_t o
 {
     int32_t hidden = self->config->hidden;
     ls_segment segment = {
-        .outputs = outputs, .inputs = hidden, .output_part = part, .input_part = {0, hidden}};
-    if (self->layer == OUTSIDE_LAYERS)
+        .outputs = outputs, .inputs = hidden, .output_part = part, .input_part = all_of(hidden)};
+    if (self->layer == OUTSIDE_LAYERS) {
         snprintf(segment.module, sizeof segment.module, "%s", module);
-    else
+    } else {
         snprintf(segment.module, sizeof segment.module, "%s.%d.%s", self->names->layers,
                  self->layer, module);
+        segment.transposed = self->config->transposed;
+    }
     return segment;
 }
 
-static void list_gain(const listing *self, const char *module, int32_t width, ls_weight *out)
+/* A module that writes the hidden state, from some of its inputs. */
+static ls_linear_spec to_hidden(const listing *self, const char *module, int32_t inputs,
+                                ls_range part, bool bias)
 {
-    ls_segment whole = from_hidden(self, module, width, (ls_range){0, width});
-    ls_loader_list_vector(self->loader, "weight", &whole, 1, out);
+    int32_t hidden = self->config->hidden;
+    ls_segment segment = from_hidden(self, module, hidden, all_of(hidden));
+    segment.inputs = inputs;
+    segment.input_part = part;
+    return (ls_linear_spec){
+        .shard = self->shard,
+        .split = ls_is_side_by_side(self->config) ? LS_SPLIT_TERMS : LS_SPLIT_INPUTS,
+        .bias = bias,
+        .segment_count = 1,
+        .segments = {segment}};
 }
 
-static void list_linear(const listing *self, ls_linear_spec spec, ls_linear *out)
+/* Segments that name one module are its outputs in turn. */
+static void settle_fusion(ls_linear_spec *spec)
 {
-    spec.shard = self->shard;
+    ls_segment *segments = spec->segments;
+    if (spec->segment_count < 2 || strcmp(segments[0].module, segments[1].module) != 0)
+        return;
+    int32_t outputs = 0;
+    for (int i = 0; i < spec->segment_count; i++) {
+        segments[i].output_base = outputs;
+        outputs += segments[i].outputs;
+    }
+    for (int i = 0; i < spec->segment_count; i++)
+        segments[i].outputs = outputs;
+}
+
+static void list_norm(const listing *self, const char *module, ls_norm_weights *out)
+{
+    if (!module)
+        return;
+    int32_t hidden = self->config->hidden;
+    ls_segment whole = from_hidden(self, module, hidden, all_of(hidden));
+    ls_loader_list_vector(self->loader, "weight", &whole, 1, &out->gain);
+    if (self->config->architecture->all_biases)
+        ls_loader_list_vector(self->loader, "bias", &whole, 1, &out->bias);
+}
+
+/* A head or a router. */
+static void list_scorer(const listing *self, ls_segment segment, ls_role role, ls_linear *out)
+{
+    segment.role = role;
+    ls_linear_spec spec = {.shard = self->shard,
+                           .split = LS_SPLIT_OUTPUTS,
+                           .epilogue = LS_EPILOGUE_FLOAT,
+                           .segment_count = 1,
+                           .segments = {segment}};
     ls_linear_list(out, &spec, self->loader);
 }
 
-/* A module that writes the hidden state, from some of its inputs. */
-static void list_to_hidden(const listing *self, const char *module, int32_t inputs, ls_range part,
-                           bool bias, ls_linear *out)
+static ls_segment of_heads(const listing *self, const char *module, int32_t count, ls_range held)
 {
-    int32_t hidden = self->config->hidden;
-    ls_segment segment = from_hidden(self, module, hidden, (ls_range){0, hidden});
-    segment.inputs = inputs;
-    segment.input_part = part;
-    ls_linear_spec spec = {
-        .split = LS_SPLIT_INPUTS, .bias = bias, .segment_count = 1, .segments = {segment}};
-    list_linear(self, spec, out);
+    int32_t size = self->config->head_size;
+    return from_hidden(self, module, count * size,
+                       (ls_range){held.first * size, held.count * size});
+}
+
+static ls_segment of_turned_heads(const listing *self, const char *module, int32_t count,
+                                  ls_range held)
+{
+    ls_segment segment = of_heads(self, module, count, held);
+    segment.paired_head = self->config->paired_heads ? self->config->head_size : 0;
+    return segment;
+}
+
+static void list_head_gains(const listing *self, const char *module, int32_t count, ls_range held,
+                            ls_weight *out)
+{
+    ls_segment segment = self->config->architecture->gain_per_head
+                             ? of_turned_heads(self, module, count, held)
+                             : of_turned_heads(self, module, 1, all_of(1));
+    ls_loader_list_vector(self->loader, "weight", &segment, 1, out);
 }
 
 static void list_attention(const listing *self, ls_layer_weights *out)
 {
     const ls_config *config = self->config;
     const ls_module_names *names = self->names;
-    int32_t size = config->head_size;
-    ls_range queries = scaled(self->shard->heads, size), keys = scaled(self->shard->kv_heads, size);
-
-    list_gain(self, names->attention_norm, config->hidden, &out->attention_gain);
-    ls_linear_spec qkv = {
-        .split = LS_SPLIT_OUTPUTS,
-        .bias = config->qkv_bias,
-        .segment_count = 3,
-        .segments = {from_hidden(self, names->query, config->heads * size, queries),
-                     from_hidden(self, names->key, config->kv_heads * size, keys),
-                     from_hidden(self, names->value, config->kv_heads * size, keys)},
-    };
-    list_linear(self, qkv, &out->qkv);
+    const ls_shard *shard = self->shard;
+    ls_loader *loader = self->loader;
+    ls_segment query = of_turned_heads(self, names->query, config->heads, shard->heads);
+    ls_segment key = of_turned_heads(self, names->key, config->kv_heads, shard->kv_heads);
+    ls_segment value = of_heads(self, names->value, config->kv_heads, shard->kv_heads);
+    ls_linear_spec qkv = {.shard = shard,
+                          .split = LS_SPLIT_OUTPUTS,
+                          .bias = config->qkv_bias,
+                          .segment_count = 3,
+                          .segments = {query, key, value}};
+    settle_fusion(&qkv);
+    ls_linear_list(&out->qkv, &qkv, loader);
     if (config->head_norms) {
-        list_gain(self, names->query_norm, size, &out->query_gain);
-        list_gain(self, names->key_norm, size, &out->key_gain);
+        list_head_gains(self, names->query_norm, config->heads, shard->heads, &out->query_gain);
+        list_head_gains(self, names->key_norm, config->kv_heads, shard->kv_heads, &out->key_gain);
     }
-    list_to_hidden(self, names->out, config->heads * size, queries, config->out_bias, &out->out);
+    if (loader->failure.status == LS_OK)
+        ls_cache_scales_read(&loader->source, &key, &value, &out->cache_scales, &loader->failure);
+    ls_linear_spec spec =
+        to_hidden(self, names->out, query.outputs, query.output_part, config->out_bias);
+    ls_linear_list(&out->out, &spec, loader);
+}
+
+typedef struct mlp_spec {
+    ls_linear_spec up, down;
+} mlp_spec;
+
+static mlp_spec mlp_of(const listing *self, const ls_mlp_names *names, int32_t width, ls_range part)
+{
+    const ls_config *config = self->config;
+    ls_linear_spec up = {.shard = self->shard,
+                         .split = LS_SPLIT_OUTPUTS,
+                         .bias = config->mlp_bias,
+                         .epilogue = ls_mlp_epilogue(config)};
+    if (names->gate)
+        up.segments[up.segment_count++] = from_hidden(self, names->gate, width, part);
+    up.segments[up.segment_count++] = from_hidden(self, names->up, width, part);
+    settle_fusion(&up);
+    return (mlp_spec){up, to_hidden(self, names->down, width, part, config->mlp_bias)};
 }
 
 static void list_mlp(const listing *self, ls_layer_weights *out)
 {
-    const ls_config *config = self->config;
-    const ls_module_names *names = self->names;
-    ls_range part = self->shard->intermediate;
-
-    list_gain(self, names->mlp_norm, config->hidden, &out->mlp_gain);
-    ls_linear_spec gate_up = {
-        .split = LS_SPLIT_OUTPUTS,
-        .bias = config->mlp_bias,
-        .epilogue = LS_EPILOGUE_SILU_GATE,
-        .segment_count = 2,
-        .segments = {from_hidden(self, names->mlp.gate, config->intermediate, part),
-                     from_hidden(self, names->mlp.up, config->intermediate, part)},
-    };
-    list_linear(self, gate_up, &out->gate_up);
-    list_to_hidden(self, names->mlp.down, config->intermediate, part, config->mlp_bias, &out->down);
+    mlp_spec mlp =
+        mlp_of(self, &self->names->mlp, self->config->intermediate, self->shard->intermediate);
+    ls_linear_list_mlp(&out->up, &mlp.up, &out->down, &mlp.down, self->loader);
 }
 
-ls_status ls_weights_list(const ls_config *config, const ls_shard *shard, ls_loader *loader,
-                          ls_progress *progress, ls_weights **out, ls_error *err)
+static void list_experts(const listing *self, ls_layer_weights *out)
+{
+    const ls_mixture *experts = &self->config->experts;
+    const ls_module_names *names = self->names;
+    const ls_shard *shard = self->shard;
+    list_scorer(self, from_hidden(self, names->router, experts->count, all_of(experts->count)),
+                LS_ROLE_ROUTER, &out->router);
+    if (experts->shared_intermediate > 0) {
+        list_scorer(self, from_hidden(self, names->shared_gate, 1, all_of(1)), LS_ROLE_ROUTER,
+                    &out->shared_gate);
+        mlp_spec shared =
+            mlp_of(self, &names->shared, experts->shared_intermediate, shard->shared_intermediate);
+        shared.down.split = LS_SPLIT_TERMS;
+        ls_linear_list_mlp(&out->up, &shared.up, &out->down, &shared.down, self->loader);
+    }
+    mlp_spec each = mlp_of(self, &names->expert, experts->intermediate, shard->expert_intermediate);
+    ls_stack up = {each.up.segments, each.up.segment_count, experts->count, shard->experts};
+    ls_stack down = {each.down.segments, 1, experts->count, shard->experts};
+    ls_loader_list_mlp(self->loader, up, down, &out->experts_up, NULL, &out->experts_down);
+}
+
+static void list_layer(const listing *self, ls_layer_weights *out)
+{
+    const ls_module_names *names = self->names;
+    list_norm(self, names->attention_norm, &out->attention_norm);
+    list_attention(self, out);
+    list_norm(self, names->attention_output_norm, &out->attention_output_norm);
+    list_norm(self, names->mlp_norm, &out->mlp_norm);
+    (self->config->sparse[self->layer] ? list_experts : list_mlp)(self, out);
+    list_norm(self, names->mlp_output_norm, &out->mlp_output_norm);
+}
+
+static void list_table(const listing *self, const char *module, int32_t rows, ls_range part,
+                       ls_weight *out)
+{
+    ls_segment segment = from_hidden(self, module, rows, part);
+    segment.role = LS_ROLE_EMBEDDING;
+    ls_loader_list_matrix(self->loader, (ls_stack){.segments = &segment, .count = 1}, out);
+}
+
+/* Backends take them as activations, whatever types they allow for matrices. */
+static void list_positions(const listing *self, ls_weight *out)
+{
+    ls_loader *loader = self->loader;
+    int32_t rows = self->config->context_tokens;
+    bool any_weight_dtype = loader->source.any_weight_dtype;
+    loader->source.any_weight_dtype = false;
+    list_table(self, self->names->positions, rows, all_of(self->shard->rank == 0 ? rows : 0), out);
+    loader->source.any_weight_dtype = any_weight_dtype;
+    if (out->layout != LS_LAYOUT_DENSE)
+        ls_error_record(&loader->failure, LS_ERR_CHECKPOINT,
+                        "%s holds quantized positions, which are not supported; leave it "
+                        "unquantized",
+                        self->names->positions);
+}
+
+ls_status ls_weights_list(const ls_config *config, const ls_inventory *inventory,
+                          const ls_shard *shard, ls_loader *loader, ls_weights **out, ls_error *err)
 {
     ls_weights *weights = *out =
         ls_alloc(1, sizeof *weights + config->layers * sizeof *weights->layers);
-    const ls_module_names *names = config->architecture->names;
+    const ls_module_names *names = &inventory->names;
     listing outer = {config, names, shard, loader, OUTSIDE_LAYERS};
-    ls_segment embedding =
-        from_hidden(&outer, names->embedding, config->vocabulary, shard->vocabulary);
-    ls_segment head = from_hidden(&outer, names->head, config->vocabulary, shard->vocabulary);
-    embedding.role = LS_ROLE_EMBEDDING;
-    head.role = LS_ROLE_HEAD;
-    weights->tied = config->tied;
-    LS_TRY(ls_settle_tying(&loader->source, &embedding, &head, progress, &weights->tied, err));
-
-    ls_loader_list_matrix(loader, (ls_stack){.segments = &embedding, .count = 1}, &weights->embedding);
-    for (int layer = 0; layer < config->layers; layer++) {
-        listing inner = {config, names, shard, loader, layer};
-        list_attention(&inner, &weights->layers[layer]);
-        list_mlp(&inner, &weights->layers[layer]);
-    }
-    list_gain(&outer, names->final_norm, config->hidden, &weights->final_gain);
-    if (!weights->tied) {
-        ls_linear_spec spec = {.split = LS_SPLIT_OUTPUTS,
-                               .epilogue = LS_EPILOGUE_FLOAT,
-                               .segment_count = 1,
-                               .segments = {head}};
-        list_linear(&outer, spec, &weights->head);
-    }
+    list_table(&outer, names->embedding, config->vocabulary, shard->vocabulary,
+               &weights->embedding);
+    if (names->positions)
+        list_positions(&outer, &weights->positions);
+    for (int layer = 0; layer < config->layers; layer++)
+        list_layer(&(listing){config, names, shard, loader, layer}, &weights->layers[layer]);
+    list_norm(&outer, names->final_norm, &weights->final_norm);
+    weights->tied = inventory->tied;
+    if (!weights->tied)
+        list_scorer(&outer, from_hidden(&outer, names->head, config->vocabulary, shard->vocabulary),
+                    LS_ROLE_HEAD, &weights->head);
 
     if (loader->failure.status != LS_OK)
         return ls_fail(err, loader->failure.status, "%s", loader->failure.message);

@@ -1,22 +1,41 @@
-/* rank/model/weights.h: the weights of a rank's shard, as an architecture's row describes them. */
+/* rank/model/weights.h: the weights of a rank's shard, as an architecture's row describes them.
+ * Whatever the architecture lacks is all zeros. */
 #pragma once
+#include "checkpoint/inventory.h"
+#include "checkpoint/weights/extras.h"
 #include "rank/model/linear.h"
 
-/* Gains that the architecture lacks have no data. */
+typedef struct ls_norm_weights {
+    ls_weight gain, bias;
+} ls_norm_weights;
+
 typedef struct ls_layer_weights {
-    ls_weight attention_gain, query_gain, key_gain, mlp_gain;
-    ls_linear qkv, out, gate_up, down;
+    ls_norm_weights attention_norm, attention_output_norm, mlp_norm, mlp_output_norm;
+    ls_weight query_gain, key_gain;
+    ls_cache_scales cache_scales;
+    ls_linear qkv, out;
+    ls_linear up, down; /* Up includes the gate. In a sparse layer they are the shared expert. */
+    ls_linear router, shared_gate;
+    ls_weight experts_up, experts_down;
 } ls_layer_weights;
 
 typedef struct ls_weights {
-    ls_weight embedding, final_gain;
+    ls_weight embedding;
+    ls_weight positions; /* Has outputs on the first rank alone, since the ranks' rows are added. */
+    ls_norm_weights final_norm;
     bool tied; /* Then head is unset. */
     ls_linear head;
     ls_layer_weights layers[];
 } ls_weights;
 
+/* Whether attention and the MLP read the same input. Their outputs are then terms of one sum over
+ * the ranks, as are those of a shared expert and the other experts. */
+bool ls_is_side_by_side(const ls_config *config);
+
+ls_epilogue ls_mlp_epilogue(const ls_config *config);
+
 /* Lists them in the order in which a step reads them, and refuses a tensor that is missing,
- * misshapen or left over. Release *out with free(), after a failure too. progress may be NULL if
- * the loader has no tensors. */
-ls_status ls_weights_list(const ls_config *config, const ls_shard *shard, ls_loader *loader,
-                          ls_progress *progress, ls_weights **out, ls_error *err);
+ * misshapen or left over. Release *out with free(), after a failure too. */
+ls_status ls_weights_list(const ls_config *config, const ls_inventory *inventory,
+                          const ls_shard *shard, ls_loader *loader, ls_weights **out,
+                          ls_error *err);

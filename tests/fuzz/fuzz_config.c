@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "checkpoint/inventory.h"
 #include "common/buffer.h"
 #include "rank/memory_plan.h"
 
@@ -14,12 +15,23 @@ static void use(const ls_config *config, int rank_count)
     for (int pair = 0; pair < config->rope.width / 2; pair++)
         assert(isfinite(ls_rope_angle(&config->rope, pair, config->context_tokens - 1, 1)));
 
-    ls_setup setup = {.config = config, .rank_count = rank_count, .device_sharers = 1};
+    if (config->layers * config->experts.count > 4096)
+        return; /* Listing them would only be slow. */
+    ls_inventory inventory;
+    ls_setup setup = {.config = config,
+                      .inventory = &inventory,
+                      .limits.enable_expert_parallel = config->experts.count % 2 != 0,
+                      .rank_count = rank_count,
+                      .device_sharers = 1};
     ls_capacity capacity;
+    ls_memory_plan plan;
     ls_error err;
-    if (ls_capacity_requested(&setup, &capacity, &err) != LS_OK)
+    if (ls_inventory_take(config, NULL, NULL, &inventory, &err) != LS_OK ||
+        ls_capacity_requested(&setup, &capacity, &err) != LS_OK)
         abort();
-    ls_block_offer offer = ls_blocks_predicted(&setup, &capacity, 1u << 30, 1u << 30);
+    if (ls_memory_plan_for(&setup, &capacity, rank_count - 1, &plan, &err) != LS_OK)
+        return; /* A format may refuse a shape. */
+    ls_block_offer offer = ls_blocks_predicted(&setup, &capacity, &plan, 1u << 30, 1u << 30);
     if (ls_capacity_settle(&setup, offer, &capacity, &err) == LS_OK)
         assert(capacity.blocks * LS_BLOCK_TOKENS >= capacity.context_tokens);
 }

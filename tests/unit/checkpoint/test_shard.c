@@ -2,31 +2,44 @@
 #include "common/random.h"
 #include "tests/unit/expect.h"
 
-static const ls_cuts anywhere = {1, 1};
-
 static int32_t draw(uint64_t seed, int which, int32_t most)
 {
     return 1 + (int32_t)(ls_random(seed, which) % most);
 }
 
-/* The range continues from *end, and starts on the cut unless it is empty. */
-static void expect_next(ls_range range, int32_t width, int32_t cut, int32_t *end)
+/* The range continues from *end. */
+static void expect_next(ls_range range, int32_t *end)
 {
     assert_int_equal(range.first, *end);
-    assert_true(range.count == 0 || (range.count > 0 && range.first * width % cut == 0));
+    assert_true(range.count >= 0);
     *end += range.count;
 }
 
-static void expect_sound_map(const ls_config *config, ls_cuts cuts, int rank_count)
+static void expect_sound_experts(const ls_config *config, bool by_expert, int rank_count)
+{
+    const ls_mixture *experts = &config->experts;
+    int32_t split = 0, shared = 0;
+    for (int rank = 0; rank < rank_count; rank++) {
+        ls_shard shard = ls_shard_for(config, by_expert, rank, rank_count);
+        ls_range whole = by_expert ? shard.expert_intermediate : shard.experts;
+        assert_int_equal(whole.first, 0);
+        assert_int_equal(whole.count, by_expert ? experts->intermediate : experts->count);
+        expect_next(by_expert ? shard.experts : shard.expert_intermediate, &split);
+        expect_next(shard.shared_intermediate, &shared);
+    }
+    assert_int_equal(split, by_expert ? experts->count : experts->intermediate);
+    assert_int_equal(shared, experts->shared_intermediate);
+}
+
+static void expect_sound_map(const ls_config *config, int rank_count)
 {
     int32_t group = config->heads / config->kv_heads, heads = 0, intermediate = 0, vocabulary = 0;
-    int32_t both = LS_MAX(cuts.inputs, cuts.outputs);
-    ls_shard first = ls_shard_for(config, cuts, 0, rank_count);
+    ls_shard first = ls_shard_for(config, false, 0, rank_count);
     for (int rank = 0; rank < rank_count; rank++) {
-        ls_shard shard = ls_shard_for(config, cuts, rank, rank_count);
-        expect_next(shard.heads, config->head_size, both, &heads);
-        expect_next(shard.intermediate, 1, both, &intermediate);
-        expect_next(shard.vocabulary, 1, cuts.outputs, &vocabulary);
+        ls_shard shard = ls_shard_for(config, false, rank, rank_count);
+        expect_next(shard.heads, &heads);
+        expect_next(shard.intermediate, &intermediate);
+        expect_next(shard.vocabulary, &vocabulary);
         assert_true(shard.vocabulary.count <= first.vocabulary.count);
         assert_true(shard.kv_heads.count <= first.kv_heads.count);
         assert_int_equal(shard.heads.count == 0, shard.kv_heads.count == 0);
@@ -34,7 +47,6 @@ static void expect_sound_map(const ls_config *config, ls_cuts cuts, int rank_cou
             continue;
         /* The backends' rule for which KV head a query head reads must be the model's. */
         assert_int_equal(shard.heads.count % shard.kv_heads.count, 0);
-        assert_int_equal(shard.kv_heads.first * config->head_size % cuts.outputs, 0);
         for (int head = 0; head < shard.heads.count; head++)
             assert_int_equal(shard.kv_heads.first +
                                  head / (shard.heads.count / shard.kv_heads.count),
@@ -48,14 +60,17 @@ static void expect_sound_map(const ls_config *config, ls_cuts cuts, int rank_cou
 static void test_any_model_on_any_rank_count(void **state)
 {
     (void)state;
-    static const ls_cuts cuts[] = {{1, 1}, {8, 128}, {128, 128}, {32, 8}, {1, 256}};
     for (uint64_t seed = 0; seed < 20000; seed++) {
         ls_config config = {.kv_heads = draw(seed, 0, 12),
                             .head_size = 8 * draw(seed, 1, 16),
                             .intermediate = draw(seed, 2, seed % 2 ? 30 : 30000),
                             .vocabulary = draw(seed, 3, seed % 3 ? 200000 : 20)};
         config.heads = config.kv_heads * draw(seed, 4, 8);
-        expect_sound_map(&config, cuts[seed % LS_COUNT(cuts)], draw(seed, 5, 24));
+        config.experts = (ls_mixture){.count = draw(seed, 6, 40),
+                                      .intermediate = draw(seed, 7, 3000),
+                                      .shared_intermediate = draw(seed, 8, 50) - 1};
+        expect_sound_map(&config, draw(seed, 5, 24));
+        expect_sound_experts(&config, seed % 5 < 2, draw(seed, 5, 24));
     }
 }
 
@@ -66,7 +81,7 @@ static void test_large_models_are_even_and_on_tiles(void **state)
         .heads = 32, .kv_heads = 8, .head_size = 128, .intermediate = 14336, .vocabulary = 128256};
     for (int rank_count = 1; rank_count <= 16; rank_count++) {
         for (int rank = 0; rank < rank_count; rank++) {
-            ls_shard shard = ls_shard_for(&llama, anywhere, rank, rank_count);
+            ls_shard shard = ls_shard_for(&llama, false, rank, rank_count);
             assert_int_equal(shard.intermediate.count % 128, 0);
             assert_int_equal(shard.vocabulary.count % 128, 0);
             assert_in_range(shard.intermediate.count, 14336 / rank_count - 127,
@@ -84,7 +99,7 @@ static void test_kv_heads_are_replicated(void **state)
     static const ls_range heads[] = {{0, 1}, {1, 1}, {2, 0}, {2, 1}, {3, 1}};
     static const ls_range kv_heads[] = {{0, 1}, {0, 1}, {0, 0}, {1, 1}, {1, 1}};
     for (int rank = 0; rank < 5; rank++) {
-        ls_shard shard = ls_shard_for(&config, anywhere, rank, 5);
+        ls_shard shard = ls_shard_for(&config, false, rank, 5);
         assert_memory_equal(&shard.heads, &heads[rank], sizeof(ls_range));
         assert_memory_equal(&shard.kv_heads, &kv_heads[rank], sizeof(ls_range));
     }

@@ -1,3 +1,6 @@
+#include <stdlib.h>
+
+#include "checkpoint/inventory.h"
 #include "common/random.h"
 #include "rank/forecast.h"
 #include "tests/unit/checkpoint/small_config.h"
@@ -6,22 +9,26 @@
 #define GIB ((size_t)1 << 30)
 
 static ls_config llama_8b;
+static ls_inventory inventory;
 
 static ls_setup setup_for(ls_limits limits, bool on_gpu)
 {
     return (ls_setup){.config = &llama_8b,
+                      .inventory = &inventory,
                       .limits = limits,
                       .rank_count = 1,
                       .device_sharers = 1,
                       .on_gpu = on_gpu,
-                      .dtype = LS_BF16,
-                      .stored = LS_BF16};
+                      .dtype = LS_BF16};
 }
 
 static ls_status settle(ls_setup setup, size_t memory, ls_capacity *out, ls_error *err)
 {
     LS_TRY(ls_capacity_requested(&setup, out, err));
-    return ls_capacity_settle(&setup, ls_blocks_predicted(&setup, out, memory, memory), out, err);
+    ls_memory_plan plan;
+    LS_TRY(ls_memory_plan_for(&setup, out, 0, &plan, err));
+    ls_block_offer offer = ls_blocks_predicted(&setup, out, &plan, memory, memory);
+    return ls_capacity_settle(&setup, offer, out, err);
 }
 
 static void test_options_size_the_cache(void **state)
@@ -33,6 +40,10 @@ static void test_options_size_the_cache(void **state)
     ls_limits limits = {.max_model_len = LS_CONTEXT_LONGEST, .kv_cache_memory_bytes = GIB};
     LS_EXPECT_OK(settle(setup_for(limits, true), 80 * GIB, &capacity, &err));
     assert_int_equal(capacity.context_tokens, 8192);
+
+    limits.kv_cache_dtype = LS_E5M2;
+    LS_EXPECT_OK(settle(setup_for(limits, true), 80 * GIB, &capacity, &err));
+    assert_int_equal(capacity.context_tokens, 16384);
 
     limits = (ls_limits){.max_model_len = 160, .num_gpu_blocks_override = 10};
     LS_EXPECT_OK(settle(setup_for(limits, true), 80 * GIB, &capacity, &err));
@@ -73,6 +84,7 @@ static void test_refusals_say_what_would_fit(void **state)
         {{.kv_cache_memory_bytes = 20 * GIB}, 24 * GIB, LS_ERR_MEMORY, "asks for 10240 KV blocks"},
         {{.kv_cache_memory_bytes = 4}, 24 * GIB, LS_ERR_MEMORY, "less than one KV block"},
         {{.max_model_len = 131073}, 80 * GIB, LS_ERR_OPTION, "131072 positions"},
+        {{.enable_expert_parallel = true}, 80 * GIB, LS_ERR_OPTION, "llama model has none"},
         {{.max_num_seqs = 1 << 20}, 80 * GIB, LS_ERR_OPTION, "--max-num-seqs"},
         {{.num_gpu_blocks_override = 1, .kv_cache_memory_bytes = 1},
          GIB,
@@ -99,17 +111,20 @@ static void test_forecasts_fit_and_no_longer_context_does(void **state)
         ls_forecast forecast, longer;
         ls_error err;
         LS_EXPECT_OK(ls_forecast_make(&setup, card, &forecast, &err));
+        free(forecast.plans);
         if (forecast.verdict.status != LS_OK)
             continue;
         fitting++;
         for (int rank = 0; rank < setup.rank_count; rank++) {
-            ls_memory_plan plan = ls_memory_plan_for(&setup, &forecast.capacity, rank);
+            ls_memory_plan plan;
+            LS_EXPECT_OK(ls_memory_plan_for(&setup, &forecast.capacity, rank, &plan, &err));
             size_t cache = plan.block * forecast.capacity.blocks;
             assert_true(plan.runtime + ls_memory_plan_fixed(&plan) + cache <= card * 0.9);
         }
         setup.limits.max_model_len = forecast.longest_context + 1;
         assert_true(ls_forecast_make(&setup, card, &longer, &err) == LS_ERR_OPTION ||
                     longer.verdict.status == LS_ERR_MEMORY);
+        free(longer.plans);
     }
     assert_in_range(fitting, 10, 39);
 }
@@ -134,8 +149,9 @@ static int describe_llama(void **state)
     llama_8b =
         small_config("{'num_hidden_layers': 32, 'hidden_size': 4096, 'intermediate_size': 14336,"
                      " 'num_attention_heads': 32, 'num_key_value_heads': 8, 'vocab_size': 128256,"
-                     " 'max_position_embeddings': 131072}");
-    return 0;
+                     " 'max_position_embeddings': 131072, 'dtype': 'bfloat16'}");
+    ls_error err;
+    return ls_inventory_take(&llama_8b, NULL, NULL, &inventory, &err) != LS_OK;
 }
 
 int main(void)
