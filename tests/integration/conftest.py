@@ -33,14 +33,11 @@ def stories(data):
     return data / "checkpoints" / "stories260K"
 
 
-@pytest.fixture(scope="session")
-def smollm():
-    """The folder of SmolLM2-135M-Instruct, in the Hugging Face cache."""
+def from_hub(model, names):
+    """The model's folder in the Hugging Face cache, with its weights and these JSON files."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
     from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 
-    model = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    names = ["config", "generation_config", "special_tokens_map", "tokenizer", "tokenizer_config"]
     try:
         paths = [
             try_to_load_from_cache(model, file) or hf_hub_download(model, file)
@@ -49,3 +46,14 @@ def smollm():
     except (HfHubHTTPError, LocalEntryNotFoundError) as error:
         pytest.skip(f"{model} cannot be downloaded: {error}")
     return Path(paths[0]).parent
+
+
+@pytest.fixture(scope="session")
+def smollm():
+    names = ["config", "generation_config", "special_tokens_map", "tokenizer", "tokenizer_config"]
+    return from_hub("HuggingFaceTB/SmolLM2-135M-Instruct", names)
+
+
+@pytest.fixture(scope="session")
+def gpt2():
+    return from_hub("openai-community/gpt2", ["config", "tokenizer"])

@@ -2,11 +2,22 @@
 
 import functools
 import itertools
+import shutil
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
-from support.models import ARCHITECTURES, TOKENS, Recipe, load_reference, write_model
+from support.models import (
+    ARCHITECTURES,
+    TOKENS,
+    Recipe,
+    is_gain_or_bias,
+    load_reference,
+    neutral_value,
+    round_cache,
+    write_model,
+)
 from support.program import Server
 from support.scores import (
     errors_by_phase,
@@ -84,6 +95,46 @@ VARIANTS = {
             "layer_types": ["sliding_attention", "full_attention"],
         },
     ),
+    "experts_stacked": replace(ARCHITECTURES["mixtral"], published_names=False),
+    "every_other_layer_sparse": Recipe(
+        "Qwen3Moe",
+        {
+            "num_local_experts": 4,
+            "num_experts_per_tok": 1,
+            "moe_intermediate_size": 20,
+            "decoder_sparse_step": 2,
+            "use_sliding_window": True,
+            "sliding_window": 12,
+        },
+    ),
+    "command_r": Recipe("Cohere", {"num_key_value_heads": 6}),
+    "gemma3_with_vision": replace(ARCHITECTURES["gemma3"], with_vision=True),
+    "gemma3_as_transformers_holds_it": Recipe(
+        "Gemma3",
+        {
+            "head_dim": 16,
+            "query_pre_attn_scalar": 8,
+            "sliding_window": 20,
+            "layer_types": ["full_attention", "sliding_attention"],
+            "rope_parameters": {
+                "full_attention": {"rope_type": "linear", "factor": 2.0, "rope_theta": 900.0},
+                "sliding_attention": {"rope_type": "default", "rope_theta": 50.0},
+            },
+        },
+        published_names=False,
+        with_vision=True,
+    ),
+    "phi3_long": Recipe(
+        "Phi3",
+        {
+            "pad_token_id": 0,
+            "original_max_position_embeddings": ORIGINAL,
+            "rope_scaling": {"type": "yarn", **ROPES["longrope"][1]},
+        },
+    ),
+    "gpt2_scaled_by_layer": Recipe(
+        "GPT2", {"scale_attn_weights": False, "scale_attn_by_inverse_layer_idx": True}
+    ),
 }
 RECIPES = ARCHITECTURES | VARIANTS
 
@@ -105,6 +156,11 @@ def score(folder, prompts, *arguments, ranks=None):
     requests = [scoring_request(prompt, ANSWER_TOKENS) for prompt in prompts]
     replies = ask(folder, requests, *arguments, ranks=ranks)
     return [read_scores(*pair) for pair in zip(requests, replies, strict=True)]
+
+
+@functools.cache
+def score_on_one_rank(folder):
+    return score(folder, PROMPTS)
 
 
 def errors_against(model, sequences):
@@ -141,11 +197,78 @@ def test_smollm(smollm, smollm_reference, ranks):
     assert_agrees(smollm_reference, score(smollm, prompts, "--max-model-len", 256, ranks=ranks))
 
 
+@pytest.mark.parametrize("ranks", [1, pytest.param(3, marks=pytest.mark.campaign)])
+def test_gpt2(gpt2, ranks):
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(gpt2 / "tokenizer.json"))
+    text = "The lighthouse keeper counted the ships: " + ", ".join(map(str, range(1, 30)))
+    sequences = score(gpt2, [tokenizer.encode(text).ids], "--max-model-len", 128, ranks=ranks)
+    assert_agrees(load_reference(gpt2), sequences)
+
+
 @pytest.mark.parametrize("ranks", [1, 2, 3, 4])
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_architecture(folder_of, name, ranks):
     folder = folder_of(name)
-    assert_agrees(load_reference(folder), score(folder, PROMPTS, ranks=ranks))
+    sequences = score(folder, PROMPTS, ranks=ranks) if ranks > 1 else score_on_one_rank(folder)
+    assert_agrees(load_reference(folder), sequences)
+
+
+# Three experts leave the fourth rank none; seven and ten split unevenly.
+@pytest.mark.parametrize(("name", "ranks"), [("mixtral", 4), ("qwen2_moe", 2), ("qwen3_moe", 3)])
+def test_expert_parallel(folder_of, name, ranks):
+    folder = folder_of(name)
+    sequences = score(folder, PROMPTS, "--enable-expert-parallel", ranks=ranks)
+    assert_agrees(load_reference(folder), sequences)
+
+
+def with_cache_scales(folder, copy, scales):
+    import torch
+    from safetensors.torch import load_file, save_file
+
+    shutil.copytree(folder, copy)
+    tensors = load_file(folder / "model.safetensors")
+    for layer, (key, value) in enumerate(scales):
+        tensors[f"model.layers.{layer}.self_attn.k_scale"] = torch.tensor(key)
+        tensors[f"model.layers.{layer}.self_attn.v_scale"] = torch.tensor(value)
+    save_file(tensors, copy / "model.safetensors")
+    return copy
+
+
+# The smallest scale makes the larger values saturate.
+CACHE_SCALES = [(0.37, 0.004), (1.7, 0.09)]
+
+
+@pytest.mark.parametrize(
+    ("name", "option", "dtype", "scales", "ranks"),
+    [
+        ("llama", "fp8", "float8_e4m3fn", None, 1),
+        ("llama", "fp8_e4m3", "float8_e4m3fn", CACHE_SCALES, 3),
+        ("cohere", "fp8_e5m2", "float8_e5m2", None, 2),
+    ],
+)
+def test_8_bit_cache(folder_of, tmp_path, name, option, dtype, scales, ranks):
+    folder = folder_of(name)
+    served = with_cache_scales(folder, tmp_path / "scaled", scales) if scales else folder
+    prompts = random_prompts(range(2, 18), TOKENS)
+    sequences = score(served, prompts, "--kv-cache-dtype", option, ranks=ranks)
+
+    def count_agreeing(model):
+        worst = [max(map(max, errors_against(model, [it]).values())) for it in sequences]
+        print(*(f"{error:.1g}" for error in worst))
+        return sum(error <= TOLERANCE for error in worst)
+
+    # Now and then a value lies so near a tie that float32's last bit decides how it rounds, and
+    # the rest of that sequence differs. A wrong type or scale would spoil them all.
+    assert count_agreeing(round_cache(load_reference(folder), dtype, scales)) >= 12
+    assert count_agreeing(load_reference(folder)) == 0
+
+
+def test_cache_scales_do_not_touch_a_wide_cache(folder_of, tmp_path):
+    folder = folder_of("llama")
+    scaled = with_cache_scales(folder, tmp_path / "scaled", CACHE_SCALES)
+    assert_agrees(load_reference(folder), score(scaled, PROMPTS))
 
 
 def test_the_architectures_cover_the_ways_to_store_weights(folder_of):
@@ -157,6 +280,23 @@ def test_the_architectures_cover_the_ways_to_store_weights(folder_of):
     assert "lm_head.weight" not in stored["qwen2"].keys()  # noqa: SIM118 (not a dict)
     widths = {file.get_slice(file.keys()[0]).get_dtype() for file in stored.values()}
     assert widths == {"F32", "F16", "BF16"}
+
+
+@pytest.mark.parametrize(
+    ("name", "tensor"),
+    [
+        ("mixtral", "model.layers.0.block_sparse_moe.experts.2.w3.weight"),
+        ("experts_stacked", "model.layers.0.mlp.experts.gate_up_proj"),
+        ("qwen2_moe", "model.layers.0.mlp.experts.6.up_proj.weight"),
+        ("gemma3_with_vision", "language_model.model.norm.weight"),
+        ("gemma3_as_transformers_holds_it", "model.language_model.norm.weight"),
+        ("gpt2", "transformer.h.0.attn.c_attn.weight"),
+    ],
+)
+def test_the_recipes_cover_the_ways_to_name_tensors(folder_of, name, tensor):
+    from safetensors import safe_open
+
+    assert tensor in safe_open(folder_of(name) / "model.safetensors", "pt").keys()  # noqa: SIM118
 
 
 @pytest.mark.parametrize("name", VARIANTS)
@@ -174,25 +314,39 @@ def test_general_kernels(folder_of):
     assert_agrees(load_reference(folder), score(folder, PROMPTS, "--general-kernels"))
 
 
+# For each field that a recipe may have, a value that takes its feature away.
+WITHOUT = {
+    "sliding_window": 10**6,
+    "logit_scale": 1.0,
+    "query_pre_attn_scalar": 100,
+    "attn_logit_softcapping": None,
+    "final_logit_softcapping": None,
+    "norm_topk_prob": False,
+    "num_experts_per_tok": 2,
+}
+
+
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_the_comparison_notices_anything_left_out(folder_of, name):
     folder = folder_of(name)
-    sequences = score(folder, PROMPTS)
+    sequences = score_on_one_rank(folder)[2:3]
+
+    for field in WITHOUT.keys() & RECIPES[name].fields.keys():
+        assert_far_from(load_reference(folder, **{field: WITHOUT[field]}), sequences, field)
 
     model = load_reference(folder)
-    model.model.rotary_emb.inv_freq.zero_()
-    assert_far_from(model, sequences, "RoPE")
-
-    if "sliding_window" in RECIPES[name].fields:
-        assert_far_from(load_reference(folder, sliding_window=10**6), sequences, "the window")
-
-    model = load_reference(folder)
+    changes = [(it, tensor, 0) for it, tensor in model.named_buffers() if "original" not in it]
     for parameter, tensor in model.named_parameters():
-        if tensor.dim() == 1:
-            kept = tensor.data.clone()
-            tensor.data.fill_(0 if parameter.endswith(".bias") else 1)
-            assert_far_from(model, sequences, parameter)
-            tensor.data.copy_(kept)
+        if is_gain_or_bias(parameter, tensor):
+            changes.append((parameter, tensor, neutral_value(model, parameter)))
+        elif parameter.endswith(("wpe.weight", "gate.weight")):
+            changes.append((parameter, tensor, 0))
+    assert any("inv_freq" in what or "wpe" in what for what, _, _ in changes)
+    for what, tensor, value in changes:
+        kept = tensor.data.clone()
+        tensor.data.fill_(value)
+        assert_far_from(model, sequences, what)
+        tensor.data.copy_(kept)
 
 
 def penalized(logits, prompt, answer, settings):

@@ -5,25 +5,20 @@ import re
 
 import pytest
 
+from support.models import ARCHITECTURES
 from support.program import run
 
 GIB = 1 << 30
-SUPPORTED = {"llama", "mistral", "qwen2", "qwen3"}
+UNSUPPORTED = {"deepseek_v3", "gpt_oss", "phi"}
 
 
 def plan(config, *arguments, expect=0):
     return json.loads(run("plan", "--model", config, "--json", *arguments, expect=expect).stdout)
 
 
-def is_supported(config):
-    return config["model_type"] in SUPPORTED and "quantization_config" not in config
-
-
-def published(data, supported):
-    configs = {path: json.loads(path.read_text()) for path in (data / "configs").glob("*.json")}
-    chosen = {path: config for path, config in configs.items() if is_supported(config) == supported}
-    assert chosen
-    return chosen
+def published(data):
+    paths = [*(data / "configs").glob("*.json"), *data.glob("checkpoints/*/config.json")]
+    return {path: json.loads(path.read_text()) for path in paths}
 
 
 @pytest.mark.no_sanitizer
@@ -31,26 +26,104 @@ def test_sizes_are_those_of_transformers(data):
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
 
-    for path in published(data, supported=True):
-        config = AutoConfig.from_pretrained(path)
+    for path, fields in published(data).items():
+        if fields["model_type"] in UNSUPPORTED or "quantization_config" in fields:
+            continue
+        config = AutoConfig.from_pretrained(path).get_text_config()
         with torch.device("meta"):
             model = AutoModelForCausalLM.from_config(config)
-        report = plan(path, "--gpu-memory", "400G")
+        report = plan(path, "--gpu-memory", "900G")
         sizes = report["ranks"][0]["bytes"]
-        # Each vector is padded to 256 bytes.
-        assert sizes["weights"] == pytest.approx(2 * model.num_parameters(), rel=1e-5), path
-        keys = sum(layer.self_attn.k_proj.out_features for layer in model.model.layers)
+        # Each vector is padded to 256 bytes, and each expert's matrix has a record.
+        records = 3 * 500 * config.num_hidden_layers * getattr(config, "num_experts", 0)
+        padding = 256 * len(list(model.parameters()))
+        assert 0 <= sizes["weights"] - 2 * model.num_parameters() <= padding + records, path
+        attention = model.model.layers[0].self_attn
+        keys = config.num_hidden_layers * config.num_key_value_heads * attention.head_dim
         assert sizes["kv_cache"] == report["kv_tokens"] * keys * 2 * 2, path
-        assert report["longest_context"] == config.max_position_embeddings, path
+        context = fields.get("model_max_length", config.max_position_embeddings)
+        assert report["longest_context"] == context, path
 
 
 def test_other_models_are_refused_by_name(data):
-    for path, config in published(data, supported=False).items():
-        name = config["model_type"]
-        if name in SUPPORTED:
-            name = config["quantization_config"]["quant_method"]
-        error = run("plan", "--model", path, "--gpu-memory", "80G", expect=2).stderr
-        assert name in error.replace(str(path), "")
+    refused = set()
+    for path, config in published(data).items():
+        result = run("plan", "--model", path, "--gpu-memory", "900G", expect=None)
+        if result.returncode != 0:
+            assert result.returncode == 2
+            assert f'"{config["model_type"]}" is not supported' in result.stderr
+            refused.add(config["model_type"])
+    assert refused == UNSUPPORTED
+
+
+def packed_size(weights, zeros):
+    """Of 4-bit weights in groups of 128, each with a 16-bit scale."""
+    return weights * (4 + (16 + 4 * zeros) / 128) / 8
+
+
+@pytest.mark.parametrize("by_expert", [False, True])
+def test_mixtral_8x22b_awq_fits_four_24_gb_cards(data, by_expert):
+    config = data / "configs" / "Mixtral-8x22B-v0.1-AWQ.json"
+    arguments = ["--ranks", 4, "--gpu-memory", "24G", *["--enable-expert-parallel"] * by_expert]
+    report = plan(config, *arguments)
+    assert report["longest_context"] >= 16384
+    for rank in report["ranks"]:
+        share = (rank["experts"]["count"], rank["expert_intermediate"]["count"])
+        assert share == ((2, 16384) if by_expert else (8, 4096))
+    layer = 6144 * (2 * 6144 + 2 * 1024 + 8 * 3 * 16384)
+    stored = packed_size(56 * layer, zeros=True) + 2 * 2 * 32000 * 6144
+    total = sum(rank["bytes"]["weights"] for rank in report["ranks"])
+    assert total == pytest.approx(stored, rel=0.01)
+
+    narrow = plan(config, *arguments, "--kv-cache-dtype", "fp8", "--max-model-len", 4096)
+    wide = plan(config, *arguments, "--max-model-len", 4096)
+    assert narrow["kv_cache_dtype"] == "float8_e4m3fn"
+    assert narrow["kv_blocks"] // 2 == wide["kv_blocks"]
+
+
+@pytest.mark.parametrize(
+    ("ranks", "arguments", "kv_heads"),
+    [
+        (3, ["--max-num-seqs", 16, "--max-num-batched-tokens", 1024], [3, 3, 2]),
+        (4, [], [2, 2, 2, 2]),
+        (5, [], [2, 2, 2, 1, 1]),
+    ],
+)
+def test_command_r_plus_gptq_fits_24_gb_cards(data, ranks, arguments, kv_heads):
+    config = data / "configs" / "c4ai-command-r-plus-GPTQ.json"
+    report = plan(config, "--ranks", ranks, "--gpu-memory", "24G", *arguments)
+    assert report["longest_context"] >= 4096
+    assert [rank["kv_heads"]["count"] for rank in report["ranks"]] == kv_heads
+    layer = 12288 * (2 * 12288 + 2 * 1024 + 3 * 33792)
+    stored = packed_size(64 * layer, zeros=True) + 2 * 256000 * 12288
+    total = sum(rank["bytes"]["weights"] for rank in report["ranks"])
+    assert total == pytest.approx(stored, rel=0.01)
+
+
+def test_tensors_are_used_where_there_are_any(stories):
+    arguments = ["--gpu-memory", "8G", "--ranks", 2]
+    listed, announced = plan(stories, *arguments), plan(stories / "config.json", *arguments)
+    assert listed["from_tensors"]
+    assert not announced["from_tensors"]
+    assert listed["ranks"] == announced["ranks"]
+
+    arguments += ["--hf-overrides", '{"num_hidden_layers": 9}']
+    assert "model.layers.5" in run("plan", "--model", stories, *arguments, expect=2).stderr
+    assert not plan(stories, *arguments, "--load-format", "dummy")["from_tensors"]
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_dummy_weights_take_what_was_planned(tmp_path, name):
+    config = {**ARCHITECTURES[name].config, "torch_dtype": "bfloat16"}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    options = ["--model", tmp_path, "--load-format", "dummy", "--kv-cache-dtype", "fp8"]
+    case = ["--phase", "decode", "--batch", 2, "--length", 40, "--steps", 2]
+    log = run("bench", "step", *options, *case, "--device", "cpu").stderr
+    ((size, unit),) = re.findall(r"made up ([\d.]+) ([KM])iB", log)
+    taken = float(size) * {"K": 1 << 10, "M": 1 << 20}[unit]
+    planned = plan(tmp_path, *options[2:], "--gpu-memory", "8G")["ranks"][0]["bytes"]["weights"]
+    # The CPU keeps vectors and learned positions in float32.
+    assert taken == pytest.approx(planned, rel=0.25 if name == "gpt2" else 0.05)
 
 
 def test_uneven_shards_fill_the_fullest_card(data):

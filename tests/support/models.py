@@ -6,6 +6,7 @@ torch and transformers are imported on first use, because that takes seconds.
 """
 
 import json
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -241,3 +242,31 @@ def load_reference(folder, dtype="float32", device="cpu", **config_changes):
     if model.config.model_type == "gemma2":
         model.set_attn_implementation("eager")  # The default leaves out the cap on scores.
     return model.to(device).eval()
+
+
+def round_cache(model, dtype, scales=None):
+    """Makes a reference attend to keys and values as an 8-bit cache holds them, and returns it.
+
+    dtype is torch's name for the type. scales has a (key, value) pair of divisors for each layer.
+    """
+    import torch
+    from transformers import AttentionInterface, AttentionMaskInterface
+    from transformers.masking_utils import eager_mask
+
+    narrow = getattr(torch, dtype)
+    most = torch.finfo(narrow).max
+
+    def stored(tensor, scale):
+        return (tensor / scale).clamp(-most, most).to(narrow).to(tensor.dtype) * scale
+
+    def attend(module, query, key, value, *arguments, **options):
+        key_scale, value_scale = scales[module.layer_idx] if scales else (1, 1)
+        key, value = stored(key, key_scale), stored(value, value_scale)
+        eager = sys.modules[type(module).__module__].eager_attention_forward
+        return eager(module, query, key, value, *arguments, **options)
+
+    name = f"rounded_{id(model)}"
+    AttentionInterface.register(name, attend)
+    AttentionMaskInterface.register(name, eager_mask)
+    model.set_attn_implementation(name)
+    return model

@@ -27,6 +27,8 @@ static void test_absent_and_null_sizes(void **state)
 
 #define QWEN2 "{'model_type': 'qwen2', 'num_key_value_heads': 2, 'sliding_window': 9"
 #define MISTRAL "{'model_type': 'mistral', 'num_key_value_heads': 2"
+#define SMALL_WINDOW(type) "{'model_type': '" type "', 'num_key_value_heads': 2, 'sliding_window': 9"
+#define MIXTRAL "{'model_type': 'mixtral', 'num_key_value_heads': 2"
 #define TYPES                                                                                      \
     ", 'layer_types': ['sliding_attention', 'full_attention', 'sliding_attention', "               \
     "'full_attention']}"
@@ -45,6 +47,12 @@ static void test_windows(void **state)
         {QWEN2 ", 'max_window_layers': 1}", {0}},
         {QWEN2 ", 'max_window_layers': 1, 'use_sliding_window': true}", {0, 9, 9, 9}},
         {QWEN2 ", 'max_window_layers': 1, 'use_sliding_window': true" TYPES, {9, 0, 9, 0}},
+        {MIXTRAL ", 'max_position_embeddings': 8192}", {0}},
+        {SMALL_WINDOW("qwen2_moe") ", 'max_window_layers': 2, 'use_sliding_window': true}", {9}},
+        {SMALL_WINDOW("qwen3_moe") ", 'max_window_layers': 2, 'use_sliding_window': true}",
+         {9, 9, 9, 9}},
+        {SMALL_WINDOW("gemma2") "}", {9, 0, 9, 0}},
+        {SMALL_WINDOW("gemma3_text") ", 'sliding_window_pattern': 3}", {9, 9, 0, 9}},
     };
     for (size_t i = 0; i < LS_COUNT(cases); i++) {
         ls_config config = small_config(cases[i].config);
@@ -61,6 +69,40 @@ static void test_biases_follow_the_architecture(void **state)
     assert_false(mistral.qkv_bias || mistral.out_bias || mistral.mlp_bias);
     ls_config qwen2 = small_config(QWEN2 "}");
     assert_true(qwen2.qkv_bias && !qwen2.out_bias);
+}
+
+static void test_experts(void **state)
+{
+    (void)state;
+    ls_config mixtral = small_config(MIXTRAL ", 'norm_topk_prob': false, 'mlp_only_layers': [0]}");
+    assert_true(mixtral.experts.count == 8 && mixtral.experts.intermediate == 96);
+    assert_true(mixtral.experts.renormalize && mixtral.sparse[0]);
+
+    ls_config qwen = small_config(
+        SMALL_WINDOW("qwen2_moe") ", 'decoder_sparse_step': 2, 'mlp_only_layers': [1, 7]}");
+    assert_memory_equal(qwen.sparse, ((bool[]){false, false, false, true}), 4 * sizeof(bool));
+    assert_true(!qwen.experts.renormalize && qwen.experts.shared_intermediate == 5632);
+    assert_int_equal(small_config(SMALL_WINDOW("qwen3_moe") ", 'num_experts': 0}").sparse[0], 0);
+    assert_int_equal(small_config("{'num_experts': 4}").experts.count, 0);
+}
+
+static void test_text_config_is_the_model(void **state)
+{
+    (void)state;
+    char *text = with_double_quotes(
+        "{'model_type': 'gemma3', 'torch_dtype': 'bfloat16', 'eos_token_id': [1, 106],"
+        " 'hidden_size': 7, 'text_config': {'model_type': 'gemma3_text', 'hidden_size': 2560,"
+        " 'dtype': null, 'rope_scaling': {'rope_type': 'linear', 'factor': 8}}}");
+    ls_config config;
+    ls_error err;
+    LS_EXPECT_OK(ls_config_parse(text, NULL, "{\"text_config\": {\"num_hidden_layers\": 7}}",
+                                 &config, &err));
+    assert_true(config.layers == 7 && config.hidden == 2560 && config.heads == 8);
+    assert_true(config.dtype == LS_BF16 && config.eos_count == 2 && config.tied);
+    assert_true(config.rope.theta == 1e6f && config.rope.frequencies[0] == 0.125f);
+    assert_true(config.local_rope.theta == 1e4f && config.local_rope.frequencies[0] == 1);
+    assert_true(config.local[4] && !config.local[5] && config.context_tokens == 131072);
+    free(text);
 }
 
 static void test_both_spellings_of_dtype(void **state)
@@ -134,6 +176,14 @@ static void test_refusals_name_the_cause(void **state)
         {"{'rope_scaling': 2}", "an object or null"},
         {"{'rope_scaling': {'type': 'longrope', 'short_factor': [1]}}", "64 positive numbers"},
         {"{'rope_parameters': {'full_attention': {}}}", "each kind of layer"},
+        {MIXTRAL ", 'num_local_experts': 513}", "num_local_experts is 513"},
+        {MIXTRAL ", 'num_experts_per_tok': 9}", "from 1 to 8"},
+        {SMALL_WINDOW("qwen3_moe") ", 'mlp_only_layers': 3}", "a list of layer numbers"},
+        {SMALL_WINDOW("gemma2") ", 'attn_logit_softcapping': 0}", "attn_logit_softcapping is 0"},
+        {SMALL_WINDOW("gemma3") ", 'use_bidirectional_attention': true}", "generates text"},
+        {"{'model_type': 'cohere', 'partial_rotary_factor': 0.5}", "whole heads"},
+        {"{'model_type': 'gpt2', 'activation_function': 'silu'}", "with gelu_new"},
+        {"{'model_type': 'llava', 'text_config': {'model_type': 'llama'}}", "\"llava\""},
         {"{'a': 1,\n}", "line 2"},
         {"[]", "must be a JSON object"},
     };
@@ -151,6 +201,8 @@ int main(void)
         cmocka_unit_test(test_absent_and_null_sizes),
         cmocka_unit_test(test_windows),
         cmocka_unit_test(test_biases_follow_the_architecture),
+        cmocka_unit_test(test_experts),
+        cmocka_unit_test(test_text_config_is_the_model),
         cmocka_unit_test(test_both_spellings_of_dtype),
         cmocka_unit_test(test_generation_config),
         cmocka_unit_test(test_overrides_keep_theta),

@@ -1,6 +1,7 @@
 /* A rank on the CPU backend, which is dressed up as a card that records graphs. */
 #include "rank/rank.h"
 
+#include "checkpoint/inventory.h"
 #include "common/log.h"
 #include "tests/unit/checkpoint/small_config.h"
 #include "tests/unit/expect.h"
@@ -211,9 +212,14 @@ static void test_a_card_is_filled_to_its_utilization(void **state)
 
     ls_setup setup = {.config = &spy.config, .rank_count = 1, .on_gpu = true};
     const ls_capacity *capacity = ls_rank_capacity(spy.rank);
-    ls_memory_plan plan = ls_memory_plan_for(&setup, capacity, 0);
+    ls_inventory inventory;
+    ls_memory_plan plan;
+    ls_error err;
+    setup.inventory = &inventory;
+    LS_EXPECT_OK(ls_inventory_take(&spy.config, NULL, NULL, &inventory, &err));
+    LS_EXPECT_OK(ls_memory_plan_for(&setup, capacity, 0, &plan, &err));
     size_t planned = plan.weights + plan.activations + plan.logits + plan.block * capacity->blocks;
-    assert_in_range(spy.allocated, planned, planned + 2); /* An empty buffer takes a byte. */
+    assert_in_range(spy.allocated, planned, planned + 4); /* An empty buffer takes a byte. */
 }
 
 int main(void)
