@@ -1,8 +1,10 @@
 kernels_sources = files(
   'cpu/attention.c',
   'cpu/backend.c',
+  'cpu/experts.c',
   'cpu/host_memory.c',
   'cpu/layers.c',
+  'cpu/linear.c',
   'cpu/parallel.c',
   'cpu/sampler.c',
   'cpu/step.c',
@@ -25,7 +27,10 @@ cpu_loops = []
 foreach name, flags : instruction_sets
   cpu_loops += static_library(
     'loops_' + name,
-    'cpu/loops.c',
+    'cpu/loops/attend.c',
+    'cpu/loops/dense.c',
+    'cpu/loops/packed.c',
+    'cpu/loops/table.c',
     # These loops are vectors already. GCC's own attempts make it copy every sum on every turn.
     c_args: kernels_flags + flags + ['-fno-tree-vectorize'],
     dependencies: common,

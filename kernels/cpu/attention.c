@@ -7,18 +7,23 @@ static int group_of(ls_heads heads)
     return heads.kv_heads > 0 ? heads.heads / heads.kv_heads : 0;
 }
 
-static void prepare_rotation(ls_cpu *self, const void *shared, int index, int thread)
+static void fill_rotation(const ls_rope *rope, const ls_cpu_token *token, float *cosines)
 {
-    (void)shared, (void)thread;
-    const ls_rope *rope = &self->shape.rope;
-    const ls_cpu_token *token = &self->tokens[index];
-    float *cosines = self->rotations + (size_t)index * rope->width;
     float *sines = cosines + rope->width / 2;
     for (int i = 0; i < rope->width / 2; i++) {
         float angle = ls_rope_angle(rope, i, token->position, token->slot->prompt_tokens);
         cosines[i] = cosf(angle) * rope->scale;
         sines[i] = sinf(angle) * rope->scale;
     }
+}
+
+static void prepare_rotation(ls_cpu *self, const void *shared, int index, int thread)
+{
+    (void)shared, (void)thread;
+    const ls_rope *rope = &self->shape.rope, *local = &self->shape.local_rope;
+    const ls_cpu_token *token = &self->tokens[index];
+    fill_rotation(rope, token, self->rotations + (size_t)index * rope->width);
+    fill_rotation(local, token, self->local_rotations + (size_t)index * local->width);
 }
 
 void ls_cpu_attention_prepare(ls_cpu *self, const ls_plan *plan)
@@ -47,7 +52,7 @@ static char *head_in_cache(const ls_cpu *self, const ls_attention_args *args, si
                            int head)
 {
     ls_heads heads = self->shape.heads;
-    size_t head_bytes = ls_block_bytes(heads, self->options.dtype) / heads.kv_heads;
+    size_t head_bytes = ls_block_bytes(heads, ls_cpu_cache_dtype(self)) / heads.kv_heads;
     return (char *)args->cache + (block * heads.kv_heads + head) * head_bytes;
 }
 
@@ -63,31 +68,61 @@ static void rotate(float *head, const float *rotation, int pairs)
 
 static void store_key(void *keys, ls_dtype dtype, int offset, const float *key, int size)
 {
-    if (dtype == LS_F32) {
-        for (int i = 0; i < size; i++)
-            ((float *)keys)[i * LS_BLOCK_TOKENS + offset] = key[i];
-        return;
+    union {
+        uint8_t bytes[LS_HEAD_SIZE_MAX];
+        uint16_t halves[LS_HEAD_SIZE_MAX];
+        float floats[LS_HEAD_SIZE_MAX];
+    } stored;
+    ls_dtype_convert(&stored, dtype, key, LS_F32, size);
+    for (int i = 0, at = offset; i < size; i++, at += LS_BLOCK_TOKENS) {
+        if (dtype == LS_F32)
+            ((float *)keys)[at] = stored.floats[i];
+        else if (ls_dtype_size(dtype) == 2)
+            ((uint16_t *)keys)[at] = stored.halves[i];
+        else
+            ((uint8_t *)keys)[at] = stored.bytes[i];
     }
-    uint16_t narrow[LS_HEAD_SIZE_MAX];
-    ls_dtype_convert(narrow, dtype, key, LS_F32, size);
-    for (int i = 0; i < size; i++)
-        ((uint16_t *)keys)[i * LS_BLOCK_TOKENS + offset] = narrow[i];
+}
+
+/* What a cached key or value is multiplied by. */
+static float cache_scale(const ls_cpu *self, float given)
+{
+    return given != 0 && ls_dtype_size(ls_cpu_cache_dtype(self)) == 1 ? given : 1;
+}
+
+/* Leaves the token's queries ready for use, and its keys and values as the cache will hold them. */
+static void prepare_heads(ls_cpu *self, const ls_attention_args *args, int index)
+{
+    const ls_heads heads = self->shape.heads;
+    const int width = (args->local_rope ? &self->shape.local_rope : &self->shape.rope)->width;
+    const float *rotation =
+        (args->local_rope ? self->local_rotations : self->rotations) + (size_t)index * width;
+    ls_cpu_norm_terms terms = {
+        .gain_offset = args->gain_offset, .epsilon = args->epsilon, .centered = args->centered};
+    for (int h = 0; h < heads.heads + heads.kv_heads; h++) {
+        float *head = head_in(self, args, index, h);
+        if (args->query_gain) {
+            terms.gain = h < heads.heads ? args->query_gain : args->key_gain;
+            if (args->gain_per_head)
+                terms.gain += (h < heads.heads ? h : h - heads.heads) * heads.size;
+            self->isa->normalize(&terms, head, heads.size, head);
+        }
+        rotate(head, rotation, width / 2);
+    }
+    const float scales[] = {cache_scale(self, args->key_scale),
+                            cache_scale(self, args->value_scale)};
+    for (int i = 0; i < 2; i++) {
+        if (scales[i] != 1)
+            self->isa->temper(head_in(self, args, index, heads.heads + i * heads.kv_heads),
+                              heads.kv_heads * heads.size, 1 / scales[i], 0);
+    }
 }
 
 static void store_token(ls_cpu *self, const ls_attention_args *args, int index)
 {
     const ls_heads heads = self->shape.heads;
-    const int width = self->shape.rope.width;
-    for (int h = 0; h < heads.heads + heads.kv_heads; h++) {
-        float *head = head_in(self, args, index, h);
-        const float *gain = h < heads.heads ? args->query_gain : args->key_gain;
-        if (gain)
-            self->isa->normalize(head, gain, args->epsilon, heads.size, head);
-        rotate(head, self->rotations + (size_t)index * width, width / 2);
-    }
-
     const ls_cpu_token *token = &self->tokens[index];
-    const ls_dtype dtype = self->options.dtype;
+    const ls_dtype dtype = ls_cpu_cache_dtype(self);
     const size_t token_bytes = heads.size * ls_dtype_size(dtype);
     const int offset = token->position % LS_BLOCK_TOKENS;
     for (int h = 0; h < heads.kv_heads; h++) {
@@ -106,8 +141,10 @@ static void store_run(ls_cpu *self, const void *args, int run, int thread)
 {
     (void)thread;
     int end = LS_MIN((run + 1) * LS_BLOCK_TOKENS, self->token_count);
-    for (int i = run * LS_BLOCK_TOKENS; i < end; i++)
+    for (int i = run * LS_BLOCK_TOKENS; i < end; i++) {
+        prepare_heads(self, args, i);
         store_token(self, args, i);
+    }
 }
 
 static void attend_bundle(ls_cpu *self, const void *shared, int index, int thread)
@@ -118,12 +155,14 @@ static void attend_bundle(ls_cpu *self, const void *shared, int index, int threa
     const int group = heads.heads / heads.kv_heads, kv_head = index / self->bundle_count;
     const ls_range bundle = self->bundles[index % self->bundle_count];
     ls_cpu_queries queries = {.cache = head_in_cache(self, args, 0, kv_head),
-                              .block_bytes = ls_block_bytes(heads, self->options.dtype),
-                              .dtype = self->options.dtype,
+                              .block_bytes = ls_block_bytes(heads, ls_cpu_cache_dtype(self)),
+                              .dtype = ls_cpu_cache_dtype(self),
                               .table = self->tokens[bundle.first / group].slot->table,
                               .size = heads.size,
                               .window = args->window,
-                              .scale = args->scale,
+                              .scale = args->scale * cache_scale(self, args->key_scale),
+                              .cap = args->cap,
+                              .value_scale = cache_scale(self, args->value_scale),
                               .count = bundle.count};
     for (int i = 0; i < bundle.count; i++) {
         size_t token = (bundle.first + i) / group;

@@ -41,7 +41,8 @@ typedef struct ls_cpu {
     int32_t token_count, output_count, bundle_count;
     ls_cpu_token *tokens;
     int32_t *outputs; /* Indices into tokens. */
-    float *rotations; /* For each token, rope.width / 2 cosines and then as many sines. */
+    /* For each token, rope.width / 2 cosines and then as many sines. */
+    float *rotations, *local_rotations;
     /* Queries that are attended together. With g heads to a KV head, query q is head q % g of
      * token q / g. */
     ls_range *bundles;
@@ -62,10 +63,32 @@ static inline ls_cpu_result *ls_cpu_current_result(ls_cpu *self)
     return &self->results[self->finished % LS_STEPS_IN_FLIGHT];
 }
 
+static inline ls_dtype ls_cpu_cache_dtype(const ls_cpu *self)
+{
+    return ls_dtype_size(self->options.cache_dtype) == 1 ? self->options.cache_dtype
+                                                         : self->options.dtype;
+}
+
 /* Runs task for each index below count, in any order; `thread` is below options.thread_count.
  * The cost, of all tasks in multiply-adds, decides whether waking threads is worth it. */
 typedef void ls_cpu_task(ls_cpu *self, const void *args, int index, int thread);
 void ls_cpu_parallel(ls_cpu *self, ls_cpu_task *task, const void *args, int count, double cost);
+
+/* At most LS_CPU_ROWS_MAX rows of a product that use one stack of its weight. */
+typedef struct ls_cpu_run {
+    int32_t stack;
+    ls_range rows;
+} ls_cpu_run;
+
+/* How the rows of a product over several stacks are sorted. */
+typedef struct ls_cpu_routing {
+    int stacks, run_count;
+    const ls_cpu_run *runs;
+    const int32_t *sources; /* For each row, the one of `in` that it takes; with NULL, its own. */
+} ls_cpu_routing;
+
+/* For exactly args->rows rows. routing is NULL for a weight of one stack. */
+void ls_cpu_multiply(ls_cpu *self, const ls_linear_args *args, const ls_cpu_routing *routing);
 
 /* Of the host, or of this process's control group if that has less. */
 void ls_cpu_memory(size_t *total, size_t *available);
@@ -84,6 +107,9 @@ ls_status ls_cpu_norm(void *context, const ls_norm_args *args, ls_error *err);
 ls_status ls_cpu_linear(void *context, const ls_linear_args *args, ls_error *err);
 ls_status ls_cpu_attention(void *context, const ls_attention_args *args, ls_error *err);
 ls_status ls_cpu_pick(void *context, const ls_pick_args *args, ls_error *err);
+ls_status ls_cpu_experts(void *context, const ls_experts_args *args, ls_error *err);
+ls_status ls_cpu_spread(void *context, const ls_spread_args *args, ls_error *err);
+ls_status ls_cpu_temper(void *context, const ls_temper_args *args, ls_error *err);
 ls_status ls_cpu_sample(void *context, float *logits, int32_t outputs, ls_error *err);
 ls_status ls_cpu_finish(void *context, ls_error *err);
 ls_status ls_cpu_collect(void *context, ls_result *out, bool *ready, ls_error *err);

@@ -4,7 +4,31 @@
 #pragma once
 #include "common/weight.h"
 
+#define LS_CPU_ROWS_MAX 192
 #define LS_CPU_QUERIES_MAX 24
+
+/* out[r * out_pitch + o] = in[r] . the matrix's output o + bias[o], for each o in outputs. */
+typedef struct ls_cpu_panel {
+    const ls_matrix *matrix;
+    ls_range outputs; /* Starts a tile. */
+    int rows;
+    const float *in[LS_CPU_ROWS_MAX]; /* In the order of storage, and as long as that. */
+    const float *bias;                /* Or NULL. */
+    float *out;
+    size_t out_pitch;
+} ls_cpu_panel;
+
+/* As in ls_norm_args. */
+typedef struct ls_cpu_norm_terms {
+    const float *gain, *bias;
+    float gain_offset, epsilon;
+    bool centered;
+} ls_cpu_norm_terms;
+
+typedef enum ls_cpu_activation {
+    LS_CPU_SILU,
+    LS_CPU_GELU,
+} ls_cpu_activation;
 
 /* Queries of one sequence that read one KV head. In a block, that head has its values as
  * [LS_BLOCK_TOKENS, size] and then its keys as [size, LS_BLOCK_TOKENS]. */
@@ -14,7 +38,8 @@ typedef struct ls_cpu_queries {
     ls_dtype dtype;
     const int32_t *table;
     int size, window;
-    float scale;
+    float scale, cap; /* Of scores. */
+    float value_scale;
     int count;
     int positions[LS_CPU_QUERIES_MAX]; /* Never falling, and without gaps. */
     const float *in[LS_CPU_QUERIES_MAX];
@@ -23,15 +48,15 @@ typedef struct ls_cpu_queries {
 
 typedef struct ls_cpu_isa {
     const char *name;
-    /* out[r, o] = in[r] . weight[o] + bias[o] for o in outputs, where a row of out has
-     * weight->outputs elements. bias may be NULL. */
-    void (*multiply)(const ls_weight *weight, ls_range outputs, const float *bias, const float *in,
-                     int rows, float *out);
+    void (*multiply_dense)(const ls_cpu_panel *panel);
+    void (*multiply_packed)(const ls_cpu_panel *panel);
     void (*attend)(const ls_cpu_queries *queries);
-    /* out = silu(gate) * up */
-    void (*gate)(const float *gate, const float *up, int count, float *out);
-    /* out = gain * in / sqrt(mean(in^2) + epsilon). out may be in. */
-    void (*normalize)(const float *in, const float *gain, float epsilon, int count, float *out);
+    /* out = activation(in), times up unless that is NULL. out may be in, here and below. */
+    void (*activate)(ls_cpu_activation activation, const float *in, const float *up, int count,
+                     float *out);
+    void (*normalize)(const ls_cpu_norm_terms *terms, const float *in, int count, float *out);
+    /* As in ls_temper_args. */
+    void (*temper)(float *values, int count, float scale, float cap);
     /* NaN if any value is; -INFINITY if there are none. */
     float (*greatest)(const float *values, int count);
     /* The sum of exp(value - shift). */

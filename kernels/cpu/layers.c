@@ -1,11 +1,7 @@
 /* kernels/cpu/layers.c: the operations that treat every row alike. */
 #include "kernels/cpu/cpu.h"
 
-/* A task of a product is a panel of weights that stays in the second cache, times a run of rows. */
-#define PANEL_BYTES (256 << 10)
-#define PANEL_STEP 16 /* Outputs that fill a cache line, so that tasks share none. */
-#define RUN_ROWS 192
-#define TASKS_PER_THREAD 4
+#define TEMPER_RUN 16384
 
 static void embed_row(ls_cpu *self, const void *shared, int row, int thread)
 {
@@ -16,12 +12,20 @@ static void embed_row(ls_cpu *self, const void *shared, int row, int thread)
     size_t width = table->inputs;
     int index = token->slot->tokens[token->position] - args->vocabulary_first;
     float *out = (float *)args->out + row * width;
-    if (index >= 0 && index < table->outputs)
+    if (index < 0 || index >= table->outputs) {
+        memset(out, 0, width * sizeof *out);
+    } else if (table->layout == LS_LAYOUT_STACKED) {
+        for (int i = 0; i < table->inputs; i++)
+            out[i] = ls_matrix_weight(table->matrices, index, i);
+    } else {
         ls_dtype_convert(out, LS_F32,
                          (const char *)table->data + index * width * ls_dtype_size(table->dtype),
                          table->dtype, width);
-    else
-        memset(out, 0, width * sizeof *out);
+    }
+    if (args->scale != 0)
+        self->isa->temper(out, table->inputs, args->scale, 0);
+    for (size_t i = 0; args->positions && i < width; i++)
+        out[i] += ((const float *)args->positions)[token->position * width + i];
 }
 
 ls_status ls_cpu_embed(void *context, const ls_embed_args *args, ls_error *err)
@@ -44,8 +48,10 @@ static void norm_row(ls_cpu *self, const void *shared, int row, int thread)
         for (int i = 0; i < args->width; i++)
             residual[i] += addend[i];
     }
-    self->isa->normalize(residual, args->gain, args->epsilon, args->width,
-                         (float *)args->out + first);
+    ls_cpu_norm_terms terms = {args->gain, args->bias, args->gain_offset, args->epsilon,
+                               args->centered};
+    if (args->out)
+        self->isa->normalize(&terms, residual, args->width, (float *)args->out + first);
 }
 
 ls_status ls_cpu_norm(void *context, const ls_norm_args *args, ls_error *err)
@@ -58,55 +64,6 @@ ls_status ls_cpu_norm(void *context, const ls_norm_args *args, ls_error *err)
     return LS_OK;
 }
 
-typedef struct product {
-    const ls_linear_args *args;
-    int rows, width; /* Of out. */
-    int panel_width, panel_count;
-} product;
-
-static void multiply_panel(ls_cpu *self, const void *shared, int index, int thread)
-{
-    (void)thread;
-    const product *job = shared;
-    const ls_linear_args *args = job->args;
-    const ls_weight *weight = &args->weight;
-    size_t row = (size_t)(index / job->panel_count) * RUN_ROWS;
-    int rows = LS_MIN(RUN_ROWS, job->rows - (int)row);
-    ls_range panel = {.first = index % job->panel_count * job->panel_width};
-    panel.count = LS_MIN(job->panel_width, job->width - panel.first);
-    const float *in = (const float *)args->in + row * weight->inputs;
-    float *out = (float *)args->out + row * job->width;
-    if (args->epilogue != LS_EPILOGUE_SILU_GATE) {
-        self->isa->multiply(weight, panel, args->bias, in, rows, out);
-        return;
-    }
-
-    float *both = (float *)args->scratch + row * weight->outputs;
-    ls_range up = {job->width + panel.first, panel.count};
-    self->isa->multiply(weight, panel, args->bias, in, rows, both);
-    self->isa->multiply(weight, up, args->bias, in, rows, both);
-    for (int r = 0; r < rows; r++, both += weight->outputs, out += job->width)
-        self->isa->gate(both + panel.first, both + up.first, panel.count, out + panel.first);
-}
-
-ls_status ls_cpu_linear(void *context, const ls_linear_args *args, ls_error *err)
-{
-    (void)err;
-    ls_cpu *self = context;
-    const ls_weight *weight = &args->weight;
-    product job = {.args = args,
-                   .rows = ls_cpu_live_rows(self, args->rows),
-                   .width = weight->outputs / (args->epilogue == LS_EPILOGUE_SILU_GATE ? 2 : 1)};
-    int cached = PANEL_BYTES / (LS_MAX(weight->inputs, 1) * ls_dtype_size(weight->dtype));
-    int balanced = job.width / (self->options.thread_count * TASKS_PER_THREAD);
-    job.panel_width = LS_MAX(LS_MIN(cached, balanced) / PANEL_STEP, 1) * PANEL_STEP;
-    job.panel_count = LS_CEIL_DIV(job.width, job.panel_width);
-    /* Fetching a weight costs as much as using it for some rows. */
-    ls_cpu_parallel(self, multiply_panel, &job, job.panel_count * LS_CEIL_DIV(job.rows, RUN_ROWS),
-                    (job.rows + 3.0) * weight->outputs * weight->inputs);
-    return LS_OK;
-}
-
 ls_status ls_cpu_pick(void *context, const ls_pick_args *args, ls_error *err)
 {
     (void)err;
@@ -115,5 +72,36 @@ ls_status ls_cpu_pick(void *context, const ls_pick_args *args, ls_error *err)
     for (int i = 0; i < self->output_count && width > 0; i++)
         memcpy((float *)args->out + i * width, (const float *)args->in + self->outputs[i] * width,
                width * sizeof(float));
+    return LS_OK;
+}
+
+ls_status ls_cpu_spread(void *context, const ls_spread_args *args, ls_error *err)
+{
+    (void)context, (void)err;
+    const size_t width = args->width, count = args->columns.count;
+    for (size_t row = 0; row < (size_t)args->rows && width > 0; row++) {
+        float *out = (float *)args->out + row * width;
+        memset(out, 0, width * sizeof *out);
+        if (count > 0)
+            memcpy(out + args->columns.first, (const float *)args->in + row * count,
+                   count * sizeof *out);
+    }
+    return LS_OK;
+}
+
+static void temper_run(ls_cpu *self, const void *shared, int run, int thread)
+{
+    (void)thread;
+    const ls_temper_args *args = shared;
+    size_t first = (size_t)run * TEMPER_RUN;
+    self->isa->temper(args->logits + first, LS_MIN(TEMPER_RUN, args->count - first), args->scale,
+                      args->cap);
+}
+
+ls_status ls_cpu_temper(void *context, const ls_temper_args *args, ls_error *err)
+{
+    (void)err;
+    ls_cpu_parallel(context, temper_run, args, LS_CEIL_DIV(args->count, TEMPER_RUN),
+                    16.0 * (double)args->count);
     return LS_OK;
 }

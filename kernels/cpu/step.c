@@ -30,6 +30,7 @@ ls_status ls_cpu_configure(void *context, const ls_backend_shape *shape, ls_erro
     self->tokens = LS_NEW(ls_cpu_token, tokens);
     self->outputs = LS_NEW(int32_t, capacity->step_outputs);
     self->rotations = LS_NEW(float, tokens * shape->rope.width);
+    self->local_rotations = LS_NEW(float, tokens * shape->local_rope.width);
     self->bundles = LS_NEW(ls_range, slots + tokens * shape->heads.heads / LS_CPU_QUERIES_MAX);
     self->sampler_scratch =
         LS_NEW(float, (size_t)2 * self->options.thread_count * capacity->vocabulary);
@@ -51,6 +52,7 @@ void ls_cpu_unconfigure(ls_cpu *self)
     free(self->tokens);
     free(self->outputs);
     free(self->rotations);
+    free(self->local_rotations);
     free(self->bundles);
     free(self->sampler_scratch);
     for (int i = 0; i < LS_STEPS_IN_FLIGHT; i++) {

@@ -23,6 +23,22 @@ static inline void cpu_rig_close(rig *self)
         fail_msg("%s", self->err.message);
 }
 
+static inline double naive_silu(double x)
+{
+    return x / (1 + exp(-x));
+}
+
+static inline double naive_gelu(double x)
+{
+    return x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+}
+
+static inline double naive_activation(ls_epilogue epilogue, double x)
+{
+    bool gelu = epilogue == LS_EPILOGUE_GELU || epilogue == LS_EPILOGUE_GELU_GATE;
+    return gelu ? naive_gelu(x) : epilogue == LS_EPILOGUE_SILU_GATE ? naive_silu(x) : x;
+}
+
 /* NaN fails. */
 #define EXPECT_NEAR(got, want, allowed)                                                            \
     do {                                                                                           \

@@ -22,6 +22,7 @@ void rig_open(rig *self, const ls_backend_ops *ops, ls_backend_options options)
 {
     *self = (rig){.ops = ops, .dtype = options.dtype};
     options.progress = &rig_progress;
+    self->options = options;
     if (ops->open(&options, &self->context, &self->err) != LS_OK) {
         self->context = NULL;
         return;
@@ -69,14 +70,17 @@ void rig_close(rig *self)
 {
     for (int i = 0; i < COUNT_OF(self->allocations, void *); i++)
         self->ops->release(self->context, ((void **)self->allocations.data)[i]);
+    for (int i = 0; i < COUNT_OF(self->host_allocations, void *); i++)
+        free(((void **)self->host_allocations.data)[i]);
     if (self->context)
         self->ops->close(self->context);
     for (int i = 0; i < self->capacity.slots; i++)
         free(self->slots[i].table);
     free(self->slots);
     free(self->free_blocks);
-    ls_buffer *buffers[] = {&self->allocations, &self->admissions, &self->releases, &self->rows,
-                            &self->tokens,      &self->blocks,     &self->encoded};
+    ls_buffer *buffers[] = {
+        &self->allocations, &self->host_allocations, &self->admissions, &self->releases,
+        &self->rows,        &self->tokens,           &self->blocks,     &self->encoded};
     for (size_t i = 0; i < LS_COUNT(buffers); i++)
         ls_buffer_free(buffers[i]);
 }
@@ -288,6 +292,23 @@ void rig_replay(rig *self, rig_body *body, void *args)
         body(self, args);
     else if (!failed(self))
         self->ops->replay(self->context, &self->err);
+}
+
+void rig_run_rows(rig *self, int rows, bool replay, rig_body *body, void *args)
+{
+    const int slots = replay ? rows : 1, tokens = rows / slots;
+    for (int slot = 0; slot < slots; slot++) {
+        rig_admit(self, slot, NULL, tokens, tokens, rig_greedy);
+        rig_row(self, slot, tokens, replay, replay);
+    }
+    rig_begin(self);
+    if (replay)
+        rig_replay(self, body, args);
+    else
+        body(self, args);
+    rig_end(self, NULL);
+    for (int slot = 0; slot < slots; slot++)
+        rig_release(self, slot);
 }
 
 ls_rope rig_rope(int width, float theta)

@@ -19,7 +19,8 @@ typedef struct rig {
     ls_dtype dtype, activations;
     ls_error err;
     ls_capacity capacity;
-    ls_buffer allocations;
+    ls_backend_options options;
+    ls_buffer allocations, host_allocations;
 
     rig_slot *slots;
     int32_t *free_blocks, free_count; /* Shuffled. */
@@ -58,6 +59,24 @@ void *rig_random(rig *self, size_t count, uint64_t seed, float mean, float devia
 /* Keeps the variance of its inputs, within a factor of two. */
 ls_weight rig_weight(rig *self, int outputs, int inputs, ls_dtype dtype, uint64_t seed);
 
+/* A random matrix that keeps the variance of its inputs, roughly. */
+typedef struct rig_matrix {
+    ls_coding coding;
+    ls_scaling scaling;
+    ls_dtype dtype; /* Of scales. A dense one has the rig's, unless it is wide. */
+    int outputs;
+    struct {
+        int inputs, bits, group; /* A codebook's bits follow from its books. Group 0: the run. */
+    } runs[3];
+    int map; /* 0: none. Neighbours with the same number share one, which has some -1. */
+    int book_count, book_bits, vector;
+    bool wide;
+} rig_matrix;
+
+/* `stacks` different stacks of these matrices, for activations of this width. */
+ls_weight rig_stack(rig *self, const rig_matrix *matrices, int stack_size, int stacks, int inputs,
+                    uint64_t seed);
+
 /* The caller frees both. */
 float *rig_read(rig *self, const void *memory, size_t count, ls_dtype dtype);
 /* Fails if anything was written just past count. */
@@ -81,6 +100,9 @@ void rig_end(rig *self, float *logits);
 typedef void rig_body(rig *self, void *args);
 void rig_record(rig *self, int bucket, rig_body *body, void *args);
 void rig_replay(rig *self, rig_body *body, void *args);
+
+/* A whole step of this many rows, in which body runs: as one prompt, or as decodes that replay. */
+void rig_run_rows(rig *self, int rows, bool replay, rig_body *body, void *args);
 
 /* Unscaled frequencies, and a quarter of them as the long ones. */
 ls_rope rig_rope(int width, float theta);

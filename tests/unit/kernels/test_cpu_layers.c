@@ -8,7 +8,7 @@ static const ls_dtype dtypes[] = {LS_F32, LS_F16, LS_BF16};
 static ls_linear_args random_linear(rig *device, int rows, int outputs, int inputs, ls_dtype dtype,
                                     ls_epilogue epilogue, bool bias)
 {
-    size_t width = epilogue == LS_EPILOGUE_SILU_GATE ? outputs / 2 : outputs;
+    size_t width = ls_epilogue_gates(epilogue) ? outputs / 2 : outputs;
     return (ls_linear_args){.weight = rig_weight(device, outputs, inputs, dtype, 1),
                             .bias = bias ? rig_random(device, outputs, 2, 0, 1) : NULL,
                             .epilogue = epilogue,
@@ -29,7 +29,7 @@ static double naive_output(const ls_linear_args *args, const float *weights, int
 
 static void check_linear(rig *device, ls_linear_args args)
 {
-    const bool gated = args.epilogue == LS_EPILOGUE_SILU_GATE;
+    const bool gated = ls_epilogue_gates(args.epilogue);
     const int width = args.weight.outputs / (gated ? 2 : 1);
     RIG_CALL(device, linear, &args);
     float *got = rig_read_output(device, args.out, (size_t)args.rows * width, LS_F32);
@@ -37,9 +37,9 @@ static void check_linear(rig *device, ls_linear_args args)
                               (size_t)args.weight.outputs * args.weight.inputs, args.weight.dtype);
     for (int row = 0; row < args.rows; row++) {
         for (int i = 0; i < width; i++) {
-            double want = naive_output(&args, weights, row, i);
+            double want = naive_activation(args.epilogue, naive_output(&args, weights, row, i));
             if (gated)
-                want = want / (1 + exp(-want)) * naive_output(&args, weights, row, width + i);
+                want *= naive_output(&args, weights, row, width + i);
             EXPECT_NEAR(got[row * width + i], want, 5e-6 * (1 + fabs(want)));
         }
     }
@@ -63,7 +63,8 @@ static void test_linear_matches_naive_sums(void **state)
                 for (size_t d = 0; d < LS_COUNT(dtypes); d++)
                     check_linear(&device,
                                  random_linear(&device, row_counts[r], shapes[s][0], shapes[s][1],
-                                               dtypes[d], (turn + s + d) % 3, turn % 2));
+                                               dtypes[d], (turn + d) % (LS_EPILOGUE_GELU + 1),
+                                               turn % 2));
             }
         }
         cpu_rig_close(&device);
@@ -100,41 +101,52 @@ static void test_a_row_is_the_same_in_any_batch_on_any_threads(void **state)
     }
 }
 
-static void test_every_16_bit_weight_is_widened_exactly(void **state)
+static void test_every_narrow_weight_is_widened_exactly(void **state)
 {
     (void)state;
-    static uint16_t halves[1 << 16];
+    static uint16_t patterns[1 << 16];
     static float got[1 << 16], want[1 << 16];
-    for (size_t i = 0; i < LS_COUNT(halves); i++)
-        halves[i] = i;
+    for (size_t i = 0; i < LS_COUNT(patterns); i++)
+        patterns[i] = i;
     FOR_EACH_ISA(isa)
     {
-        for (ls_dtype dtype = LS_F16; dtype <= LS_BF16; dtype++) {
-            ls_weight weight = {
-                .dtype = dtype, .outputs = LS_COUNT(halves), .inputs = 1, .data = halves};
-            isa->multiply(&weight, (ls_range){0, weight.outputs}, NULL, &(float){1}, 1, got);
-            ls_dtype_convert(want, LS_F32, halves, dtype, LS_COUNT(halves));
-            for (size_t i = 0; i < LS_COUNT(halves); i++)
+        for (ls_dtype dtype = LS_F16; dtype <= LS_E5M2; dtype++) {
+            ls_matrix matrix = {
+                .dtype = dtype, .outputs = LS_COUNT(got), .inputs = 1, .data = patterns};
+            ls_cpu_panel panel = {.matrix = &matrix,
+                                  .outputs = {0, matrix.outputs},
+                                  .rows = 1,
+                                  .in = {&(float){1}},
+                                  .out = got};
+            isa->multiply_dense(&panel);
+            ls_dtype_convert(want, LS_F32, patterns, dtype, LS_COUNT(want));
+            for (size_t i = 0; i < LS_COUNT(want); i++)
                 assert_true(isnan(want[i]) ? isnan(got[i]) : got[i] == want[i]);
         }
     }
 }
 
-static void test_the_gate_holds_over_the_range_of_floats(void **state)
+static void test_activations_hold_over_the_range_of_floats(void **state)
 {
     (void)state;
     FOR_EACH_ISA(isa)
     {
         for (int i = -12000; i <= 12000; i++) {
-            float x = (float)i / 100, got;
-            isa->gate(&x, &(float){1}, 1, &got);
-            double want = x / (1 + exp(-(double)x));
-            EXPECT_NEAR(got, want, 3e-7 * fabs(want) + 1e-35);
+            const float x = (float)i / 100;
+            float got;
+            isa->activate(LS_CPU_SILU, &x, NULL, 1, &got);
+            EXPECT_NEAR(got, naive_silu(x), 3e-7 * fabs(naive_silu(x)) + 1e-35);
+            isa->activate(LS_CPU_GELU, &x, NULL, 1, &got);
+            EXPECT_NEAR(got, naive_gelu(x), 3e-7 * fabsf(x));
+            got = x;
+            isa->temper(&got, 1, 2, 30);
+            EXPECT_NEAR(got, 30 * tanh(x / 15.0), 1e-6 * fabsf(got));
         }
-        float got[3];
-        isa->gate((float[]){NAN, 1e30f, -1e30f}, (float[]){1, 1, 1}, 3, got);
-        assert_true(isnan(got[0]) && got[1] == 1e30f);
-        EXPECT_NEAR(got[2], 0, 1e-30);
+        for (ls_cpu_activation kind = LS_CPU_SILU; kind <= LS_CPU_GELU; kind++) {
+            float got[3];
+            isa->activate(kind, (float[]){NAN, 1e30f, -1e30f}, NULL, 3, got);
+            assert_true(isnan(got[0]) && got[1] == 1e30f && got[2] == 0);
+        }
     }
 }
 
@@ -179,6 +191,45 @@ static void test_norm_adds_and_scales(void **state)
     }
 }
 
+static void test_a_layer_norm_centres_and_shifts(void **state)
+{
+    (void)state;
+    FOR_EACH_ISA(isa)
+    {
+        rig device;
+        cpu_rig_open(&device, isa, LS_F32, 1, (ls_backend_shape){0});
+        float residual[] = {100, 102, 104}, addend[] = {1, 0, -1};
+        ls_norm_args args = {.residual = residual, .addend = addend, .rows = 1, .width = 3};
+        RIG_CALL(&device, norm, &args); /* Without out, it only adds. */
+        args = (ls_norm_args){.residual = residual,
+                              .gain = (float[]){1, 2, 3},
+                              .epsilon = 1 / 3.f,
+                              .rows = 1,
+                              .width = 3,
+                              .out = residual,
+                              .centered = true,
+                              .gain_offset = 1,
+                              .bias = (float[]){10, 20, 30}};
+        RIG_CALL(&device, norm, &args); /* The variance and epsilon add up to 1. */
+        for (int i = 0; i < 3; i++)
+            EXPECT_NEAR(residual[i], ((float[]){8, 20, 34})[i], 1e-5);
+        cpu_rig_close(&device);
+    }
+}
+
+static void test_spread_zeroes_the_other_columns(void **state)
+{
+    (void)state;
+    rig device;
+    cpu_rig_open(&device, ls_cpu_isa_at(0), LS_F32, 1, (ls_backend_shape){0});
+    float *out = rig_output(&device, 8, LS_F32);
+    ls_spread_args args = {
+        .in = (float[]){1, 2, 3, 4}, .columns = {1, 2}, .rows = 2, .width = 4, .out = out};
+    RIG_CALL(&device, spread, &args);
+    assert_memory_equal(out, ((float[]){0, 1, 2, 0, 0, 3, 4, 0}), 8 * sizeof *out);
+    cpu_rig_close(&device);
+}
+
 static void test_embed_and_pick_follow_the_rows(void **state)
 {
     (void)state;
@@ -200,6 +251,11 @@ static void test_embed_and_pick_follow_the_rows(void **state)
     assert_memory_equal(embedded, ((float[]){3, 4, 1, 2, 0, 0, 0, 0, 5, 6}), sizeof embedded);
     RIG_CALL(&device, pick, (&(ls_pick_args){embedded, 3, 2, picked}));
     assert_memory_equal(picked, ((float[]){3, 4, 0, 0, 5, 6}), sizeof picked);
+
+    embed.scale = 10;
+    embed.positions = (float[]){0, 1, 2, 3, 4, 5, 6, 7};
+    RIG_CALL(&device, embed, &embed);
+    assert_memory_equal(embedded, ((float[]){30, 41, 10, 21, 2, 3, 4, 5, 56, 67}), sizeof embedded);
     cpu_rig_close(&device);
 }
 
@@ -208,9 +264,11 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_linear_matches_naive_sums),
         cmocka_unit_test(test_a_row_is_the_same_in_any_batch_on_any_threads),
-        cmocka_unit_test(test_every_16_bit_weight_is_widened_exactly),
-        cmocka_unit_test(test_the_gate_holds_over_the_range_of_floats),
+        cmocka_unit_test(test_every_narrow_weight_is_widened_exactly),
+        cmocka_unit_test(test_activations_hold_over_the_range_of_floats),
         cmocka_unit_test(test_norm_adds_and_scales),
+        cmocka_unit_test(test_a_layer_norm_centres_and_shifts),
+        cmocka_unit_test(test_spread_zeroes_the_other_columns),
         cmocka_unit_test(test_embed_and_pick_follow_the_rows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

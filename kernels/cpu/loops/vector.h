@@ -1,4 +1,4 @@
-/* kernels/cpu/vector.h: a vector of floats for the instruction set that the build names.
+/* kernels/cpu/loops/vector.h: a vector of floats for the instruction set that the build names.
  * Arithmetic uses the compiler's generic vectors; only what those cannot say is written per set. */
 #pragma once
 #include <math.h>
@@ -7,17 +7,17 @@
 
 /* A tile of TILE_ROWS by 4 vectors, with its operands, fills the registers. */
 #if defined(LS_CPU_AVX512)
-#define ISA ls_cpu_avx512
+#define PER_ISA(suffix) ls_cpu_avx512##suffix
 #define ISA_NAME "AVX-512"
 #define LANES 16
 #define TILE_ROWS 6
 #elif defined(LS_CPU_AVX2)
-#define ISA ls_cpu_avx2
+#define PER_ISA(suffix) ls_cpu_avx2##suffix
 #define ISA_NAME "AVX2"
 #define LANES 8
 #define TILE_ROWS 3
 #else
-#define ISA ls_cpu_portable
+#define PER_ISA(suffix) ls_cpu_portable##suffix
 #define ISA_NAME "portable"
 #define LANES 4
 #define TILE_ROWS 3
@@ -41,8 +41,26 @@
 
 typedef float vec __attribute__((vector_size(LANES * 4)));
 typedef uint32_t vec_bits __attribute__((vector_size(LANES * 4)));
+typedef int32_t vec_ints __attribute__((vector_size(LANES * 4)));
 typedef float quad __attribute__((vector_size(16)));
 
+#define vec_select(condition, yes, no)                                                             \
+    ((vec)(((vec_bits)(condition) & (vec_bits)(yes)) | (~(vec_bits)(condition) & (vec_bits)(no))))
+
+INLINE vec vec_splat(float value)
+{
+    return value - (vec){0};
+}
+
+/* Of integers below 2^31. */
+INLINE vec vec_from_integers(vec_bits values)
+{
+    return __builtin_convertvector((vec_ints)values, vec);
+}
+
+/* Each set has a fused or plain multiply-add; loads of LANES 16-bit floats and of LANES bytes; the
+ * values of fp16 patterns, one to a lane; the entries of a table of 16 by each lane's lowest four
+ * bits; and the sums of four vectors' lanes. */
 #if defined(LS_CPU_AVX512)
 #include <immintrin.h>
 
@@ -56,6 +74,21 @@ INLINE vec vec_widen(const void *at, ls_dtype dtype)
     __m256i halves = _mm256_loadu_si256(at);
     return dtype == LS_F16 ? (vec)_mm512_cvtph_ps(halves)
                            : (vec)((vec_bits)_mm512_cvtepu16_epi32(halves) << 16);
+}
+
+INLINE vec_bits vec_load_bytes(const void *at)
+{
+    return (vec_bits)_mm512_cvtepu8_epi32(_mm_loadu_si128(at));
+}
+
+INLINE vec vec_from_halves(vec_bits halves)
+{
+    return _mm512_cvtph_ps(_mm512_cvtepi32_epi16((__m512i)halves));
+}
+
+INLINE vec vec_look_up(const float *table, vec_bits indices)
+{
+    return _mm512_permutexvar_ps((__m512i)indices, _mm512_loadu_ps(table));
 }
 
 INLINE quad vec_sum_each(vec a, vec b, vec c, vec d)
@@ -82,6 +115,24 @@ INLINE vec vec_widen(const void *at, ls_dtype dtype)
                            : (vec)((vec_bits)_mm256_cvtepu16_epi32(halves) << 16);
 }
 
+INLINE vec_bits vec_load_bytes(const void *at)
+{
+    return (vec_bits)_mm256_cvtepu8_epi32(_mm_loadl_epi64(at));
+}
+
+INLINE vec vec_from_halves(vec_bits halves)
+{
+    return _mm256_cvtph_ps(_mm_packus_epi32(_mm256_castsi256_si128((__m256i)halves),
+                                            _mm256_extracti128_si256((__m256i)halves, 1)));
+}
+
+INLINE vec vec_look_up(const float *table, vec_bits indices)
+{
+    return _mm256_blendv_ps(_mm256_permutevar8x32_ps(_mm256_loadu_ps(table), (__m256i)indices),
+                            _mm256_permutevar8x32_ps(_mm256_loadu_ps(table + 8), (__m256i)indices),
+                            (vec)(indices << 28));
+}
+
 INLINE quad vec_sum_each(vec a, vec b, vec c, vec d)
 {
     vec all = _mm256_hadd_ps(_mm256_hadd_ps(a, b), _mm256_hadd_ps(c, d));
@@ -95,17 +146,33 @@ INLINE vec vec_fma(vec a, vec b, vec c)
     return a * b + c;
 }
 
+INLINE vec vec_from_halves(vec_bits halves)
+{
+    vec_bits magnitude = halves & 0x7FFF;
+    vec_bits special = (vec_bits)(magnitude >= 0x7C00) & 0x7F800000;
+    vec value = vec_select(magnitude < 0x400, vec_from_integers(magnitude) * 0x1p-24f,
+                           ((magnitude << 13) + (112u << 23)) | special);
+    return (vec)((vec_bits)value | (halves & 0x8000) << 16);
+}
+
 INLINE vec vec_widen(const void *at, ls_dtype dtype)
 {
     uint16_t halves __attribute__((vector_size(LANES * 2)));
     memcpy(&halves, at, sizeof halves);
     vec_bits bits = __builtin_convertvector(halves, vec_bits);
-    if (dtype == LS_BF16)
-        return (vec)(bits << 16);
-    /* Scaling moves the exponent's bias; infinities and NaNs keep an exponent of all ones. */
-    vec_bits magnitude = bits & 0x7FFF;
-    vec_bits special = (vec_bits)(magnitude >= 0x7C00) & 0x7F800000;
-    return (vec)((vec_bits)((vec)(magnitude << 13) * 0x1p112f) | special | (bits & 0x8000) << 16);
+    return dtype == LS_BF16 ? (vec)(bits << 16) : vec_from_halves(bits);
+}
+
+INLINE vec_bits vec_load_bytes(const void *at)
+{
+    const uint8_t *bytes = at;
+    return (vec_bits){bytes[0], bytes[1], bytes[2], bytes[3]};
+}
+
+INLINE vec vec_look_up(const float *table, vec_bits indices)
+{
+    indices &= 15;
+    return (vec){table[indices[0]], table[indices[1]], table[indices[2]], table[indices[3]]};
 }
 
 INLINE quad vec_sum_each(vec a, vec b, vec c, vec d)
@@ -115,15 +182,22 @@ INLINE quad vec_sum_each(vec a, vec b, vec c, vec d)
 }
 #endif
 
-INLINE vec vec_splat(float value)
+/* Of 8-bit floats, one to a lane. Both kinds are fp16 with bits left out. */
+INLINE vec vec_from_bytes(vec_bits bytes, ls_dtype dtype)
 {
-    return value - (vec){0};
+    if (dtype == LS_E5M2)
+        return vec_from_halves(bytes << 8);
+    vec_bits magnitude = bytes & 0x7F;
+    vec_bits nan = (vec_bits)(magnitude == 0x7F) & 0x7E00;
+    return vec_from_halves((bytes + (bytes & 0x80)) << 7 | nan) * 256;
 }
 
 /* Reads LANES elements from base[index], unaligned. */
 INLINE vec vec_load_as(const void *base, size_t index, ls_dtype dtype)
 {
     const char *at = (const char *)base + index * ls_dtype_size(dtype);
+    if (dtype >= LS_E4M3)
+        return vec_from_bytes(vec_load_bytes(at), dtype);
     if (dtype != LS_F32)
         return vec_widen(at, dtype);
     vec loaded;
@@ -160,9 +234,6 @@ INLINE void vec_store_within(float *at, int left, vec value)
         memcpy(at, &value, left * sizeof(float));
 }
 
-#define vec_select(condition, yes, no)                                                             \
-    ((vec)(((vec_bits)(condition) & (vec_bits)(yes)) | (~(vec_bits)(condition) & (vec_bits)(no))))
-
 INLINE float vec_sum(vec value)
 {
     return vec_sum_each(value, value, value, value)[0];
@@ -186,4 +257,12 @@ INLINE vec vec_exp(vec power)
     series *= (vec)(((vec_bits)rounded + 127) << 23);
     return vec_select(power < -87, vec_splat(0),
                       vec_select(power > 88, vec_splat(INFINITY), series));
+}
+
+/* cap * tanh(value / cap). Near 0, where the quotient would cancel, a series takes over. */
+INLINE vec vec_cap(vec value, float cap)
+{
+    vec x = value * (1 / cap), square = x * x;
+    vec near = x + x * square * (-1 / 3.f + square * (2 / 15.f + square * (-17 / 315.f)));
+    return cap * vec_select(square < 1 / 32.f, near, 1 - 2 / (vec_exp(x + x) + 1));
 }
