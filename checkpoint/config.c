@@ -7,6 +7,7 @@
 #include "checkpoint/architecture.h"
 #include "checkpoint/config/fields.h"
 #include "checkpoint/config/model.h"
+#include "checkpoint/gguf/model.h"
 #include "common/file.h"
 #include "common/memory.h"
 
@@ -178,6 +179,8 @@ static ls_status read_text(const char *path, ls_buffer *out, ls_error *err)
 
 ls_status ls_config_load(const char *path, const char *overrides, ls_config *out, ls_error *err)
 {
+    if (ls_gguf_is_file(path))
+        return ls_gguf_config_load(path, overrides, out, err);
     struct stat info;
     bool folder = stat(path, &info) == 0 && S_ISDIR(info.st_mode);
     char *config_path = ls_string_format("%s%s", path, folder ? "/config.json" : "");

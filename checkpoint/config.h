@@ -62,7 +62,7 @@ typedef struct ls_config {
     ls_suggested_sampling suggested;
 } ls_config;
 
-/* path is a model's folder, or a config file on its own. overrides is NULL, or the text of a JSON
+/* path is a model's folder, a GGUF file or a lone config file. overrides is NULL, or the text of a JSON
  * object whose fields replace those of config.json (--hf-overrides). */
 ls_status ls_config_load(const char *path, const char *overrides, ls_config *out, ls_error *err);
 

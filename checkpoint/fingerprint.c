@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "checkpoint/gguf/gguf.h"
 #include "checkpoint/weights/tensors.h"
 #include "common/file.h"
 #include "common/memory.h"
@@ -30,6 +31,32 @@ static ls_status mix_file(uint64_t *hash, const char *folder, const char *name, 
     return status;
 }
 
+static ls_status mix_configs(uint64_t *hash, const char *folder, ls_error *err)
+{
+    static const char *const names[] = {"config.json", "generation_config.json",
+                                        "quantize_config.json", "quant_config.json"};
+    for (size_t i = 0; i < LS_COUNT(names); i++)
+        LS_TRY(mix_file(hash, folder, names[i], err));
+    return LS_OK;
+}
+
+static ls_status mix_metadata(uint64_t *hash, const char *path, ls_error *err)
+{
+    ls_gguf gguf;
+    ls_status status = ls_gguf_open(path, &gguf, err);
+    const char *key;
+    json_t *value;
+    json_object_foreach(gguf.metadata, key, value)
+    {
+        double number = json_is_true(value) ? 1 : json_number_value(value);
+        mix(hash, key, strlen(key) + 1);
+        mix(hash, &number, sizeof number);
+        mix(hash, json_string_value(value), json_string_length(value));
+    }
+    ls_gguf_free(&gguf);
+    return status;
+}
+
 static ls_status mix_tensors(uint64_t *hash, const ls_tensors *tensors, ls_error *err)
 {
     const ls_tensor_list *list = ls_tensors_list(tensors);
@@ -52,8 +79,7 @@ ls_status ls_checkpoint_fingerprint(const char *folder, bool with_weights, uint6
                                     ls_error *err)
 {
     *out = 0xCBF29CE484222325u;
-    LS_TRY(mix_file(out, folder, "config.json", err));
-    LS_TRY(mix_file(out, folder, "generation_config.json", err));
+    LS_TRY((ls_gguf_is_file(folder) ? mix_metadata : mix_configs)(out, folder, err));
     if (!with_weights)
         return LS_OK;
     ls_tensors *tensors;

@@ -52,12 +52,13 @@ enum {
 #define MANY (1 << 24)
 
 const ls_option_row ls_option_table[] = {
-    {"model", MODELS, TEXT(model, "FOLDER|ID"),
-     .help = "A folder of safetensors, or an id on the Hugging Face hub. It may also follow the "
+    {"model", MODELS, TEXT(model, "PATH|ID"),
+     .help = "A folder of safetensors, a GGUF file, or an id on the Hugging Face hub, where "
+             "ID:Q4_K_M chooses among GGUF files. It may also follow the "
              "command without its name.",
      .required = MODELS & ~TOKENIZE, .heading = "Model"},
     {"revision", MODELS, TEXT(revision, "NAME"), .help = "A branch, tag or commit on the hub."},
-    {"tokenizer", JOBS | TOKENIZE, TEXT(tokenizer, "FOLDER|ID"),
+    {"tokenizer", JOBS | TOKENIZE, TEXT(tokenizer, "PATH|ID"),
      .help = "Where the tokenizer is, if not with the model."},
     {"tokenizer-revision", JOBS | TOKENIZE, TEXT(tokenizer_revision, "NAME"),
      .help = "The tokenizer's branch, tag or commit."},
@@ -87,7 +88,7 @@ const ls_option_row ls_option_table[] = {
      .help = "Round them to 8 bits, with a scale for each output."},
     {"load-in-smooth", JOBS | PLAN, FLAG(quantization.load_in_smooth),
      .help = "The same as --load-in-8bit, since activations are never rounded."},
-    {"load-format", JOBS | PLAN, CHOICE(load_format, "auto|safetensors|dummy"),
+    {"load-format", JOBS | PLAN, CHOICE(load_format, "auto|safetensors|gguf|dummy"),
      .help = "dummy makes random weights from config.json alone.", .initial = "auto"},
 
     {"device", JOBS | DOCTOR, CHOICE(device, "auto|cpu|cuda"),

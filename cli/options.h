@@ -33,6 +33,7 @@ enum {
 enum {
     LS_LOAD_AUTO,
     LS_LOAD_SAFETENSORS,
+    LS_LOAD_GGUF,
     LS_LOAD_DUMMY
 };
 enum {

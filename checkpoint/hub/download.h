@@ -8,6 +8,8 @@
 typedef struct ls_hub_source {
     ls_hub_settings settings;
     const char *repository;
+    const char *tag; /* Chooses among GGUF files; or NULL. */
+    char *gguf;      /* Owned. The one that was chosen; NULL for a model of another kind. */
     char commit[LS_HUB_COMMIT_SIZE];
     ls_hub_cache cache;
     ls_progress *progress; /* May be NULL. */

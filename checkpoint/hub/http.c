@@ -16,6 +16,7 @@
 #define FIRST_PAUSE_SECONDS 0.25
 #define TRIES 4
 #define REDIRECTS_MAX 10
+#define LISTING_BYTES_MAX (64 << 20)
 #define RECEIVE_BYTES (512L * 1024)
 
 struct ls_hub_http {
@@ -30,6 +31,7 @@ struct ls_hub_http {
 typedef struct exchange {
     ls_hub_http *http;
     const char *revision, *name;
+    bool lists;              /* Then the name is only for messages. */
     const ls_hub_sink *sink; /* NULL for a HEAD. */
     int64_t offset;          /* Of the next byte. */
     double timeout;          /* Seconds of silence. */
@@ -123,9 +125,11 @@ static void append_escaped(ls_buffer *url, const char *text, const char *kept)
 static char *address_of(const exchange *self)
 {
     ls_buffer url = {0};
-    ls_buffer_append_format(&url, "%s/%s/resolve/", self->http->settings->endpoint,
-                            self->http->repository);
+    ls_buffer_append_format(&url, self->lists ? "%s/api/models/%s/revision/" : "%s/%s/resolve/",
+                            self->http->settings->endpoint, self->http->repository);
     append_escaped(&url, self->revision, "-._");
+    if (self->lists)
+        return url.data;
     ls_buffer_append_text(&url, "/");
     append_escaped(&url, self->name, "-._/");
     return url.data;
@@ -311,6 +315,30 @@ ls_status ls_hub_http_get(ls_hub_http *self, const char *revision, const char *n
     get.offset = offset;
     get.timeout = self->settings->stall_timeout;
     return persevere(&get, TRIES);
+}
+
+static ls_status collect(void *context, int64_t offset, const void *bytes, size_t size,
+                         ls_error *err)
+{
+    if (offset + size > LISTING_BYTES_MAX)
+        return ls_fail(err, LS_ERR_IO, "the hub's list of files is over %d MiB; check HF_ENDPOINT",
+                       LISTING_BYTES_MAX >> 20);
+    ls_buffer_truncate(context, offset);
+    ls_buffer_append(context, bytes, size);
+    return LS_OK;
+}
+
+ls_status ls_hub_http_list(ls_hub_http *self, const char *revision, bool hurry, ls_buffer *out,
+                           ls_error *err)
+{
+    exchange get = {.http = self,
+                    .revision = revision,
+                    .name = "the list of files",
+                    .lists = true,
+                    .sink = &(ls_hub_sink){out, collect},
+                    .timeout = hurry ? HURRY_SECONDS : self->settings->answer_timeout,
+                    .err = err};
+    return persevere(&get, hurry ? 1 : TRIES);
 }
 
 ls_status ls_hub_http_create(const ls_hub_settings *settings, const char *repository,

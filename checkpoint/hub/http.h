@@ -1,7 +1,8 @@
-/* checkpoint/hub/http.h: requests for one repository's files. Only /resolve/ addresses are used,
- * which every mirror serves. A connection is for one thread at a time. */
+/* checkpoint/hub/http.h: requests for one repository's files. Except to list them, only /resolve/
+ * addresses are used, which every mirror serves. A connection is for one thread at a time. */
 #pragma once
 #include "checkpoint/hub/settings.h"
+#include "common/buffer.h"
 #include "common/progress.h"
 
 typedef struct ls_hub_http ls_hub_http;
@@ -35,6 +36,10 @@ ls_status ls_hub_http_describe(ls_hub_http *self, const char *revision, const ch
 /* Resumes after a broken or stalled connection, for as long as that makes headway. */
 ls_status ls_hub_http_get(ls_hub_http *self, const char *revision, const char *name, int64_t offset,
                           const ls_hub_sink *sink, ls_error *err);
+
+/* Fills an empty buffer with the hub's JSON about a revision, which names its files. */
+ls_status ls_hub_http_list(ls_hub_http *self, const char *revision, bool hurry, ls_buffer *out,
+                           ls_error *err);
 
 /* Clears *self, which may be NULL. */
 void ls_hub_http_destroy(ls_hub_http **self);

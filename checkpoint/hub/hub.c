@@ -7,8 +7,12 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "checkpoint/gguf/gguf.h"
+#include "checkpoint/gguf/names.h"
+#include "checkpoint/hub/listing.h"
 #include "checkpoint/hub/snapshot.h"
 #include "common/log.h"
+#include "common/memory.h"
 
 #define ID_PART_MAX 96
 
@@ -45,6 +49,16 @@ static ls_status absolute(const char *path, char **folder, ls_error *err)
     return LS_OK;
 }
 
+/* The file's own name stays, even if it is a link: it tells where the other parts are. */
+static ls_status absolute_file(const char *folder, const char *name, char **path, ls_error *err)
+{
+    char *resolved;
+    LS_TRY(absolute(folder, &resolved, err));
+    *path = name ? ls_string_format("%s/%s", resolved, name) : ls_string_copy(resolved);
+    free(resolved);
+    return LS_OK;
+}
+
 /* Asks the hub which commit the revision names now. */
 static ls_status find_commit(ls_hub_source *source, ls_hub_http *http, const char *revision,
                              unsigned parts, bool hurry, ls_error *err)
@@ -52,7 +66,7 @@ static ls_status find_commit(ls_hub_source *source, ls_hub_http *http, const cha
     const char *anchor = ls_hub_snapshot_anchor(parts);
     ls_hub_entry entry;
     LS_TRY(ls_hub_http_describe(http, revision, anchor, hurry, &entry, err));
-    if (!entry.exists)
+    if (!entry.exists && !*entry.commit)
         return ls_fail(err, LS_ERR_CHECKPOINT,
                        "%s is not a folder here, and %s has no %s for it at revision %s; check "
                        "the spelling, and that it is a model as transformers saves them",
@@ -86,7 +100,7 @@ static ls_status refresh(ls_hub_source *source, const char *revision, unsigned p
 
     if (status == LS_OK && moved)
         ls_hub_cache_write_ref(&source->cache, revision, source->commit);
-    if (status == LS_OK || !usable)
+    if (status == LS_OK || status == LS_ERR_OPTION || !usable)
         return status;
     if (moved)
         return ls_fail(err, status, "%s; or pass --revision %s for the older, cached files",
@@ -96,7 +110,7 @@ static ls_status refresh(ls_hub_source *source, const char *revision, unsigned p
            "using the cached %s, which the hub did not confirm; HF_HUB_OFFLINE=1 skips the check",
            source->repository);
     last.unconfirmed = true;
-    return LS_OK;
+    return ls_hub_snapshot_complete(source, parts, NULL, false, err);
 }
 
 /* Leaves the source at a commit whose parts are all in the cache. */
@@ -135,7 +149,7 @@ static ls_status find_snapshot(ls_hub_source *source, const char *revision, unsi
     return ls_fail(err, lack.status, "%s", lack.message);
 }
 
-static ls_status resolve_repository(const ls_hub_request *request, char **folder, ls_error *err)
+static ls_status resolve_repository(const ls_hub_request *request, const char *repository, const char *tag, char **folder, ls_error *err)
 {
     const char *revision = request->revision ? request->revision : "main";
     if (!ls_hub_is_relative_path(revision))
@@ -143,53 +157,88 @@ static ls_status resolve_repository(const ls_hub_request *request, char **folder
                        revision);
 
     char name[sizeof last.name];
-    snprintf(name, sizeof name, "%s@%s", request->model, revision);
+    snprintf(name, sizeof name, "%s@%s", repository, revision);
     if (strcmp(name, last.name) == 0)
         revision = last.commit;
     else
         last.unconfirmed = false;
 
-    ls_hub_source source = {.repository = request->model, .progress = request->progress};
+    ls_hub_source source = {.repository = repository, .tag = tag, .progress = request->progress};
     ls_status status = ls_hub_settings_read(request->download_dir, &source.settings, err);
     if (status == LS_OK) {
-        source.cache = ls_hub_cache_open(source.settings.cache, request->model);
+        source.cache = ls_hub_cache_open(source.settings.cache, repository);
         status = find_snapshot(&source, revision, request->parts, err);
     }
     if (status == LS_OK) {
         memcpy(last.name, name, sizeof name);
         memcpy(last.commit, source.commit, sizeof last.commit);
         char *path = ls_hub_cache_path(&source.cache, source.commit, "");
-        status = absolute(path, folder, err);
+        status = absolute_file(path, source.gguf, folder, err);
         free(path);
     }
+    free(source.gguf);
     ls_hub_cache_close(&source.cache);
     ls_hub_settings_free(&source.settings);
+    return status;
+}
+
+static ls_status resolve_id(const ls_hub_request *request, int cause, char **folder, ls_error *err)
+{
+    const char *model = request->model, *colon = strchrnul(model, ':');
+    char *repository = ls_string_format("%.*s", (int)(colon - model), model);
+    ls_status status =
+        is_repository(repository) && !ls_gguf_has_extension(repository)
+            ? resolve_repository(request, repository, *colon ? colon + 1 : NULL, folder, err)
+            : ls_fail(err, LS_ERR_IO,
+                      "cannot open the model \"%s\": %s; give a folder, or a hub id such as "
+                      "Qwen/Qwen3-8B, or a GGUF file",
+                      model, strerror(cause));
+    free(repository);
+    return status;
+}
+
+static ls_status resolve_folder(const ls_hub_request *request, char **folder, ls_error *err)
+{
+    ls_buffer names = {0};
+    ls_hub_list_folder(request->model, 0, &names);
+    bool plain = ls_hub_next_match(&names, NULL, "*.safetensors") ||
+                 (request->parts == LS_HUB_TOKENIZER &&
+                  ls_hub_next_match(&names, NULL, "tokenizer.json"));
+    const char *gguf = NULL;
+    ls_gguf_shelf shelf = {request->model, false, &names};
+    ls_status status = plain ? LS_OK : ls_gguf_choose(shelf, NULL, &gguf, err);
+    if (status == LS_OK)
+        status = absolute_file(request->model, gguf, folder, err);
+    ls_buffer_free(&names);
+    return status;
+}
+
+static ls_status resolve_file(const char *model, char **path, ls_error *err)
+{
+    if (!ls_gguf_is_file(model))
+        return ls_fail(err, LS_ERR_CHECKPOINT,
+                       "%s is a file, but not a GGUF one; give the folder that holds config.json "
+                       "and the safetensors weights",
+                       model);
+    const char *name = basename(model);
+    char *parent = ls_string_format("%.*s.", (int)(name - model), model);
+    ls_status status = absolute_file(parent, name, path, err);
+    free(parent);
     return status;
 }
 
 ls_status ls_hub_resolve(const ls_hub_request *request, char **folder, ls_error *err)
 {
     *folder = NULL;
-    const char *model = request->model;
     struct stat info;
-    if (stat(model, &info) != 0) {
-        int cause = errno;
-        if (is_repository(model))
-            return resolve_repository(request, folder, err);
-        return ls_fail(err, LS_ERR_IO,
-                       "cannot open the model \"%s\": %s; give a folder, or a hub id such as "
-                       "Qwen/Qwen3-8B",
-                       model, strerror(cause));
-    }
-    if (!S_ISDIR(info.st_mode))
-        return ls_fail(err, LS_ERR_CHECKPOINT,
-                       "%s is a file%s; give the folder that holds config.json and the "
-                       "safetensors weights",
-                       model, strstr(model, ".gguf") ? ", and GGUF is not supported yet" : "");
+    if (stat(request->model, &info) != 0)
+        return resolve_id(request, errno, folder, err);
+    bool is_folder = S_ISDIR(info.st_mode);
     if (request->revision)
         return ls_fail(err, LS_ERR_OPTION,
-                       "%s is a folder, so it has no revision \"%s\"; leave the revision out, or "
-                       "give a hub id",
-                       model, request->revision);
-    return absolute(model, folder, err);
+                       "%s is a %s, so it has no revision \"%s\"; leave the revision out, or give "
+                       "a hub id",
+                       request->model, is_folder ? "folder" : "file", request->revision);
+    return is_folder ? resolve_folder(request, folder, err)
+                     : resolve_file(request->model, folder, err);
 }

@@ -4,7 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "checkpoint/gguf/names.h"
 #include "checkpoint/hub/hub.h"
+#include "checkpoint/hub/listing.h"
 #include "common/memory.h"
 
 #define WEIGHTS "model.safetensors"
@@ -16,6 +18,8 @@ static const struct {
     const char *name;
 } small_files[] = {
     {LS_HUB_CONFIG, "generation_config.json"},
+    {LS_HUB_CONFIG, "quantize_config.json"},
+    {LS_HUB_CONFIG, "quant_config.json"},
     {LS_HUB_TOKENIZER, "tokenizer_config.json"},
     {LS_HUB_TOKENIZER, "special_tokens_map.json"},
     {LS_HUB_TOKENIZER, "chat_template.jinja"},
@@ -24,11 +28,12 @@ static const struct {
 };
 
 typedef struct snapshot {
-    const ls_hub_source *source;
+    ls_hub_source *source;
     ls_hub_http *http;
-    bool hurry;
+    bool hurry, had_gguf;
     ls_hub_file *queue; /* To download. */
     size_t queued;
+    ls_buffer names; /* Of all files, if they have been listed. */
 } snapshot;
 
 /* A file that only the hub has is PRESENT too, and described in *entry. */
@@ -154,27 +159,108 @@ static ls_status refuse_other_weights(snapshot *self, ls_error *err)
                    repository);
 }
 
+/* A mirror may serve no lists. It then seems to have only files with the usual names. */
+static ls_status list(snapshot *self, ls_error *err)
+{
+    if (self->names.size > 0)
+        return LS_OK;
+    ls_status status = ls_hub_list_commit(self->source, self->http, self->hurry, &self->names, err);
+    return self->source->tag ? status : LS_OK;
+}
+
+static ls_status require_matches(snapshot *self, const char *pattern, ls_error *err)
+{
+    for (const char *name = NULL; (name = ls_hub_next_match(&self->names, name, pattern));)
+        LS_TRY(require(self, name, err));
+    return flush(self, err);
+}
+
 static ls_status complete_weights(snapshot *self, ls_error *err)
 {
+    static const char exl2[] = "output*.safetensors", any[] = "*.safetensors";
     ls_hub_presence presence;
     LS_TRY(want(self, WEIGHTS, &presence, err));
     if (presence == LS_HUB_PRESENT)
         return flush(self, err);
+    /* ExLlamaV2 leaves its source's index behind, and early GPTQ files have any name. */
+    LS_TRY(list(self, err));
+    if (ls_hub_next_match(&self->names, NULL, exl2))
+        return require_matches(self, exl2, err);
     LS_TRY(want(self, INDEX, &presence, err));
-    return presence == LS_HUB_PRESENT ? complete_shards(self, err)
-                                      : refuse_other_weights(self, err);
+    if (presence == LS_HUB_PRESENT)
+        return complete_shards(self, err);
+    const char *first = ls_hub_next_match(&self->names, NULL, any);
+    if (first && !ls_hub_next_match(&self->names, first, any))
+        return require_matches(self, any, err);
+    return refuse_other_weights(self, err);
+}
+
+/* Sets the source's GGUF file, if the model is one. */
+static ls_status choose_gguf(snapshot *self, unsigned parts, ls_error *err)
+{
+    ls_hub_source *source = self->source;
+    const char *const signs[] = {"tokenizer.json", WEIGHTS, INDEX}, *name;
+    /* In a hurry the cache is whole, and unless that was by a GGUF file, none is needed. */
+    if (self->hurry && !self->had_gguf)
+        return LS_OK;
+    for (size_t i = parts != LS_HUB_TOKENIZER; !source->tag && i < LS_COUNT(signs); i++) {
+        ls_hub_presence presence;
+        LS_TRY(look_up(self, signs[i], &presence, &(ls_hub_entry){0}, err));
+        if (presence == LS_HUB_PRESENT)
+            return LS_OK;
+    }
+    LS_TRY(list(self, err));
+    if (!source->tag && ls_hub_next_match(&self->names, NULL, "*.safetensors"))
+        return LS_OK;
+    ls_gguf_shelf shelf = {source->repository, true, &self->names};
+    ls_status status = ls_gguf_choose(shelf, source->tag, &name, err);
+    if (status != LS_OK)
+        return source->tag && !self->http ? lacks(source->tag, err) : status;
+    source->gguf = name ? ls_string_copy(name) : NULL;
+    return LS_OK;
+}
+
+static ls_status complete_gguf(snapshot *self, ls_error *err)
+{
+    const char *first = self->source->gguf;
+    int count = ls_gguf_part_count(first);
+    char **names = LS_NEW(char *, count);
+    ls_status status = LS_OK;
+    for (int i = 0; status == LS_OK && i < count; i++)
+        status = require(self, names[i] = ls_gguf_part_name(first, i), err);
+    if (status == LS_OK)
+        status = flush(self, err);
+    for (int i = 0; i < count; i++)
+        free(names[i]);
+    free(names);
+    return status;
+}
+
+/* Unless it is all that is asked for, the model may do without, or take one from elsewhere. */
+static ls_status want_tokenizer(snapshot *self, bool required, ls_error *err)
+{
+    ls_hub_presence json, model, added;
+    LS_TRY(want(self, "tokenizer.json", &json, err));
+    if (json != LS_HUB_ABSENT)
+        return json == LS_HUB_PRESENT ? LS_OK : lacks("tokenizer.json", err);
+    LS_TRY(want(self, "tokenizer.model", &model, err));
+    if (model == LS_HUB_PRESENT)
+        return want(self, "added_tokens.json", &added, err);
+    if (model == LS_HUB_UNKNOWN)
+        return lacks("tokenizer.model", err);
+    return required ? require(self, "tokenizer.json", err) : LS_OK;
 }
 
 static ls_status complete(snapshot *self, unsigned parts, ls_error *err)
 {
-    LS_TRY(require(self, ls_hub_snapshot_anchor(parts), err));
+    LS_TRY(choose_gguf(self, parts, err));
+    if (self->source->gguf)
+        return complete_gguf(self, err);
+    if (parts != LS_HUB_TOKENIZER)
+        LS_TRY(require(self, "config.json", err));
+    if (parts & LS_HUB_TOKENIZER)
+        LS_TRY(want_tokenizer(self, parts == LS_HUB_TOKENIZER, err));
     ls_hub_presence presence;
-    if (parts & LS_HUB_TOKENIZER && parts != LS_HUB_TOKENIZER) {
-        /* The model may do without, or take its tokenizer from elsewhere. */
-        LS_TRY(want(self, "tokenizer.json", &presence, err));
-        if (presence == LS_HUB_UNKNOWN)
-            return lacks("tokenizer.json", err);
-    }
     for (size_t i = 0; i < LS_COUNT(small_files); i++)
         if (parts & small_files[i].part)
             LS_TRY(want(self, small_files[i].name, &presence, err));
@@ -188,11 +274,14 @@ const char *ls_hub_snapshot_anchor(unsigned parts)
     return parts == LS_HUB_TOKENIZER ? "tokenizer.json" : "config.json";
 }
 
-ls_status ls_hub_snapshot_complete(const ls_hub_source *source, unsigned parts, ls_hub_http *http,
+ls_status ls_hub_snapshot_complete(ls_hub_source *source, unsigned parts, ls_hub_http *http,
                                    bool hurry, ls_error *err)
 {
-    snapshot self = {.source = source, .http = http, .hurry = hurry};
+    snapshot self = {.source = source, .http = http, .hurry = hurry, .had_gguf = source->gguf};
+    free(source->gguf);
+    source->gguf = NULL;
     ls_status status = complete(&self, parts, err);
     free(self.queue);
+    ls_buffer_free(&self.names);
     return status;
 }

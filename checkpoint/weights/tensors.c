@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "checkpoint/gguf/model.h"
 #include "common/file.h"
 #include "common/memory.h"
 
@@ -175,11 +176,6 @@ static ls_status explain_absence(const char *folder, ls_error *err)
                        "AutoModelForCausalLM as M; M.from_pretrained('%s', dtype='auto')"
                        ".save_pretrained('converted')\", and copy the tokenizer's files there",
                        folder, folder);
-    if (folder_holds(folder, "*.gguf"))
-        return ls_fail(err, LS_ERR_CHECKPOINT,
-                       "%s has only GGUF weights, which are not supported; use the model's "
-                       "safetensors checkpoint",
-                       folder);
     return ls_fail(err, LS_ERR_CHECKPOINT,
                    "%s has neither " SINGLE_NAME " nor " INDEX_NAME
                    "; download the weights, or pass --load-format dummy for random ones",
@@ -207,6 +203,8 @@ static ls_status sort_by_name(ls_tensors *self, ls_error *err)
 
 ls_status ls_tensors_open(const char *folder, ls_tensors **out, ls_error *err)
 {
+    if (ls_gguf_is_file(folder))
+        return ls_gguf_tensors_open(folder, out, err);
     *out = LS_NEW(ls_tensors, 1);
     (*out)->folder = ls_string_copy(folder);
     char *single = ls_string_format("%s/" SINGLE_NAME, folder);

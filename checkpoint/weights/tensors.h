@@ -16,7 +16,8 @@ typedef struct ls_shape {
     ((ls_shape){sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t), {__VA_ARGS__}})
 #define LS_ANY_SHAPE ((ls_shape){0})
 
-/* Reads and checks every header, and no data. The caller owns *out, which is NULL on failure. */
+/* Reads and checks every header, and no data. The folder may also be a GGUF file. The caller owns
+ * *out, which is NULL on failure. */
 ls_status ls_tensors_open(const char *folder, ls_tensors **out, ls_error *err);
 
 /* The same for files of another kind, whose headers the caller has checked. Each tensor's `file`

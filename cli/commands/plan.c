@@ -2,11 +2,11 @@
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "checkpoint/hub/hub.h"
 #include "checkpoint/inventory.h"
 #include "cli/commands/commands.h"
-#include "common/file.h"
 #include "common/log.h"
 #include "common/memory.h"
 #include "rank/forecast.h"
@@ -186,7 +186,8 @@ static void print_text(const report *self)
 /* The caller frees *out. A config file on its own will do. */
 static ls_status find_model(const ls_options *options, char **out, ls_error *err)
 {
-    if (ls_file_exists(options->model) && !options->revision) {
+    struct stat info;
+    if (stat(options->model, &info) == 0 && !S_ISDIR(info.st_mode) && !options->revision) {
         *out = ls_string_copy(options->model);
         return LS_OK;
     }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "checkpoint/fingerprint.h"
+#include "checkpoint/gguf/gguf.h"
 #include "checkpoint/hub/hub.h"
 #include "common/file.h"
 #include "common/log.h"
@@ -23,10 +24,32 @@ static bool holds(const char *folder, const char *name)
     return found;
 }
 
+static bool has_config(const char *folder)
+{
+    return ls_gguf_is_file(folder) || holds(folder, "config.json");
+}
+
+static bool has_tokenizer(const char *folder)
+{
+    return ls_gguf_is_file(folder) || holds(folder, "tokenizer.json") ||
+           holds(folder, "tokenizer.model");
+}
+
+static ls_status check_format(int format, const char *folder, ls_error *err)
+{
+    bool gguf = ls_gguf_is_file(folder);
+    if (format != (gguf ? LS_LOAD_SAFETENSORS : LS_LOAD_GGUF))
+        return LS_OK;
+    return ls_fail(err, LS_ERR_OPTION,
+                   "--load-format is %s, but %s is %s GGUF file; leave the option out, or give "
+                   "another --model",
+                   gguf ? "safetensors" : "gguf", folder, gguf ? "a" : "no");
+}
+
 static bool is_whole(const char *folder, unsigned parts)
 {
     uint64_t unused;
-    return holds(folder, "config.json") &&
+    return has_config(folder) &&
            ls_checkpoint_fingerprint(folder, parts & LS_HUB_WEIGHTS, &unused, &(ls_error){0}) ==
                LS_OK;
 }
@@ -41,7 +64,7 @@ static ls_status resolve(ls_session *session, unsigned parts, place *out, ls_err
     snprintf(out->folder, sizeof out->folder, "%s", folder);
     out->on_hub = !ls_file_exists(options->model);
     free(folder);
-    return LS_OK;
+    return check_format(options->load_format, out->folder, err);
 }
 
 static ls_status find(ls_session *session, unsigned parts, place *out, ls_error *err)
@@ -84,7 +107,7 @@ ls_status ls_model_files_fetch(ls_session *session, unsigned parts, char **folde
             err, LS_ERR_CHECKPOINT,
             "in %s, this rank sees %s; copy the same model to every host, or keep it on "
             "shared storage",
-            *folder, holds(*folder, "config.json") ? "other files than rank 0" : "no config.json");
+            *folder, has_config(*folder) ? "other files than rank 0" : "no config.json or GGUF file");
     return ls_session_check(session, err);
 }
 
@@ -102,7 +125,7 @@ ls_status ls_model_files_tokenizer(ls_session *session, char **folder, ls_error 
     LS_TRY(ls_hub_resolve(&request, folder, err));
 
     if (options->load_format == LS_LOAD_DUMMY && !options->tokenizer && !options->chat_template &&
-        !holds(*folder, "tokenizer.json")) {
+        !has_tokenizer(*folder)) {
         ls_log(LS_LOG_INFO, "the dummy model has no tokenizer, so prompts must be ids");
         free(*folder);
         *folder = NULL;

@@ -7,7 +7,7 @@
 
 typedef struct ls_chat_template ls_chat_template;
 
-/* Reads the templates in the folder that the tokenizer came from, and copies its named tokens.
+/* Reads the templates in the folder or GGUF file of the tokenizer, and copies its named tokens.
  * choice is --chat-template: a file, the name of one of the model's templates or a template's text;
  * NULL takes the model's own. A bad choice fails here. A model without a usable template loads, so
  * that it can serve completions, and every render says why it cannot chat.

@@ -53,7 +53,7 @@ static ls_status finish_token(ls_tokenizer *self, finisher *work, int32_t id, ls
     ls_slice piece = ls_strings_get(&self->added.pieces, id);
     if (piece.data) {
         ls_added_token token = self->added_by_id[id];
-        if (token.normalized) {
+        if (token.normalized && !token.verbatim) {
             LS_TRY(ls_steps_rewrite(&work->normalizer, piece, &work->normalized, err));
             piece = ls_slice_of(&work->normalized);
         }

@@ -18,10 +18,10 @@ typedef struct ls_named_token {
     int32_t id;
 } ls_named_token;
 
-/* Reads the folder's tokenizer.json and, where present, tokenizer_config.json and
- * special_tokens_map.json. A component that is not supported is refused by name.
+/* Reads a GGUF file's tokenizer; or a folder's tokenizer.json, else its tokenizer.model, and the
+ * settings beside it. A component that is not supported is refused by name.
  * The caller owns *out, which is NULL on failure. */
-ls_status ls_tokenizer_load(const char *folder, ls_tokenizer **out, ls_error *err);
+ls_status ls_tokenizer_load(const char *path, ls_tokenizer **out, ls_error *err);
 
 /* Frees and clears *self, which may already be NULL. */
 void ls_tokenizer_destroy(ls_tokenizer **self);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "checkpoint/config/fields.h"
+#include "checkpoint/gguf/gguf.h"
 #include "common/file.h"
 #include "common/memory.h"
 
@@ -124,9 +125,29 @@ static ls_status add_additional(json_t *sources, const char *folder, ls_error *e
     return status;
 }
 
+/* The key of a template other than the default goes on with a dot and its name. */
+static ls_status add_gguf(json_t *sources, const char *path, ls_error *err)
+{
+    static const char stem[] = "tokenizer.chat_template";
+    ls_gguf gguf;
+    ls_status status = ls_gguf_open(path, &gguf, err);
+    const char *key;
+    json_t *text;
+    json_object_foreach(gguf.metadata, key, text)
+    {
+        const char *rest = strncmp(key, stem, strlen(stem)) == 0 ? key + strlen(stem) : NULL;
+        if (rest && (*rest == '\0' || *rest == '.'))
+            add_string(sources, *rest ? rest + 1 : "default", text, basename(path));
+    }
+    ls_gguf_free(&gguf);
+    return status;
+}
+
 ls_status ls_chat_sources_of_model(const char *folder, json_t **out, ls_error *err)
 {
     json_t *sources = *out = json_object();
+    if (ls_gguf_is_file(folder))
+        return add_gguf(sources, folder, err);
     LS_TRY(add_if_present(sources, folder, "chat_template.jinja", err));
     LS_TRY(add_additional(sources, folder, err));
     if (json_object_size(sources) == 0)

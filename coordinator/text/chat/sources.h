@@ -6,7 +6,7 @@
 
 #include "common/status.h"
 
-/* Those of the model, of which there may be none. An unnamed one is "default". */
+/* Those in the model's folder or GGUF file, if any. An unnamed one is "default". */
 ls_status ls_chat_sources_of_model(const char *folder, json_t **out, ls_error *err);
 
 /* Those that --chat-template stands for. folder may be NULL. */

@@ -4,9 +4,6 @@
 #include "common/memory.h"
 #include "coordinator/text/load/load.h"
 
-#define GPT2_WORDS                                                                                 \
-    "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
-
 /* In the reference, Digits goes by Unicode 17 and Punctuation by an old table, plus ASCII's
  * symbols. */
 #define DIGIT "[\\p{N}\\x{11DE0}-\\x{11DE9}\\x{16FF4}-\\x{16FF6}]"
@@ -188,7 +185,7 @@ static ls_status read_byte_level(const loader *self)
     if (add_space)
         LS_TRY(add_pre_step(self, (ls_step){.kind = LS_STEP_ENSURE, .text = LS_SLICE(" ")}));
     if (use_regex)
-        LS_TRY(add_split(self, LS_SLICE(GPT2_WORDS), LS_SPLIT_ISOLATED));
+        LS_TRY(add_split(self, LS_SLICE(LS_GPT2_WORDS), LS_SPLIT_ISOLATED));
     return add_pre_step(self, (ls_step){.kind = LS_STEP_SPELL_BYTES});
 }
 
@@ -399,7 +396,7 @@ static ls_status read_model(loader *self, const json_t *component, const ls_stri
     LS_TRY(read_flag(self, "fuse_unk", &model->fuse_unknown));
     LS_TRY(read_flag(self, "byte_fallback", &model->byte_fallback));
     LS_TRY(read_flag(self, "ignore_merges", &model->ignore_merges));
-    return ls_bpe_prepare(model, merges, self->err);
+    return ls_bpe_prepare(model, merges, NULL, self->err);
 }
 
 ls_status ls_tokenizer_read_added(ls_tokenizer *self, const json_t *entry, bool special,

@@ -3,7 +3,11 @@
 #pragma once
 #include <jansson.h>
 
+#include "checkpoint/gguf/gguf.h"
 #include "coordinator/text/parts.h"
+
+#define LS_GPT2_WORDS                                                                                 \
+    "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 
 /* All of tokenizer.json. */
 ls_status ls_tokenizer_read_json(ls_tokenizer *self, ls_slice file, ls_error *err);
@@ -12,6 +16,14 @@ ls_status ls_tokenizer_read_json(ls_tokenizer *self, ls_slice file, ls_error *er
  * even on failure, is the remainder of tokenizer.json. */
 ls_status ls_tokenizer_read_bulk(ls_slice file, ls_bpe *model, ls_strings *merges, json_t **rest,
                                  ls_error *err);
+
+/* All of tokenizer.model. Of config, which is tokenizer_config.json, it reads where a space is
+ * prefixed; and it adds to config the names of special tokens that are missing there. */
+ls_status ls_tokenizer_read_sentencepiece(ls_tokenizer *self, ls_slice file, json_t *config,
+                                          ls_error *err);
+
+/* Unlike the others, this finishes the tokenizer, and a failure names the file and a cure. */
+ls_status ls_tokenizer_from_gguf(ls_tokenizer *self, const ls_gguf *gguf, ls_error *err);
 
 /* An object with "content" and the flags of an added token. special overrides its own. */
 ls_status ls_tokenizer_read_added(ls_tokenizer *self, const json_t *entry, bool special,

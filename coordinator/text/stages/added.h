@@ -6,7 +6,8 @@
 typedef struct ls_added_token {
     int32_t id;
     bool special;        /* Decoding may skip it. */
-    bool normalized;     /* It is looked for after normalizing, and normalized itself. */
+    bool normalized;     /* It is looked for after normalizing, and normalized itself, */
+    bool verbatim;       /* unless this says that it already is. */
     bool single_word;    /* It does not count inside a word. */
     bool lstrip, rstrip; /* It swallows the white space on that side. */
 } ls_added_token;

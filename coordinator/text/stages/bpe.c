@@ -42,8 +42,7 @@ static ls_status resolve_merge(ls_bpe *self, const ls_strings *merges, int32_t i
     ls_buffer_append(joined, right.data, right.size);
     *out = (merge){.left = ls_vocabulary_find(&self->vocabulary, left),
                    .right = ls_vocabulary_find(&self->vocabulary, right),
-                   .merged = ls_vocabulary_find(&self->vocabulary, ls_slice_of(joined)),
-                   .rank = index + 1};
+                   .merged = ls_vocabulary_find(&self->vocabulary, ls_slice_of(joined))};
     if (out->left < 0 || out->right < 0 || out->merged < 0)
         return ls_fail(err, LS_ERR_CHECKPOINT,
                        "the merge of \"%s\" and \"%s\" needs a token that is not in the vocabulary",
@@ -57,14 +56,16 @@ static ls_status resolve_merge(ls_bpe *self, const ls_strings *merges, int32_t i
 }
 
 /* In two passes, so that the cache misses of the insertions overlap. */
-static ls_status add_merges(ls_bpe *self, const ls_strings *merges, ls_error *err)
+static ls_status add_merges(ls_bpe *self, const ls_strings *merges, const uint32_t *ranks, ls_error *err)
 {
     int32_t count = merges->count / 2;
     merge *list = LS_NEW(merge, count);
     ls_buffer joined = {0};
     ls_status status = LS_OK;
-    for (int32_t i = 0; status == LS_OK && i < count; i++)
+    for (int32_t i = 0; status == LS_OK && i < count; i++) {
         status = resolve_merge(self, merges, i, &joined, &list[i], err);
+        list[i].rank = ranks ? ranks[i] : (uint32_t)i + 1;
+    }
 
     for (self->merge_slots = 2; self->merge_slots < 2 * (size_t)count;)
         self->merge_slots *= 2;
@@ -76,7 +77,7 @@ static ls_status add_merges(ls_bpe *self, const ls_strings *merges, ls_error *er
     return status;
 }
 
-ls_status ls_bpe_prepare(ls_bpe *self, const ls_strings *merges, ls_error *err)
+ls_status ls_bpe_prepare(ls_bpe *self, const ls_strings *merges, const uint32_t *ranks, ls_error *err)
 {
     const ls_vocabulary *vocabulary = &self->vocabulary;
     self->unknown_id = -1;
@@ -95,7 +96,7 @@ ls_status ls_bpe_prepare(ls_bpe *self, const ls_strings *merges, ls_error *err)
         self->common_ids[code] = ls_vocabulary_find(vocabulary, ls_slice_of(&scratch));
     }
     ls_buffer_free(&scratch);
-    return add_merges(self, merges, err);
+    return add_merges(self, merges, ranks, err);
 }
 
 void ls_bpe_free(ls_bpe *self)

@@ -100,7 +100,7 @@ static void test_refusals(void **state)
         {"serve m --prompt a", "does not apply to serve, only to generate, submit"},
         {"serve m --block-size 32", "not supported; give 16"},
         {"serve m -pp 2", "--pipeline-parallel-size 2 is not supported"},
-        {"serve m --load-format gguf", "one of auto|safetensors|dummy"},
+        {"serve m --load-format pt", "one of auto|safetensors|gguf|dummy"},
         {"serve m --bind", "needs a value"},
         {"serve m --revision --threads 2", "--revision needs a value"},
         {"serve m --api-key=", "--api-key is empty"},
