@@ -85,6 +85,13 @@ struct barrier {
             : "memory");
     }
 
+    /* Arrives when this thread's copy_chunk() calls so far have landed. */
+    __device__ void arrive_after_chunks()
+    {
+        asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(this))
+                     : "memory");
+    }
+
     /* For the end of phase number `phase`. Phase -1 counts as ended. */
     __device__ void wait(int phase)
     {
@@ -115,13 +122,12 @@ enum class reuse : uint64_t {
     never = 0x12F0000000000000,
 };
 
-__device__ inline void copy_bytes(void *to, const void *from, int bytes, barrier &full)
+__device__ inline void copy_bytes(void *to, const void *from, int bytes, barrier &full, reuse policy)
 {
-    asm volatile(
-        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
-            "r"(shared_address(to)),
-        "l"(from), "r"(bytes), "r"(shared_address(&full))
-        : "memory");
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+                 " [%0], [%1], %2, [%3], %4;" ::"r"(shared_address(to)),
+                 "l"(from), "r"(bytes), "r"(shared_address(&full)), "l"((uint64_t)policy)
+                 : "memory");
 }
 
 __device__ inline void prefetch_map(const CUtensorMap &map)
@@ -185,6 +191,13 @@ template <int COUNT> __device__ inline void pin(float (&sums)[COUNT])
         asm volatile("" : "+f"(sums[i])::"memory");
 }
 
+template <int COUNT> __device__ inline void pin(uint32_t (&pairs)[COUNT])
+{
+#pragma unroll
+    for (int i = 0; i < COUNT; i++)
+        asm volatile("" : "+r"(pairs[i])::"memory");
+}
+
 /* Inline PTX wants every register of a product spelt out. */
 #define LS_NAMES_4 "%0,%1,%2,%3"
 #define LS_NAMES_8 LS_NAMES_4 ",%4,%5,%6,%7"
@@ -233,15 +246,19 @@ LS_PRODUCT(64, 32, "%32", "%33", "%34")
 LS_PRODUCT(128, 64, "%64", "%65", "%66")
 LS_PRODUCT(256, 128, "%128", "%129", "%130")
 
-/* sums[64, columns] += a[64, 16] * b[16, columns], with a in four registers. */
-#define LS_PRODUCT_TRANSPOSED(columns, count, names)                                               \
-    template <class T>                                                                             \
-    __device__ inline void product_transposed(float(&sums)[count], const uint32_t *a, uint64_t b)  \
-    {                                                                                              \
-        LS_WGMMA(columns, count, "1", names ", add, 1, 1, 1", "r"(a[0]), "r"(a[1]), "r"(a[2]),     \
-                 "r"(a[3]), "l"(b));                                                               \
+/* sums[64, columns] += a[64, 16] * b[columns, 16]^T, or b[16, columns] if TRANSPOSED, with a in
+ * four registers. */
+#define LS_PRODUCT_FROM_REGISTERS(columns, count, names, transposed_name) \
+    template <class T, bool TRANSPOSED> \
+    __device__ inline void add_product(float(&sums)[count], const uint32_t *a, uint64_t b) \
+    { \
+        LS_WGMMA(columns, count, "1", names ", add, 1, 1, " transposed_name, "r"(a[0]), "r"(a[1]), "r"(a[2]), \
+                 "r"(a[3]), "l"(b), "n"((int)TRANSPOSED)); \
     }
-LS_PRODUCT_TRANSPOSED(64, 32, "{%32,%33,%34,%35}, %36")
-LS_PRODUCT_TRANSPOSED(128, 64, "{%64,%65,%66,%67}, %68")
+LS_PRODUCT_FROM_REGISTERS(8, 4, "{%4,%5,%6,%7}, %8", "%9")
+LS_PRODUCT_FROM_REGISTERS(16, 8, "{%8,%9,%10,%11}, %12", "%13")
+LS_PRODUCT_FROM_REGISTERS(32, 16, "{%16,%17,%18,%19}, %20", "%21")
+LS_PRODUCT_FROM_REGISTERS(64, 32, "{%32,%33,%34,%35}, %36", "%37")
+LS_PRODUCT_FROM_REGISTERS(128, 64, "{%64,%65,%66,%67}, %68", "%69")
 
 } // namespace ls

@@ -29,9 +29,12 @@ cuda_sources = [
 hopper_sources = [
   'attention/prefill_hopper.cu',
   'linear/gate_hopper.cu',
+  'linear/packed_hopper.cu',
   'linear/stream_hopper.cu',
 ]
 
+ccache = find_program('ccache', required: false)
+compiler = ccache.found() ? [ccache, nvcc.full_path()] : [nvcc]
 nvcc_flags = ['-std=c++20', '-O3', '-I' + meson.project_source_root()]
 nvcc_flags += '-Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra,-Wno-missing-field-initializers'
 if get_option('werror')
@@ -51,7 +54,7 @@ foreach source : cuda_sources + hopper_sources
     input: source,
     output: source.underscorify() + '.o',
     depfile: source.underscorify() + '.d',
-    command: [nvcc, nvcc_flags, cards, '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'],
+    command: [compiler, nvcc_flags, cards, '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'],
   )
 endforeach
 

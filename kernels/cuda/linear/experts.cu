@@ -165,7 +165,8 @@ ls_status experts(void *context, const ls_experts_args *given, ls_error *err)
         args.held.count = 0;
     const int pairs = args.rows * args.chosen, held = args.held.count;
     routing routed = {.held = held, .pairs_per_input = args.chosen};
-    routed.tile_rows = packed_tile_rows(LS_MIN(args.rows, 2 * pairs / args.expert_count));
+    const int likely = LS_MIN(args.rows, 2 * pairs / args.expert_count); /* Pairs of a busy expert. */
+    routed.tile_rows = likely <= 8 ? 8 : likely <= 16 ? 16 : EXPERT_ROWS_MAX;
     routed.tiles_max = LS_MIN(pairs, held + (args.rows > routed.tile_rows ? pairs / routed.tile_rows : 0));
     routed.tiles_likely = LS_MAX(1, LS_MIN(routed.tiles_max, pairs * held / args.expert_count));
 

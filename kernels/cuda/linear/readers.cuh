@@ -11,18 +11,6 @@ namespace ls
 constexpr int STEP_UNITS = 4, STEP_INPUTS = STEP_UNITS * LS_UNIT_INPUTS;
 constexpr int STEP_ROW_BYTES = 2 * STEP_INPUTS;
 
-/* A dense matrix counts as one run. */
-__host__ __device__ inline ls_run run_of(const ls_matrix &matrix, int index)
-{
-    return matrix.coding == LS_CODING_DENSE ? ls_run{matrix.inputs, 16, LS_UNIT_INPUTS}
-                                            : matrix.runs[index];
-}
-
-__host__ __device__ inline int run_count(const ls_matrix &matrix)
-{
-    return matrix.coding == LS_CODING_DENSE ? 1 : matrix.run_count;
-}
-
 /* Any matrix. Eight lanes copy each unit, with its own copy of its scales. */
 template <class T> struct any_reader : unpacker<T> {
     static constexpr bool SCALES_SUMS = false;

@@ -4,6 +4,8 @@
  * part of the product where it can be. The general kernel here has a warp for each result. */
 #include "kernels/cuda/linear/stack.cuh"
 
+#include <algorithm>
+
 #include "kernels/cuda/primitives.cuh"
 
 namespace ls
@@ -174,7 +176,8 @@ ls_status linear_stacked(device &self, const ls_linear_args &args, const routing
     if (expands) {
         LS_TRY(expand_in_turn(self, job, weight, room, err));
     } else if (tuned) {
-        LS_TRY(multiply_packed(self, job, weight, err));
+        bool wide = self.hopper && std::ranges::all_of(all_matrices(job, weight), hopper_unpacks);
+        LS_TRY((wide ? multiply_packed_hopper : multiply_packed)(self, job, weight, err));
     } else {
         LS_TRY(with_type(self, [&]<class T>(T) {
             grid size = {dim3(weight.outputs, LS_MIN(args.rows, 1024)), WARP};

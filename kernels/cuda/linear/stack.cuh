@@ -1,11 +1,14 @@
 /* kernels/cuda/linear/stack.cuh: products with stacked weights: packed ones, and experts. */
 #pragma once
+#include <span>
+
 #include "kernels/cuda/linear/linear.cuh"
 
 namespace ls
 {
 
 /* Some of the pairs, each a row and one of its choices, that go to one expert. */
+constexpr int EXPERT_ROWS_MAX = 64;
 struct alignas(16) expert_tile {
     int expert;       /* Among those held. */
     int first, count; /* In routing.order. A count of 0 marks a tile that is not in use. */
@@ -56,12 +59,20 @@ struct stack_job {
     }
 };
 
+/* Those of every expert. */
+inline std::span<const ls_matrix> all_matrices(const stack_job &job, const ls_weight &weight)
+{
+    return {weight.matrices, (size_t)(job.routed.tiles ? job.routed.held : 1) * weight.stack_size};
+}
+
 /* Dense matrices need inputs % 8 == 0. */
 ls_status multiply_packed(device &self, const stack_job &job, const ls_weight &weight,
                           ls_error *err);
 
-/* The rows of a tile, for an expert that is likely to get this many. */
-int packed_tile_rows(int rows);
+/* For the matrices that hopper_unpacks(). */
+bool hopper_unpacks(const ls_matrix &matrix);
+ls_status multiply_packed_hopper(device &self, const stack_job &job, const ls_weight &weight,
+                                 ls_error *err);
 
 /* Writes matrix `index` of a stack as dense [outputs, stored inputs]. */
 ls_status expand(device &self, const ls_weight &weight, int index, void *out, ls_error *err);

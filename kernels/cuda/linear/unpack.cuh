@@ -110,7 +110,6 @@ template <class T> struct unpacker {
         });
     }
 
-  private:
     /* A case for each scaling, in which the definition folds to a few instructions. */
     __device__ void read_scales(const uint8_t *record, const uint8_t *outer, int output,
                                 ls_scale (&scales)[2]) const
@@ -133,6 +132,7 @@ template <class T> struct unpacker {
             read((ls_scaling)min(scaling, LS_SCALING_OFFSET), dtype == LS_F32 ? LS_F32 : LS_BF16);
     }
 
+  private:
     __device__ void narrow_integers(const uint32_t *words, const ls_scale (&scales)[2][2],
                                     unit_pairs &pairs) const
     {

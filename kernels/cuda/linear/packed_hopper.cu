@@ -1,0 +1,288 @@
+/* kernels/cuda/linear/packed_hopper.cu
+ * out = epilogue(in * weight^T + bias) for integer and E4M3 weights, decoded into registers for
+ * wgmma. At four bits, decoding takes half of all issue slots, so little else is left to those warps.
+ * Mapping: as in block.cuh.
+ * Roles: one warp fills a ring: a lane for each tile's codes and scales, and all lanes for the rows.
+ * Two warpgroups decode and multiply. The first weights are fetched before the kernel ahead has ended.
+ * Numerics: 16-bit weights, fp32 sums. */
+#include <algorithm>
+
+#include "kernels/cuda/ampere.cuh"
+#include "kernels/cuda/hopper.cuh"
+#include "kernels/cuda/linear/block.cuh"
+#include "kernels/cuda/linear/fragments.cuh"
+
+namespace ls
+{
+namespace
+{
+
+constexpr int MULTIPLIERS = WARPS_MAX * WARP, THREADS = MULTIPLIERS + WARP;
+constexpr int STAGES_MAX = 8;
+constexpr int STEP_UNITS = 4; /* A quad of lanes reads their scales, a unit each. */
+constexpr int OUTER_ROOM = 64;
+
+/* A stage holds the rows, as swizzled tiles of 64 inputs, and then a slot for each warp: outer
+ * scales, codes and records. */
+template <int ROWS> constexpr int STAGE_UNITS = ROWS <= 32 ? 2 * STEP_UNITS : STEP_UNITS;
+template <int ROWS> constexpr int STAGE_INPUTS = STAGE_UNITS<ROWS> * LS_UNIT_INPUTS;
+template <int ROWS> constexpr int ROWS_BYTES = ROWS * STAGE_INPUTS<ROWS> * 2;
+
+struct ring {
+    char *memory;
+    barrier *full, *empty;
+};
+
+/* Finds a run's records in its tile. */
+struct record_finder {
+    int first, bytes;
+    unsigned reciprocal;
+
+    __device__ record_finder(const ls_run &run, int record_bytes)
+        : first(run.records_at), bytes(record_bytes), reciprocal(0x80000000u / (run.group / 16))
+    {
+    }
+
+    /* For a half of a unit. */
+    __device__ int operator()(int unit, int half) const
+    {
+        return first + __umulhi(4 * unit + 2 * half + 1, reciprocal) * bytes;
+    }
+};
+
+template <int ROWS> int slot_bytes(const ls_matrix &matrix, const ls_run &run)
+{
+    int groups = LS_CEIL_DIV(STAGE_INPUTS<ROWS>, run.group) + (STAGE_INPUTS<ROWS> % run.group != 0);
+    int records = groups * ls_record_bytes(matrix.scaling, matrix.dtype, run.bits);
+    return OUTER_ROOM + STAGE_UNITS<ROWS> * run.bits * 64 + LS_ROUND_UP(records + 12, 16);
+}
+
+template <class T, int ROWS>
+__device__ void feed(const stack_job &job, const layout &plan, const share &mine, const ring &ring)
+{
+    constexpr int UNITS = STAGE_UNITS<ROWS>, CHUNKS = STAGE_INPUTS<ROWS> / 8;
+    const int lane = threadIdx.x % WARP, warp = lane % WARPS_MAX;
+    const ls_matrix &matrix = mine.matrix(warp);
+    const char *tile = (const char *)matrix.data + (size_t)mine.tile(warp) * matrix.tile_bytes;
+    const int outer_bytes = ls_outer_bytes(matrix.scaling);
+    const reuse policy = gridDim.z > 1 && job.rows > ROWS ? reuse::likely : reuse::never;
+
+    auto fetch_weights = [&](const ls_run &run, const record_finder &record, int index, int stage) {
+        const int unit = index * UNITS, units = min(UNITS, run.inputs / LS_UNIT_INPUTS - unit);
+        const int from = record(unit, 0) & ~15, codes = units * run.bits * 64;
+        const int records = LS_ROUND_UP(record(unit + units - 1, 1) + record.bytes, 16) - from;
+        char *slot = ring.memory + stage * plan.stage_bytes + ROWS_BYTES<ROWS> + warp * plan.slot_bytes;
+        barrier &full = ring.full[stage];
+        if (lane >= WARPS_MAX)
+            return;
+        full.arrive_expecting(codes + records + outer_bytes);
+        copy_bytes(slot + OUTER_ROOM, tile + run.codes_at + unit * run.bits * 64, codes, full, policy);
+        copy_bytes(slot + OUTER_ROOM + UNITS * run.bits * 64, tile + from, records, full, reuse::likely);
+        if (outer_bytes > 0)
+            copy_bytes(slot, tile + run.outer_at + unit / 8 * outer_bytes, outer_bytes, full, reuse::likely);
+    };
+    auto fetch_rows = [&](const ls_run &run, int first_input, int index, int stage) {
+        const int chunk = lane % CHUNKS, input = index * STAGE_INPUTS<ROWS> + chunk * 8;
+        const T *from = (const T *)job.in + mine.index * job.in_stride + first_input + min(input, run.inputs - 8);
+        char *to = ring.memory + stage * plan.stage_bytes + chunk / 8 * ROWS * TILE_ROW_BYTES;
+#pragma unroll 4
+        for (int row = lane / CHUNKS; row < mine.rows; row += WARP / CHUNKS)
+            copy_chunk(to + row * TILE_ROW_BYTES + (chunk ^ row) % 8 * 16,
+                       from + (size_t)mine.lists->in_rows[row] * job.in_pitch, input < run.inputs);
+        ring.full[stage].arrive_after_chunks();
+    };
+    /* Twice over the steps: first only to fill the ring with weights. */
+#pragma unroll 1
+    for (int early = 1; early >= 0; early--) {
+        cursor at;
+        mine.each_run<STAGE_INPUTS<ROWS>>([&](int r, int first_input, int begin, int end) {
+            const ls_run run = matrix.runs[r];
+            const record_finder record(run, ls_record_bytes(matrix.scaling, matrix.dtype, run.bits));
+            for (int index = begin; index < end && !(early && at.phase > 0); index++) {
+                ring.empty[at.stage].wait(at.phase - 1);
+                if (early || at.phase > 0)
+                    fetch_weights(run, record, index, at.stage);
+                if (!early)
+                    fetch_rows(run, first_input, index, at.stage);
+                at.advance(plan.stages);
+            }
+        });
+        await_inputs();
+    }
+}
+
+/* One warp's stages [begin, end) of a run whose scales change only every GRAIN inputs. */
+template <class T, int ROWS, class Codes, int GRAIN>
+__device__ void multiply(const layout &plan, const ring &ring, cursor &at, const unpacker<T> &format,
+                         const ls_run &run, int begin, int end, float (&sums)[ROWS / 2])
+{
+    constexpr int UNITS = STAGE_UNITS<ROWS>;
+    const int lane = threadIdx.x % WARP, units = run.inputs / LS_UNIT_INPUTS;
+    const int unit_words = format.bits * LS_TILE_OUTPUTS;
+    const int slot_at = ROWS_BYTES<ROWS> + threadIdx.x / WARP * plan.slot_bytes;
+    const Codes codes(format.bits);
+    const record_finder record(run, ls_record_bytes(format.scaling, format.dtype, format.bits));
+    for (int first = begin * UNITS; first < end * UNITS; first += UNITS, at.advance(plan.stages)) {
+        const char *stage = ring.memory + at.stage * plan.stage_bytes;
+        const uint8_t *outer = (const uint8_t *)stage + slot_at;
+        const uint32_t *words = (const uint32_t *)(outer + OUTER_ROOM) + lane / 4 * 2;
+        const uint8_t *records = outer + OUTER_ROOM + UNITS * unit_words * 4;
+        const int skipped = record(first, 0) & ~15;
+        const uint64_t rows = operand(stage);
+        ring.full[at.stage].wait(at.phase);
+        publish_shared();
+#pragma unroll
+        for (int step = 0; step < UNITS; step += STEP_UNITS) {
+            const int own = min(first + step + (GRAIN < 128 ? lane % 4 : 0), units - 1);
+            pair_scales halves[2];
+            halves[0] = read_pair_scales<T, Codes>(format, records + (record(own, 0) - skipped), outer);
+            halves[1] = GRAIN == 16 && run.group == 16
+                            ? read_pair_scales<T, Codes>(format, records + (record(own, 1) - skipped), outer)
+                            : halves[0];
+            uint32_t weights[STEP_UNITS][8];
+            pair_scales it = halves[0];
+#pragma unroll
+            for (int unit = 0; unit < STEP_UNITS; unit++) {
+                codes.decode(words + (step + unit) * unit_words, weights[unit]);
+#pragma unroll
+                for (int i = 0; i < 8; i++) {
+                    if (GRAIN < 128 && i % (GRAIN / 4) == 0)
+                        it = halves[i / 4].of_lane(unit, format.scaling);
+                    uint32_t &pair = weights[unit][i];
+                    pair = pair_multiply<T>(pair_subtract<T>(pair, twice<T>(it.zeros, i % 2)),
+                                            twice<T>(it.factors, i % 2), twice<T>(it.offsets, i % 2));
+                }
+                pin(weights[unit]);
+            }
+            pin(sums);
+            products_begin();
+#pragma unroll
+            for (int k = 2 * step; k < 2 * (step + STEP_UNITS); k++)
+                add_product<T, false>(sums, weights[k / 2 - step] + k % 2 * 4,
+                                      operand_after(rows, k / 4 * ROWS * TILE_ROW_BYTES + k % 4 * 32));
+            products_commit();
+            products_wait<0>();
+            pin(sums);
+        }
+        if (lane == 0)
+            ring.empty[at.stage].arrive();
+    }
+}
+
+/* For few rows, where decoding is what takes the time, common formats have loops of their own. */
+template <class T, int ROWS>
+__device__ void multiply_run(const layout &plan, const ring &ring, cursor &at, unpacker<T> format,
+                             const ls_run &run, int begin, int end, float (&sums)[ROWS / 2])
+{
+    using nibbles = narrow_codes<T, 4>;
+    auto known = [&](int bits, ls_scaling scaling) {
+        format.coding = LS_CODING_INTEGER;
+        format.bits = bits;
+        format.scaling = scaling;
+        format.dtype = LS_F16;
+        return format;
+    };
+#define LS_MULTIPLY(how, ...) multiply<T, ROWS, __VA_ARGS__>(plan, ring, at, how, run, begin, end, sums)
+    const bool common = ROWS <= 64 && run.bits == 4 && run.group > 16;
+    if (format.coding == LS_CODING_E4M3)
+        LS_MULTIPLY(format, byte_codes<T, true>, 128);
+    else if (run.bits == 8)
+        LS_MULTIPLY(format, byte_codes<T, false>, 16);
+    else if (run.bits == 4 && run.group % 128 == 0 && format.scaling == LS_SCALING_ZERO && format.dtype == LS_F16)
+        LS_MULTIPLY(known(4, LS_SCALING_ZERO), nibbles, 128);
+    else if (common && format.scaling == LS_SCALING_NESTED_OFFSET)
+        LS_MULTIPLY(known(4, LS_SCALING_NESTED_OFFSET), nibbles, 32);
+    else if (common && format.scaling == LS_SCALING_SQUARED)
+        LS_MULTIPLY(known(4, LS_SCALING_SQUARED), nibbles, 32);
+    else if (common)
+        LS_MULTIPLY(format, nibbles, 32);
+    else
+        LS_MULTIPLY(format, narrow_codes<T, 0>, 16);
+#undef LS_MULTIPLY
+}
+
+template <class T, int ROWS>
+__global__ __launch_bounds__(THREADS, ROWS <= 32 ? 2 : 1) void packed_product(
+    const __grid_constant__ stack_job job, const __grid_constant__ layout plan)
+{
+    extern __shared__ char shared[];
+    __shared__ block_lists lists;
+    __shared__ barrier full[STAGES_MAX], empty[STAGES_MAX];
+    const ring ring = {swizzle_aligned(shared), full, empty};
+    if (threadIdx.x < plan.stages) {
+        full[threadIdx.x].init(WARPS_MAX + WARP);
+        empty[threadIdx.x].init(WARPS_MAX);
+        publish_shared();
+    }
+    const share mine = find_share<ROWS>(job, plan, lists);
+    if (mine.rows == 0)
+        return;
+    const int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
+    if (warp < WARPS_MAX) {
+        const ls_matrix &matrix = mine.matrix(warp);
+        float sums[ROWS / 2] = {};
+        cursor at;
+        mine.each_run<STAGE_INPUTS<ROWS>>([&](int r, int, int begin, int end) {
+            const ls_run run = matrix.runs[r];
+            multiply_run<T, ROWS>(plan, ring, at, unpacker<T>(matrix, run), run, begin, end, sums);
+        });
+        named_sync(1, MULTIPLIERS); /* The ring is free. */
+        spill_sums(mine, sums, (float *)ring.memory);
+    } else {
+        feed<T, ROWS>(job, plan, mine, ring);
+    }
+    finish<T>(job, plan, mine, (const float *)ring.memory, ROWS);
+}
+
+template <class T, int ROWS>
+ls_status run(device &self, const stack_job &job, const ls_weight &weight, ls_error *err)
+{
+    layout plan = {.warps = WARPS_MAX};
+    for (const ls_matrix &it : all_matrices(job, weight)) {
+        for (int r = 0; r < it.run_count; r++)
+            plan.slot_bytes = std::max(plan.slot_bytes, slot_bytes<ROWS>(it, it.runs[r]));
+    }
+    const bool gated = ls_epilogue_gates(job.epilogue);
+    int which = weight.outputs > 100000 ? 4 : gated || weight.outputs > 4 * weight.inputs ? 2 : weight.inputs > weight.outputs ? 3 : weight.inputs == weight.outputs ? 1 : 0;
+    const int resident = ROWS <= 32 ? 2 : 1; /* Blocks on a multiprocessor. */
+    plan.stage_bytes = LS_ROUND_UP(ROWS_BYTES<ROWS> + WARPS_MAX * plan.slot_bytes, SWIZZLE_BYTES);
+    plan.stages = std::clamp((220 << 10) / resident / plan.stage_bytes, 2, STAGES_MAX);
+    if (self.knobs[15 + which]) plan.stages = self.knobs[15 + which];
+
+    dim3 blocks = lay_out_blocks(job, weight, ROWS, plan);
+    const int busy = blocks.y * (job.routed.tiles ? job.routed.tiles_likely : blocks.z);
+    const int wanted = self.properties.multiProcessorCount * (resident == 2 ? 6 : 3) / 4;
+    int parts = std::clamp(std::min((wanted + busy / 4) / busy, weight.inputs / 512), 1, PARTS_MAX);
+    if (self.knobs[10 + which]) parts = self.knobs[10 + which];
+    blocks.x = parts;
+    size_t shared = std::max<size_t>(plan.stages * plan.stage_bytes, ROWS * SUMS_PITCH * sizeof(float));
+    return launch(self, err, packed_product<T, ROWS>,
+                  {blocks, THREADS, shared + SWIZZLE_BYTES, parts > 1 ? parts : 0}, job, plan);
+}
+
+} // namespace
+
+bool hopper_unpacks(const ls_matrix &matrix)
+{
+    return matrix.coding == LS_CODING_INTEGER ||
+           (matrix.coding == LS_CODING_E4M3 && matrix.scaling == LS_SCALING_PLAIN &&
+            std::all_of(matrix.runs, matrix.runs + matrix.run_count, [](const ls_run &run) {
+                return run.group % 128 == 0 || run.group >= run.inputs;
+            }));
+}
+
+ls_status multiply_packed_hopper(device &self, const stack_job &job, const ls_weight &weight,
+                                 ls_error *err)
+{
+    const int rows = job.routed.tiles ? job.routed.tile_rows : job.rows;
+    return with_type(self, [&]<class T>(T) {
+        auto chosen = rows <= 8    ? run<T, 8>
+                      : rows <= 16 ? run<T, 16>
+                      : rows <= 32 ? run<T, 32>
+                      : rows <= 64 ? run<T, 64>
+                                   : run<T, ROWS_MAX>;
+        return chosen(self, job, weight, err);
+    });
+}
+
+} // namespace ls
