@@ -8,7 +8,7 @@ namespace ls
 /* Starts to copy 16 bytes to shared memory; zeros, unless `present`. */
 __device__ inline void copy_chunk(void *to, const void *from, bool present = true)
 {
-    asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
                  "l"(from), "r"(present ? 16 : 0)
                  : "memory");
 }

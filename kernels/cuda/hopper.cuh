@@ -27,6 +27,14 @@ __device__ inline uint32_t peer_address(const void *shared, int block)
     return address;
 }
 
+/* True in one lane, once the whole warp has come. The compiler knows that it is only one. */
+__device__ inline bool elected()
+{
+    uint32_t chosen;
+    asm volatile("{\n.reg .pred it;\nelect.sync _|it, 0xFFFFFFFF;\nselp.b32 %0, 1, 0, it;\n}" : "=r"(chosen)::"memory");
+    return chosen;
+}
+
 /* Barriers 1 to 15, among some of a block's warps. */
 __device__ inline void named_sync(int id, int threads)
 {

@@ -2,8 +2,8 @@
  * out = epilogue(in * weight^T + bias) for integer and E4M3 weights, decoded into registers for
  * wgmma. At four bits, decoding takes half of all issue slots, so little else is left to those warps.
  * Mapping: as in block.cuh.
- * Roles: one warp fills a ring: a lane for each tile's codes and scales, and all lanes for the rows.
- * Two warpgroups decode and multiply. The first weights are fetched before the kernel ahead has ended.
+ * Roles: two warpgroups decode and multiply. Each of their warps fetches its own weights, the first
+ * before the kernel ahead has ended. The other warps fetch the rows.
  * Numerics: 16-bit weights, fp32 sums. */
 #include <algorithm>
 
@@ -17,7 +17,8 @@ namespace ls
 namespace
 {
 
-constexpr int MULTIPLIERS = WARPS_MAX * WARP, THREADS = MULTIPLIERS + WARP;
+constexpr int MULTIPLIERS = WARPS_MAX * WARP;
+template <int ROWS> constexpr int FEEDERS = ROWS <= 32 ? WARP : WARPGROUP;
 constexpr int STAGES_MAX = 8;
 constexpr int STEP_UNITS = 4; /* A quad of lanes reads their scales, a unit each. */
 constexpr int OUTER_ROOM = 64;
@@ -30,7 +31,8 @@ template <int ROWS> constexpr int ROWS_BYTES = ROWS * STAGE_INPUTS<ROWS> * 2;
 
 struct ring {
     char *memory;
-    barrier *full, *empty;
+    barrier *full, *empty; /* Of the rows. */
+    barrier *weights;      /* This warp's; it needs none for a slot that it has emptied itself. */
 };
 
 /* Finds a run's records in its tile. */
@@ -57,80 +59,93 @@ template <int ROWS> int slot_bytes(const ls_matrix &matrix, const ls_run &run)
     return OUTER_ROOM + STAGE_UNITS<ROWS> * run.bits * 64 + LS_ROUND_UP(records + 12, 16);
 }
 
-template <class T, int ROWS>
-__device__ void feed(const stack_job &job, const layout &plan, const share &mine, const ring &ring)
-{
-    constexpr int UNITS = STAGE_UNITS<ROWS>, CHUNKS = STAGE_INPUTS<ROWS> / 8;
-    const int lane = threadIdx.x % WARP, warp = lane % WARPS_MAX;
-    const ls_matrix &matrix = mine.matrix(warp);
-    const char *tile = (const char *)matrix.data + (size_t)mine.tile(warp) * matrix.tile_bytes;
-    const int outer_bytes = ls_outer_bytes(matrix.scaling);
-    const reuse policy = gridDim.z > 1 && job.rows > ROWS ? reuse::likely : reuse::never;
+/* A warp's weights in one run. */
+template <int ROWS> struct weight_fetcher {
+    static constexpr int UNITS = STAGE_UNITS<ROWS>;
+    const char *tile;
+    ls_run run;
+    record_finder record;
+    int outer_bytes;
 
-    auto fetch_weights = [&](const ls_run &run, const record_finder &record, int index, int stage) {
-        const int unit = index * UNITS, units = min(UNITS, run.inputs / LS_UNIT_INPUTS - unit);
-        const int from = record(unit, 0) & ~15, codes = units * run.bits * 64;
-        const int records = LS_ROUND_UP(record(unit + units - 1, 1) + record.bytes, 16) - from;
-        char *slot = ring.memory + stage * plan.stage_bytes + ROWS_BYTES<ROWS> + warp * plan.slot_bytes;
-        barrier &full = ring.full[stage];
-        if (lane >= WARPS_MAX)
-            return;
-        full.arrive_expecting(codes + records + outer_bytes);
-        copy_bytes(slot + OUTER_ROOM, tile + run.codes_at + unit * run.bits * 64, codes, full, policy);
-        copy_bytes(slot + OUTER_ROOM + UNITS * run.bits * 64, tile + from, records, full, reuse::likely);
-        if (outer_bytes > 0)
-            copy_bytes(slot, tile + run.outer_at + unit / 8 * outer_bytes, outer_bytes, full, reuse::likely);
-    };
-    auto fetch_rows = [&](const ls_run &run, int first_input, int index, int stage) {
-        const int chunk = lane % CHUNKS, input = index * STAGE_INPUTS<ROWS> + chunk * 8;
-        const T *from = (const T *)job.in + mine.index * job.in_stride + first_input + min(input, run.inputs - 8);
-        char *to = ring.memory + stage * plan.stage_bytes + chunk / 8 * ROWS * TILE_ROW_BYTES;
-#pragma unroll 4
-        for (int row = lane / CHUNKS; row < mine.rows; row += WARP / CHUNKS)
-            copy_chunk(to + row * TILE_ROW_BYTES + (chunk ^ row) % 8 * 16,
-                       from + (size_t)mine.lists->in_rows[row] * job.in_pitch, input < run.inputs);
-        ring.full[stage].arrive_after_chunks();
-    };
-    /* Twice over the steps: first only to fill the ring with weights. */
-#pragma unroll 1
-    for (int early = 1; early >= 0; early--) {
-        cursor at;
-        mine.each_run<STAGE_INPUTS<ROWS>>([&](int r, int first_input, int begin, int end) {
-            const ls_run run = matrix.runs[r];
-            const record_finder record(run, ls_record_bytes(matrix.scaling, matrix.dtype, run.bits));
-            for (int index = begin; index < end && !(early && at.phase > 0); index++) {
-                ring.empty[at.stage].wait(at.phase - 1);
-                if (early || at.phase > 0)
-                    fetch_weights(run, record, index, at.stage);
-                if (!early)
-                    fetch_rows(run, first_input, index, at.stage);
-                at.advance(plan.stages);
-            }
-        });
-        await_inputs();
+    __device__ weight_fetcher(const ls_matrix &matrix, const ls_run &of, int tile_index)
+        : tile((const char *)matrix.data + (size_t)tile_index * matrix.tile_bytes), run(of),
+          record(of, ls_record_bytes(matrix.scaling, matrix.dtype, of.bits)),
+          outer_bytes(ls_outer_bytes(matrix.scaling))
+    {
     }
+
+    /* From one lane. */
+    __device__ void fetch(int unit, char *slot, barrier &full) const
+    {
+        const int units = min(UNITS, (unsigned)run.inputs / LS_UNIT_INPUTS - unit);
+        const int from = record(unit, 0) & ~15, codes = units * run.bits * 64;
+        const int records = ((record(unit + units - 1, 1) + record.bytes + 15) & ~15) - from;
+        full.arrive_expecting(codes + records + outer_bytes);
+        copy_bytes(slot + OUTER_ROOM, tile + run.codes_at + unit * run.bits * 64, codes, full, reuse::never);
+        copy_bytes(slot + OUTER_ROOM + UNITS * run.bits * 64, tile + from, records, full, reuse::never);
+        if (outer_bytes > 0)
+            copy_bytes(slot, tile + run.outer_at + (unit >> 3) * outer_bytes, outer_bytes, full, reuse::never);
+    }
+};
+
+template <class T, int ROWS>
+__device__ void feed_rows(const stack_job &job, const layout &plan, const share &mine, const ring &ring, const CUtensorMap &map)
+{
+    constexpr unsigned CHUNKS = STAGE_INPUTS<ROWS> / 8, AT_ONCE = FEEDERS<ROWS> / CHUNKS;
+    const unsigned chunk = threadIdx.x % CHUNKS, first_row = (threadIdx.x - MULTIPLIERS) / CHUNKS;
+    const T *in = (const T *)job.in + mine.index * job.in_stride;
+    unsigned starts[ROWS / AT_ONCE];
+#pragma unroll
+    for (int i = 0; i < ROWS / AT_ONCE; i++)
+        starts[i] = mine.lists->in_rows[first_row + i * AT_ONCE] * job.in_pitch;
+    await_inputs();
+    cursor at;
+    mine.each_run<STAGE_INPUTS<ROWS>>([&](int r, int first_input, int begin, int end) {
+        const int inputs = mine.matrix(0).runs[r].inputs;
+        for (int index = begin; index < end; index++, at.advance(plan.stages)) {
+            const int input = index * STAGE_INPUTS<ROWS> + chunk * 8;
+            const T *from = in + first_input + min(input, inputs - 8);
+            char *to = ring.memory + at.stage * plan.stage_bytes + chunk / 8 * ROWS * TILE_ROW_BYTES;
+            ring.empty[at.stage].wait(at.phase - 1);
+            if (plan.arrivals) {
+                if (threadIdx.x == MULTIPLIERS) {
+                    ring.full[at.stage].arrive_expecting(ROWS_BYTES<ROWS>);
+                    for (int i = 0; i < CHUNKS / 8; i++)
+                        copy_tile(to + i * ROWS * TILE_ROW_BYTES, map, blockIdx.z * ROWS, first_input + input + i * 64, ring.full[at.stage], reuse::likely);
+                } else ring.full[at.stage].arrive();
+                continue;
+            }
+#pragma unroll
+            for (int i = 0; i < ROWS / AT_ONCE; i++) {
+                const unsigned row = first_row + i * AT_ONCE;
+                if (row < mine.rows)
+                    copy_chunk(to + row * TILE_ROW_BYTES + (chunk ^ row) % 8 * 16, from + starts[i], input < inputs);
+            }
+            ring.full[at.stage].arrive_after_chunks();
+        }
+    });
 }
 
 /* One warp's stages [begin, end) of a run whose scales change only every GRAIN inputs. */
 template <class T, int ROWS, class Codes, int GRAIN>
 __device__ void multiply(const layout &plan, const ring &ring, cursor &at, const unpacker<T> &format,
-                         const ls_run &run, int begin, int end, float (&sums)[ROWS / 2])
+                         const weight_fetcher<ROWS> &source, int begin, int end, float (&sums)[ROWS / 2])
 {
     constexpr int UNITS = STAGE_UNITS<ROWS>;
+    const ls_run &run = source.run;
     const int lane = threadIdx.x % WARP, units = run.inputs / LS_UNIT_INPUTS;
     const int unit_words = format.bits * LS_TILE_OUTPUTS;
-    const int slot_at = ROWS_BYTES<ROWS> + threadIdx.x / WARP * plan.slot_bytes;
+    const int slot_at = ROWS_BYTES<ROWS> + __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0) * plan.slot_bytes;
     const Codes codes(format.bits);
-    const record_finder record(run, ls_record_bytes(format.scaling, format.dtype, format.bits));
+    const record_finder &record = source.record;
     for (int first = begin * UNITS; first < end * UNITS; first += UNITS, at.advance(plan.stages)) {
-        const char *stage = ring.memory + at.stage * plan.stage_bytes;
+        char *stage = ring.memory + at.stage * plan.stage_bytes;
         const uint8_t *outer = (const uint8_t *)stage + slot_at;
         const uint32_t *words = (const uint32_t *)(outer + OUTER_ROOM) + lane / 4 * 2;
         const uint8_t *records = outer + OUTER_ROOM + UNITS * unit_words * 4;
         const int skipped = record(first, 0) & ~15;
         const uint64_t rows = operand(stage);
-        ring.full[at.stage].wait(at.phase);
-        publish_shared();
+        ring.weights[at.stage].wait(at.phase);
 #pragma unroll
         for (int step = 0; step < UNITS; step += STEP_UNITS) {
             const int own = min(first + step + (GRAIN < 128 ? lane % 4 : 0), units - 1);
@@ -154,6 +169,10 @@ __device__ void multiply(const layout &plan, const ring &ring, cursor &at, const
                 }
                 pin(weights[unit]);
             }
+            if (step == 0) {
+                ring.full[at.stage].wait(at.phase);
+                publish_shared();
+            }
             pin(sums);
             products_begin();
 #pragma unroll
@@ -161,6 +180,9 @@ __device__ void multiply(const layout &plan, const ring &ring, cursor &at, const
                 add_product<T, false>(sums, weights[k / 2 - step] + k % 2 * 4,
                                       operand_after(rows, k / 4 * ROWS * TILE_ROW_BYTES + k % 4 * 32));
             products_commit();
+            const int later = first + plan.stages * UNITS;
+            if (step + STEP_UNITS == UNITS && later < end * UNITS && elected())
+                source.fetch(later, stage + slot_at, ring.weights[at.stage]);
             products_wait<0>();
             pin(sums);
         }
@@ -172,8 +194,9 @@ __device__ void multiply(const layout &plan, const ring &ring, cursor &at, const
 /* For few rows, where decoding is what takes the time, common formats have loops of their own. */
 template <class T, int ROWS>
 __device__ void multiply_run(const layout &plan, const ring &ring, cursor &at, unpacker<T> format,
-                             const ls_run &run, int begin, int end, float (&sums)[ROWS / 2])
+                             const weight_fetcher<ROWS> &source, int begin, int end, float (&sums)[ROWS / 2])
 {
+    const ls_run &run = source.run;
     using nibbles = narrow_codes<T, 4>;
     auto known = [&](int bits, ls_scaling scaling) {
         format.coding = LS_CODING_INTEGER;
@@ -182,7 +205,7 @@ __device__ void multiply_run(const layout &plan, const ring &ring, cursor &at, u
         format.dtype = LS_F16;
         return format;
     };
-#define LS_MULTIPLY(how, ...) multiply<T, ROWS, __VA_ARGS__>(plan, ring, at, how, run, begin, end, sums)
+#define LS_MULTIPLY(how, ...) multiply<T, ROWS, __VA_ARGS__>(plan, ring, at, how, source, begin, end, sums)
     const bool common = ROWS <= 64 && run.bits == 4 && run.group > 16;
     if (format.coding == LS_CODING_E4M3)
         LS_MULTIPLY(format, byte_codes<T, true>, 128);
@@ -202,34 +225,42 @@ __device__ void multiply_run(const layout &plan, const ring &ring, cursor &at, u
 }
 
 template <class T, int ROWS>
-__global__ __launch_bounds__(THREADS, ROWS <= 32 ? 2 : 1) void packed_product(
-    const __grid_constant__ stack_job job, const __grid_constant__ layout plan)
+__global__ __launch_bounds__(MULTIPLIERS + FEEDERS<ROWS>, ROWS <= 32 ? 2 : 1) void packed_product(
+    const __grid_constant__ stack_job job, const __grid_constant__ layout plan, const __grid_constant__ CUtensorMap map)
 {
     extern __shared__ char shared[];
     __shared__ block_lists lists;
-    __shared__ barrier full[STAGES_MAX], empty[STAGES_MAX];
-    const ring ring = {swizzle_aligned(shared), full, empty};
-    if (threadIdx.x < plan.stages) {
-        full[threadIdx.x].init(WARPS_MAX + WARP);
-        empty[threadIdx.x].init(WARPS_MAX);
-        publish_shared();
+    __shared__ barrier full[STAGES_MAX], empty[STAGES_MAX], weights[WARPS_MAX][STAGES_MAX];
+    const int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0), lane = threadIdx.x % WARP;
+    const ring ring = {swizzle_aligned(shared), full, empty, weights[warp % WARPS_MAX]};
+    if (lane < plan.stages && warp < WARPS_MAX) {
+        ring.weights[lane].init(1);
+    } else if (lane < plan.stages && warp == WARPS_MAX) {
+        full[lane].init(FEEDERS<ROWS>);
+        empty[lane].init(WARPS_MAX);
     }
+    publish_shared();
     const share mine = find_share<ROWS>(job, plan, lists);
     if (mine.rows == 0)
         return;
-    const int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
     if (warp < WARPS_MAX) {
         const ls_matrix &matrix = mine.matrix(warp);
         float sums[ROWS / 2] = {};
         cursor at;
         mine.each_run<STAGE_INPUTS<ROWS>>([&](int r, int, int begin, int end) {
-            const ls_run run = matrix.runs[r];
-            multiply_run<T, ROWS>(plan, ring, at, unpacker<T>(matrix, run), run, begin, end, sums);
+            const weight_fetcher<ROWS> source(matrix, matrix.runs[r], mine.tile(warp));
+            if (elected()) {
+                char *slots = ring.memory + ROWS_BYTES<ROWS> + warp * plan.slot_bytes;
+                cursor next = at;
+                for (int i = begin; i < min(end, begin + plan.stages); i++, next.advance(plan.stages))
+                    source.fetch(i * STAGE_UNITS<ROWS>, slots + next.stage * plan.stage_bytes, ring.weights[next.stage]);
+            }
+            multiply_run<T, ROWS>(plan, ring, at, unpacker<T>(matrix, source.run), source, begin, end, sums);
         });
         named_sync(1, MULTIPLIERS); /* The ring is free. */
         spill_sums(mine, sums, (float *)ring.memory);
     } else {
-        feed<T, ROWS>(job, plan, mine, ring);
+        feed_rows<T, ROWS>(job, plan, mine, ring, map);
     }
     finish<T>(job, plan, mine, (const float *)ring.memory, ROWS);
 }
@@ -254,10 +285,11 @@ ls_status run(device &self, const stack_job &job, const ls_weight &weight, ls_er
     const int wanted = self.properties.multiProcessorCount * (resident == 2 ? 6 : 3) / 4;
     int parts = std::clamp(std::min((wanted + busy / 4) / busy, weight.inputs / 512), 1, PARTS_MAX);
     if (self.knobs[10 + which]) parts = self.knobs[10 + which];
+    CUtensorMap map = {}; if (self.knobs[5]) { plan.arrivals = (unsigned *)8; LS_TRY(map_matrix(job.in, job.rows, job.in_pitch, ROWS, &map, err)); }
     blocks.x = parts;
     size_t shared = std::max<size_t>(plan.stages * plan.stage_bytes, ROWS * SUMS_PITCH * sizeof(float));
     return launch(self, err, packed_product<T, ROWS>,
-                  {blocks, THREADS, shared + SWIZZLE_BYTES, parts > 1 ? parts : 0}, job, plan);
+                  {blocks, MULTIPLIERS + FEEDERS<ROWS>, shared + SWIZZLE_BYTES, parts > 1 ? parts : 0}, job, plan, map);
 }
 
 } // namespace
