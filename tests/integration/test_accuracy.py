@@ -207,8 +207,15 @@ def test_gpt2(gpt2, ranks):
     assert_agrees(load_reference(gpt2), sequences)
 
 
-@pytest.mark.parametrize("ranks", [1, 2, 3, 4])
-@pytest.mark.parametrize("name", ARCHITECTURES)
+def on_ranks(name, ranks):
+    """Three ranks cut every model unevenly, and these four models cover the other cuts."""
+    quick = ranks in (1, 3) or name in ("llama", "mistral", "qwen2", "qwen3")
+    return pytest.param(name, ranks, marks=() if quick else pytest.mark.campaign)
+
+
+@pytest.mark.parametrize(
+    ("name", "ranks"), [on_ranks(name, ranks) for name in ARCHITECTURES for ranks in (1, 2, 3, 4)]
+)
 def test_architecture(folder_of, name, ranks):
     folder = folder_of(name)
     sequences = score(folder, PROMPTS, ranks=ranks) if ranks > 1 else score_on_one_rank(folder)

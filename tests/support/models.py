@@ -238,7 +238,10 @@ def load_reference(folder, dtype="float32", device="cpu", **config_changes):
 
     if device == "cpu":
         torch.set_num_threads(1)  # Its threads spin, and crawl on a busy machine.
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, **config_changes)
+    # The grouped product for experts takes only aligned widths.
+    model = AutoModelForCausalLM.from_pretrained(
+        folder, dtype=dtype, experts_implementation="eager", **config_changes
+    )
     if model.config.model_type == "gemma2":
         model.set_attn_implementation("eager")  # The default leaves out the cap on scores.
     return model.to(device).eval()
