@@ -117,7 +117,7 @@ void ls_gguf_free(ls_gguf *self)
 ls_fields ls_gguf_fields(const ls_gguf *self, ls_error *err)
 {
     err->status = LS_OK;
-    return (ls_fields){self->metadata, self->paths ? self->paths[0] : "the GGUF file", err};
+    return (ls_fields){self->metadata, self->paths[0], err};
 }
 
 const ls_tensor *ls_gguf_tensor(const ls_gguf *self, const char *name)

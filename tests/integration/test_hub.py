@@ -349,6 +349,44 @@ def test_index_names_only_safetensors_of_the_repository(hub, user, sharded, shar
     assert "not a safetensors file of the repository" in user.generate(expect=2).stderr
 
 
+@pytest.mark.parametrize("name", ["gptq_model-4bit-128g.safetensors", "output.safetensors"])
+def test_weights_under_another_name(hub, user, files, answer, name):
+    hub.publish({name if old == WEIGHTS else old: content for old, content in files.items()})
+    assert user.generate().stdout == answer
+    assert user.generate(env={"HF_HUB_OFFLINE": "1"}).stdout == answer
+
+
+def test_mirror_without_lists(hub, user, sharded, answer):
+    hub.publish(sharded)
+    hub.lists = False
+    assert user.generate().stdout == answer
+
+
+def test_tokenizer_model(hub, user, data):
+    hub.publish({"tokenizer.model": (data / "tokenizers/llama-2/tokenizer.model").read_bytes()})
+    assert run("tokenize", "--model", MODEL, input="Hello", env=user.env).stdout == "[1, 15043]\n"
+
+
+def test_gguf_files(hub, user, data):
+    path = data / "checkpoints" / "llama-2-tiny-random.gguf"
+    answer = run("generate", "--model", path, *PROMPT).stdout
+    hub.publish({"x.F16.gguf": path.read_bytes(), "mmproj-F16.gguf": b"eyes"})
+    assert user.generate().stdout == answer
+    assert hub.downloads() == ["x.F16.gguf"]
+    assert user.generate(env={"HF_HUB_OFFLINE": "1"}).stdout == answer
+
+    parts = [f"Q8_0/x-Q8_0-0000{number}-of-00002.gguf" for number in (1, 2)]
+    others = {"config.json": b"{}", "x.BF16.gguf": b"", **dict.fromkeys(parts, b"junk")}
+    hub.publish({"x.F16.gguf": path.read_bytes(), **others})
+    user.plan(model=f"{MODEL}:f16")
+    user.plan(model=f"{MODEL}:x.F16.gguf", env={"HF_HUB_OFFLINE": "1"})
+    for model in MODEL, f"{MODEL}:Q2_K":
+        assert f"{MODEL}:NAME from: F16, BF16, Q8_0" in user.plan(model=model, expect=2).stderr
+    hub.requests.clear()
+    assert "not a GGUF file" in user.plan(model=f"{MODEL}:Q8_0", expect=2).stderr
+    assert all((user.snapshot() / part).exists() for part in parts)
+
+
 def test_bar_on_a_terminal_and_lines_in_a_log(hub, user, tmp_path):
     hub.faults[WEIGHTS] = ["slow", "slow"]
     log = user.generate().stderr

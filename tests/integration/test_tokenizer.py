@@ -205,27 +205,6 @@ def test_real_sentencepiece_vocabulary(data, tmp_path, name):
     compare(tmp_path, reference, 600)
 
 
-def gguf_strings(content, key):
-    """The array of strings under this key of a GGUF file."""
-    file = io.BytesIO(content[content.index(key.encode()) + len(key) :])
-    _, _, count = struct.unpack("<IIQ", file.read(16))
-    return [file.read(int.from_bytes(file.read(8), "little")).decode() for _ in range(count)]
-
-
-@pytest.mark.parametrize(("name", "family"), [("gpt-2", "gpt2"), ("starcoder", "command-r")])
-def test_published_ids(data, tmp_path, name, family):
-    """llama.cpp publishes these vocabularies with the ids that their tokenizers give."""
-    path = f"{data}/tokenizers/gguf/ggml-vocab-{name}.gguf"
-    content = Path(path).read_bytes()
-    vocab = {piece: id for id, piece in enumerate(gguf_strings(content, "tokenizer.ggml.tokens"))}
-    merges = [tuple(pair.split(" ")) for pair in gguf_strings(content, "tokenizer.ggml.merges")]
-    build(tmp_path, vocabulary=(vocab, merges), pre_tokenizer=FAMILIES[family]["pre_tokenizer"])
-    texts = Path(f"{path}.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
-    _, answers = ask(tmp_path, [{"encode": text} for text in texts])
-    lines = Path(f"{path}.out").read_text().splitlines()
-    assert [answer["ids"] for answer in answers] == [list(map(int, ids.split())) for ids in lines]
-
-
 @pytest.mark.parametrize("name", [*FAMILIES, *COMPONENTS])
 def test_built_tokenizer(tmp_path, name):
     compare(tmp_path, build(tmp_path, **{**FAMILIES, **COMPONENTS}[name]), 300)

@@ -7,6 +7,7 @@ the store, and errors with an X-Error-Code. huggingface_hub downloads from it in
 import collections
 import contextlib
 import hashlib
+import json
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -16,7 +17,7 @@ Request = collections.namedtuple("Request", "server method name headers")
 
 
 def is_large(name):
-    return name.endswith((".safetensors", ".bin"))
+    return name.endswith((".safetensors", ".bin", ".gguf"))
 
 
 def etag_of(name, content):
@@ -48,6 +49,9 @@ class Handler(BaseHTTPRequestHandler):
             hub.closing.wait()
         elif hub.statuses:
             self.reply(hub.statuses.pop(0), body=b"an error page")
+        elif owner == "api":
+            files = [{"rfilename": file} for file in hub.commits[name.removeprefix("revision/")]]
+            self.reply(200 if hub.lists else 404, body=json.dumps({"siblings": files}).encode())
         elif kind == "resolve":
             self.resolve(f"{owner}/{model}", revision, name)
         else:
@@ -115,6 +119,7 @@ class Hub:
     statuses  answers to the next requests
     headers   replace those of a file
     gate      the token that it asks for
+    lists     if cleared, it lists no files, like some mirrors
     silent    accepts connections and never answers
     """
 
@@ -124,6 +129,7 @@ class Hub:
         self.commits, self.refs, self.requests = {}, {}, []
         self.faults = collections.defaultdict(list)
         self.statuses, self.headers, self.gate, self.silent = [], {}, None, False
+        self.lists = True
         self.closing = threading.Event()
         self._servers = []
         self.url = self._serve("hub", tls)
@@ -146,7 +152,8 @@ class Hub:
 
     def downloads(self):
         """The names of the files that were downloaded."""
-        return sorted({request.name for request in self.requests if request.method == "GET"})
+        names = {request.name for request in self.requests if request.method == "GET"}
+        return sorted(name for name in names if not name.startswith("revision/"))
 
     def ranges(self, name):
         """The Range header of each download of a large file."""

@@ -4,9 +4,7 @@
 #include "common/memory.h"
 #include "coordinator/text/load/load.h"
 
-/* In the reference, Digits goes by Unicode 17 and Punctuation by an old table, plus ASCII's
- * symbols. */
-#define DIGIT "[\\p{N}\\x{11DE0}-\\x{11DE9}\\x{16FF4}-\\x{16FF6}]"
+/* In the reference, Punctuation goes by an old table, plus ASCII's symbols. */
 #define PUNCTUATION "[\\p{P}$+<=>^`|~\\x{166D}\\x{111C9}](?<![" LATER_PUNCTUATION "])"
 #define LATER_PUNCTUATION                                                                          \
     "\\x{61D}\\x{9FD}-\\x{A76}\\x{C77}-\\x{C84}\\x{1B4E}-\\x{1B4F}\\x{1B7D}-\\x{1B7F}"             \
@@ -238,7 +236,7 @@ static ls_status read_pre_tokenizer(loader *self)
     if (is_type(self, "Digits")) {
         bool single = false;
         LS_TRY(read_flag(self, "individual_digits", &single));
-        return add_split(self, LS_SLICE(DIGIT), single ? LS_SPLIT_ISOLATED : LS_SPLIT_CONTIGUOUS);
+        return add_split(self, LS_SLICE(LS_DIGIT), single ? LS_SPLIT_ISOLATED : LS_SPLIT_CONTIGUOUS);
     }
     if (is_type(self, "Punctuation")) {
         ls_split_behavior behavior;

@@ -32,8 +32,8 @@ static const rules known_rules[] = {
     {" tekken ", {CASED_WORDS("", "\\p{N}")}, .ignore_merges = true, .add_bos = true},
     {" gpt-4o ", .splits = {CASED_WORDS(SUFFIXES "?", "\\p{N}{1,3}")}},
     {" gpt-2 phi-2 ", .splits = {LS_GPT2_WORDS}},
-    {" smollm starcoder refact ", .splits = {"\\p{N}", LS_GPT2_WORDS}},
-    {" command-r ", {"\\p{N}", LS_GPT2_WORDS}, .composes = true},
+    {" smollm starcoder refact ", .splits = {LS_DIGIT, LS_GPT2_WORDS}},
+    {" command-r ", {LS_DIGIT, LS_GPT2_WORDS}, .composes = true},
     {" deepseek-coder ", .splits = {"[\\r\\n]", "\\s?\\p{L}+", "\\s?\\p{P}+",
                                     "[\\u0800-\\u9FA5\\uAC00-\\uD7FF]+", "\\p{N}"}},
 };

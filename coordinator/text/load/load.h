@@ -9,6 +9,9 @@
 #define LS_GPT2_WORDS                                                                                 \
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 
+/* In the reference, Digits goes by Unicode 17. */
+#define LS_DIGIT "[\\p{N}\\x{11DE0}-\\x{11DE9}\\x{16FF4}-\\x{16FF6}]"
+
 /* All of tokenizer.json. */
 ls_status ls_tokenizer_read_json(ls_tokenizer *self, ls_slice file, ls_error *err);
 
