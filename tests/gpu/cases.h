@@ -22,16 +22,31 @@ void trace_add(trace *self, float *values, int rows, int width, tolerance allowe
 /* Configures the open rig, and runs steps on it. */
 typedef void case_script(rig *device, const void *spec, trace *out);
 
+typedef enum case_size {
+    QUICK,
+    MEDIUM,
+    LARGE, /* In bfloat16 alone. */
+} case_size;
+
 typedef struct test_case {
     char name[64];
-    bool quick;
+    case_size size;
     case_script *script;
     const void *spec;
 } test_case;
 
-void cases_add(ls_buffer *cases, const char *family, const char *name, bool quick,
+void cases_add(ls_buffer *cases, const char *family, const char *name, case_size size,
                case_script *script, const void *spec);
 
+/* For the cases that do not attend. */
+static inline ls_backend_shape shape_for(ls_capacity capacity)
+{
+    return (ls_backend_shape){
+        .capacity = capacity, .heads = {1, 1, 64}, .rope = rig_rope(64, 1e4f)};
+}
+
 void cases_add_layers(ls_buffer *cases);
+void cases_add_linear(ls_buffer *cases);
+void cases_add_experts(ls_buffer *cases);
 void cases_add_attention(ls_buffer *cases);
 void cases_add_sampler(ls_buffer *cases);

@@ -8,21 +8,21 @@
 
 typedef struct sampler_spec {
     const char *name;
-    bool quick;
+    case_size size;
     int vocabulary, sampled_vocabulary;
     int slots;
     bool mixed; /* All settings in one batch, rather than a batch for each. */
 } sampler_spec;
 
 static const sampler_spec specs[] = {
-    {"v512", true, 512, 512, 7, false},
-    {"v1001", true, 1001, 990, 7, false},
-    {"v9000-mixed", true, 9000, 8999, 20, true},
-    {"v32000", false, 32000, 32000, 7, false},
-    {"v49152-mixed", false, 49152, 49152, 256, true},
-    {"v50257-mixed", false, 50257, 50257, 60, true},
-    {"v128256-alone", false, 128256, 128256, 1, false},
-    {"v152064", false, 152064, 151665, 7, false},
+    {"v512", QUICK, 512, 512, 7, false},
+    {"v1001", QUICK, 1001, 990, 7, false},
+    {"v9000-mixed", QUICK, 9000, 8999, 20, true},
+    {"v32000", LARGE, 32000, 32000, 7, false},
+    {"v49152-mixed", LARGE, 49152, 49152, 256, true},
+    {"v50257-mixed", LARGE, 50257, 50257, 60, true},
+    {"v128256-alone", LARGE, 128256, 128256, 1, false},
+    {"v152064", LARGE, 152064, 151665, 7, false},
 };
 
 typedef struct setting {
@@ -206,5 +206,5 @@ static void script(rig *device, const void *shared, trace *out)
 void cases_add_sampler(ls_buffer *cases)
 {
     for (const sampler_spec *it = specs; it < specs + LS_COUNT(specs); it++)
-        cases_add(cases, "sampler", it->name, it->quick, script, it);
+        cases_add(cases, "sampler", it->name, it->size, script, it);
 }

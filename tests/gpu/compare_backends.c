@@ -204,10 +204,10 @@ static bool run_case(const test_case *it, ls_dtype dtype, const char *name,
     return healthy;
 }
 
-void cases_add(ls_buffer *cases, const char *family, const char *name, bool quick,
+void cases_add(ls_buffer *cases, const char *family, const char *name, case_size size,
                case_script *script, const void *spec)
 {
-    test_case added = {.quick = quick, .script = script, .spec = spec};
+    test_case added = {.size = size, .script = script, .spec = spec};
     snprintf(added.name, sizeof added.name, "%s/%s", family, name);
     ls_buffer_append(cases, &added, sizeof added);
 }
@@ -229,7 +229,7 @@ static ls_buffer select_runs(const ls_buffer *cases, const settings *chosen)
             bool named = !chosen->filters[0];
             for (char **filter = chosen->filters; *filter; filter++)
                 named |= strstr(added.name, *filter) != NULL;
-            if (named && (added.it->quick || !chosen->quick))
+            if (named && added.it->size <= (chosen->quick ? QUICK : d > 0 ? MEDIUM : LARGE))
                 ls_buffer_append(&runs, &added, sizeof added);
         }
     }
@@ -332,6 +332,8 @@ int main(int argc, char **argv)
     setvbuf(stdout, NULL, _IOLBF, 0);
     ls_buffer cases = {0};
     cases_add_layers(&cases);
+    cases_add_linear(&cases);
+    cases_add_experts(&cases);
     cases_add_attention(&cases);
     cases_add_sampler(&cases);
     ls_buffer selected = select_runs(&cases, &chosen);

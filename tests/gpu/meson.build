@@ -2,10 +2,13 @@
 compare_backends = executable(
   'compare_backends',
   'cases_attention.c',
+  'cases_experts.c',
   'cases_layers.c',
+  'cases_linear.c',
   'cases_sampler.c',
   'compare_backends.c',
   '../unit/kernels/rig.c',
+  '../unit/kernels/rig_stack.c',
   dependencies: kernels,
 )
 test(

@@ -32,6 +32,15 @@ void rig_open(rig *self, const ls_backend_ops *ops, ls_backend_options options)
     self->activations = info.activations;
 }
 
+void rig_use_cache(rig *self, ls_dtype cache_dtype)
+{
+    self->options.cache_dtype = cache_dtype;
+    if (!failed(self)) {
+        rig_close(self);
+        rig_open(self, self->ops, self->options);
+    }
+}
+
 static void complete(ls_capacity *capacity)
 {
     capacity->slots = capacity->slots ?: 1;

@@ -42,6 +42,8 @@ extern const ls_sampling rig_greedy;
 
 /* options.progress is set here. */
 void rig_open(rig *self, const ls_backend_ops *ops, ls_backend_options options);
+/* Opens the backend anew with an 8-bit KV cache, before anything else. */
+void rig_use_cache(rig *self, ls_dtype cache_dtype);
 /* Fields of the capacity that are 0 get values that are enough for the others. */
 void rig_configure(rig *self, ls_backend_shape shape);
 /* Frees everything but err. */
