@@ -8,7 +8,7 @@
 
 // clang-format off
 #define BODY(root, output)                                                                         \
-    .embedding = root "embed_tokens", .final_norm = root "norm", .head = output,                   \
+    .embedding = root "embed_tokens", .final_norm = root "norm", .head = (output),                 \
     .layers = root "layers", .attention_norm = "input_layernorm", .out = "self_attn.o_proj"
 #define HEADS                                                                                      \
     .query = "self_attn.q_proj", .key = "self_attn.k_proj", .value = "self_attn.v_proj",           \

@@ -120,9 +120,9 @@ static ls_status parse_if_given(const char *text, const char *origin, json_t **o
 /* A multimodal config describes its text model in text_config. Moves that to the top level. */
 static void lift_text_config(json_t *config)
 {
-    static const char *const outer[] = {"model_type",          "architectures", "dtype",
-                                        "torch_dtype",         "eos_token_id",  "quantization_config",
-                                        "tie_word_embeddings"};
+    static const char *const outer[] = {
+        "model_type",          "architectures",      "dtype", "torch_dtype", "eos_token_id",
+        "quantization_config", "tie_word_embeddings"};
     json_t *text = json_copy(json_object_get(config, "text_config"));
     for (size_t i = 0; i < LS_COUNT(outer); i++) {
         if (ls_field(&(ls_fields){.object = config}, outer[i]))

@@ -31,7 +31,7 @@ typedef struct ls_mixture {
 typedef struct ls_config {
     const ls_architecture *architecture; /* Static. */
     ls_quantization quantization;
-    ls_dtype dtype;                      /* As announced; the tensors' own types prevail. */
+    ls_dtype dtype; /* As announced; the tensors' own types prevail. */
     int32_t layers, hidden, intermediate, vocabulary;
     int32_t heads, kv_heads, head_size;
     int32_t context_tokens; /* The default --max-model-len, and the most that it may be. */
@@ -62,8 +62,8 @@ typedef struct ls_config {
     ls_suggested_sampling suggested;
 } ls_config;
 
-/* path is a model's folder, a GGUF file or a lone config file. overrides is NULL, or the text of a JSON
- * object whose fields replace those of config.json (--hf-overrides). */
+/* path is a model's folder, a GGUF file or a lone config file. overrides is NULL, or the text of a
+ * JSON object whose fields replace those of config.json (--hf-overrides). */
 ls_status ls_config_load(const char *path, const char *overrides, ls_config *out, ls_error *err);
 
 /* The same from the files' texts; generation and overrides may be NULL. */

@@ -18,7 +18,8 @@ static bool holds(const ls_weight_source *source, const char *layers, int layer,
     return ls_module_is_stored(source, &segment);
 }
 
-/* Counts rather than demands, so that a tensor that is missing is later named as its fellows are. */
+/* Counts rather than demands, so that a tensor that is missing is later named as its fellows are.
+ */
 static int count_held(const ls_config *config, const ls_weight_source *source,
                       const ls_module_names *names)
 {
@@ -59,7 +60,8 @@ static ls_status settle_tying(const ls_config *config, const ls_weight_source *s
 {
     ls_segment embedding = {
         .outputs = config->vocabulary, .inputs = config->hidden, .role = LS_ROLE_EMBEDDING};
-    ls_segment head = {.outputs = embedding.outputs, .inputs = embedding.inputs, .role = LS_ROLE_HEAD};
+    ls_segment head = {
+        .outputs = embedding.outputs, .inputs = embedding.inputs, .role = LS_ROLE_HEAD};
     snprintf(embedding.module, sizeof embedding.module, "%s", self->names.embedding);
     snprintf(head.module, sizeof head.module, "%s", self->names.head);
     LS_TRY(ls_settle_tying(source, &embedding, &head, progress, &self->tied, err));

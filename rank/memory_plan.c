@@ -166,11 +166,10 @@ ls_status ls_memory_plan_for(const ls_setup *setup, const ls_capacity *capacity,
                              ls_memory_plan *out, ls_error *err)
 {
     const ls_config *config = setup->config;
-    ls_transformer model = {
-        .config = config,
-        .shard =
-            ls_shard_for(config, setup->limits.enable_expert_parallel, rank, setup->rank_count),
-        .activations = setup->on_gpu ? setup->dtype : LS_F32};
+    ls_transformer model = {.config = config,
+                            .shard = ls_shard_for(config, setup->limits.enable_expert_parallel,
+                                                  rank, setup->rank_count),
+                            .activations = setup->on_gpu ? setup->dtype : LS_F32};
     ls_loader loader = {.source = {.tensors = setup->inventory->tensors,
                                    .quantization = config->quantization,
                                    .announced = config->dtype,

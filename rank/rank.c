@@ -93,8 +93,8 @@ static ls_status plan_memory(ls_rank *self, const ls_device_info *device, ls_err
 
     /* Only a forecast: the pool is sized by what is really left after loading. */
     ls_capacity forecast = self->capacity;
-    ls_block_offer offer =
-        ls_blocks_predicted(&self->setup, &forecast, &self->plan, device->memory_total, device->memory_free);
+    ls_block_offer offer = ls_blocks_predicted(&self->setup, &forecast, &self->plan,
+                                               device->memory_total, device->memory_free);
     return ls_capacity_settle(&self->setup, offer, &forecast, err);
 }
 

@@ -96,7 +96,8 @@ static void read_scales(const ls_fields *own, ls_config *out)
     out->logit_scale = (float)ls_field_number(own, "logit_scale", 1, SCALE_MIN, SCALE_MAX);
     out->attention_cap =
         (float)ls_field_number(own, "attn_logit_softcapping", 0, SCALE_MIN, SCALE_MAX);
-    out->logit_cap = (float)ls_field_number(own, "final_logit_softcapping", 0, SCALE_MIN, SCALE_MAX);
+    out->logit_cap =
+        (float)ls_field_number(own, "final_logit_softcapping", 0, SCALE_MIN, SCALE_MAX);
 }
 
 static void read_positions(const ls_fields *all, const ls_fields *own, ls_config *out)

@@ -207,7 +207,8 @@ double ls_rope_read(const ls_fields *config, int32_t head_size, int32_t position
     theta = ls_field_number(&newer, "rope_theta", theta, THETA_MIN, THETA_MAX);
     *out = (ls_rope){
         .width = whole_head ? head_size : (int32_t)(head_size * source.turning_share),
-        .theta = (float)ls_field_number(&source.parameters, "rope_theta", theta, THETA_MIN, THETA_MAX),
+        .theta =
+            (float)ls_field_number(&source.parameters, "rope_theta", theta, THETA_MIN, THETA_MAX),
         .scale = 1,
         .factor = 1,
     };
@@ -230,8 +231,8 @@ double ls_rope_read(const ls_fields *config, int32_t head_size, int32_t position
     return positions;
 }
 
-void ls_rope_read_two(const ls_fields *config, int32_t head_size, int32_t positions, ls_rope *global,
-                      ls_rope *local)
+void ls_rope_read_two(const ls_fields *config, int32_t head_size, int32_t positions,
+                      ls_rope *global, ls_rope *local)
 {
     const json_t *both = ls_field(config, "rope_parameters");
     json_t *full = json_object_get(both, "full_attention");

@@ -8,5 +8,5 @@
 double ls_rope_read(const ls_fields *config, int32_t head_size, int32_t positions, ls_rope *out);
 
 /* For a model whose sliding layers have their own. rope_scaling is then for the others alone. */
-void ls_rope_read_two(const ls_fields *config, int32_t head_size, int32_t positions, ls_rope *global,
-                      ls_rope *local);
+void ls_rope_read_two(const ls_fields *config, int32_t head_size, int32_t positions,
+                      ls_rope *global, ls_rope *local);

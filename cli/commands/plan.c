@@ -63,12 +63,12 @@ static json_t *rank_json(const report *self, int rank)
                   (json_int_t)plan.runtime, "kv_cache", (json_int_t)cache_bytes(self, &plan),
                   "total", (json_int_t)total_bytes(self, &plan));
     const ls_shard *shard = &plan.shard;
-    return json_pack("{si so so so so so so so so}", "rank", rank, "heads", range_json(shard->heads),
-                     "kv_heads", range_json(shard->kv_heads), "intermediate",
-                     range_json(shard->intermediate), "vocabulary", range_json(shard->vocabulary),
-                     "experts", range_json(shard->experts), "expert_intermediate",
-                     range_json(shard->expert_intermediate), "shared_intermediate",
-                     range_json(shard->shared_intermediate), "bytes", bytes);
+    return json_pack("{si so so so so so so so so}", "rank", rank, "heads",
+                     range_json(shard->heads), "kv_heads", range_json(shard->kv_heads),
+                     "intermediate", range_json(shard->intermediate), "vocabulary",
+                     range_json(shard->vocabulary), "experts", range_json(shard->experts),
+                     "expert_intermediate", range_json(shard->expert_intermediate),
+                     "shared_intermediate", range_json(shard->shared_intermediate), "bytes", bytes);
 }
 
 static void print_json(const report *self)

@@ -181,21 +181,21 @@ static ls_status attend(const pass *self, ls_error *err)
     LS_TRY(add_and_norm(self, self->residual, layer > 0 ? self->hidden : NULL,
                         &weights->attention_norm, err));
     LS_TRY(project(self, &weights->qkv, self->hidden, self->after_qkv, self->wide, err));
-    ls_attention_args args = {
-        .qkv = self->wide,
-        .query_gain = weights->query_gain.data,
-        .key_gain = weights->key_gain.data,
-        .epsilon = config->norm_epsilon,
-        .scale = config->attention_scale / (float)(config->attention_fades ? layer + 1 : 1),
-        .window = config->windows[layer],
-        .cache = model->cache + layer * model->cache_stride,
-        .rows = self->rows,
-        .out = self->narrow,
-        .centered = config->architecture->centered,
-        .gain_per_head = config->architecture->gain_per_head,
-        .gain_offset = config->gain_offset,
-        .local_rope = config->local[layer],
-        .cap = config->attention_cap};
+    ls_attention_args args = {.qkv = self->wide,
+                              .query_gain = weights->query_gain.data,
+                              .key_gain = weights->key_gain.data,
+                              .epsilon = config->norm_epsilon,
+                              .scale = config->attention_scale /
+                                       (float)(config->attention_fades ? layer + 1 : 1),
+                              .window = config->windows[layer],
+                              .cache = model->cache + layer * model->cache_stride,
+                              .rows = self->rows,
+                              .out = self->narrow,
+                              .centered = config->architecture->centered,
+                              .gain_per_head = config->architecture->gain_per_head,
+                              .gain_offset = config->gain_offset,
+                              .local_rope = config->local[layer],
+                              .cap = config->attention_cap};
     if (ls_dtype_size(model->cache_dtype) == 1) {
         args.key_scale = weights->cache_scales.key;
         args.value_scale = weights->cache_scales.value;

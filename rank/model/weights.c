@@ -56,12 +56,12 @@ static ls_linear_spec to_hidden(const listing *self, const char *module, int32_t
     ls_segment segment = from_hidden(self, module, hidden, all_of(hidden));
     segment.inputs = inputs;
     segment.input_part = part;
-    return (ls_linear_spec){
-        .shard = self->shard,
-        .split = ls_is_side_by_side(self->config) ? LS_SPLIT_TERMS : LS_SPLIT_INPUTS,
-        .bias = bias,
-        .segment_count = 1,
-        .segments = {segment}};
+    return (ls_linear_spec){.shard = self->shard,
+                            .split =
+                                ls_is_side_by_side(self->config) ? LS_SPLIT_TERMS : LS_SPLIT_INPUTS,
+                            .bias = bias,
+                            .segment_count = 1,
+                            .segments = {segment}};
 }
 
 /* Segments that name one module are its outputs in turn. */

@@ -27,7 +27,8 @@ static void test_absent_and_null_sizes(void **state)
 
 #define QWEN2 "{'model_type': 'qwen2', 'num_key_value_heads': 2, 'sliding_window': 9"
 #define MISTRAL "{'model_type': 'mistral', 'num_key_value_heads': 2"
-#define SMALL_WINDOW(type) "{'model_type': '" type "', 'num_key_value_heads': 2, 'sliding_window': 9"
+#define SMALL_WINDOW(type)                                                                         \
+    "{'model_type': '" type "', 'num_key_value_heads': 2, 'sliding_window': 9"
 #define MIXTRAL "{'model_type': 'mixtral', 'num_key_value_heads': 2"
 #define TYPES                                                                                      \
     ", 'layer_types': ['sliding_attention', 'full_attention', 'sliding_attention', "               \

@@ -128,7 +128,7 @@ static int run(const ls_config *config, ls_shard shard)
                                   .shard = shard,
                                   .weights = weights,
                                   .activations = LS_BF16,
-                                  .backend = {&checker},
+                                  .backend = {.ops = &checker},
                                   .cache = &cache};
     ls_transformer_workspace(&seen.model, &(ls_capacity){.step_tokens = ROWS, .step_outputs = ROWS},
                              seen.sizes);
