@@ -1,6 +1,7 @@
 """Fixtures for the files that the tests read but the repository does not hold."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,11 @@ pytest.register_assert_rewrite("support")
 
 def pytest_addoption(parser):
     parser.addoption("--campaigns", action="store_true", help="also run the long campaigns")
+
+
+def pytest_configure():
+    # Jobs have sessions of their own, so only their fixtures' teardown ends them with the run.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):
