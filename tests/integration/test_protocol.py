@@ -154,6 +154,7 @@ def test_a_huge_prompt_is_refused_beside_a_stream(client, letter):
     assert len(client.replies(stream)) == 101
 
 
+@pytest.mark.no_sanitizer
 def test_short_requests_overtake_long_prompts(client):
     long = [client.send("tokenize", {"prompt": "ab " * MIB}) for _ in range(2)]
     short = client.send("completion", {"prompt": "1"})
@@ -291,6 +292,7 @@ def test_a_client_that_does_not_read_is_cut_off_alone(server, client):
         assert slow.call("completion", {"prompt": "1"})["choices"]
 
 
+@pytest.mark.no_sanitizer
 def test_refusals_for_a_client_that_never_reads_are_bounded(server, client):
     with server.client(options=SLOW) as deaf:
         for _ in range(10_000):
