@@ -32,7 +32,8 @@ const char *cure_for(cudaError_t code)
     case cudaErrorNvlinkUncorrectable:
         return "the hardware is faulty; see nvidia-smi -q and use another node";
     default:
-        return "look for an Xid line in dmesg; if there is none, try --general-kernels and report it";
+        return "look for an Xid line in dmesg; if there is none, try --general-kernels and report "
+               "it";
     }
 }
 
@@ -171,7 +172,7 @@ ls_status cuda_status(cudaError_t code, const char *what, ls_error *err)
 ls_status launch_untyped(device &self, const void *kernel, grid size, void **arguments,
                          ls_error *err)
 {
-    if (size.blocks.x == 0 || size.blocks.y == 0)
+    if (size.blocks.x == 0 || size.blocks.y == 0 || size.blocks.z == 0)
         return LS_OK;
     if (self.prepared_kernels.insert(kernel).second)
         LS_TRY(prepare_kernel(self, kernel, err));

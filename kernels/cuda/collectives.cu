@@ -79,8 +79,9 @@ ls_status gather(void *context, const ls_gather_args *args, ls_error *err)
         size_t bytes = args->shards[rank].count * sizeof(float);
         if (bytes > 0 && args->rows > 0)
             LS_CUDA(cudaMemcpy2DAsync(args->whole + args->shards[rank].first,
-                                      vocabulary * sizeof(float), args->scratch + rank * room, bytes,
-                                      bytes, args->rows, cudaMemcpyDeviceToDevice, self.stream));
+                                      vocabulary * sizeof(float), args->scratch + rank * room,
+                                      bytes, bytes, args->rows, cudaMemcpyDeviceToDevice,
+                                      self.stream));
     }
     return LS_OK;
 }

@@ -57,13 +57,12 @@ struct device {
 
     void *decode_partials;
     unsigned *decode_arrivals;
-    float *raw_logits; /* [slot][context_tokens]: of the slot's tokens, before penalties. */
+    float *raw_logits;       /* [slot][context_tokens]: of the slot's tokens, before penalties. */
     float *product_partials; /* For cards without clusters. */
     unsigned *product_arrivals;
     cublas_state *cublas;
     ncclComm *nccl;
     uint64_t *collective_counts; /* Entered, finished. */
-    int knobs[32];
 };
 
 inline device &device_of(void *context)

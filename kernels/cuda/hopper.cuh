@@ -31,7 +31,8 @@ __device__ inline uint32_t peer_address(const void *shared, int block)
 __device__ inline bool elected()
 {
     uint32_t chosen;
-    asm volatile("{\n.reg .pred it;\nelect.sync _|it, 0xFFFFFFFF;\nselp.b32 %0, 1, 0, it;\n}" : "=r"(chosen)::"memory");
+    asm volatile("{\n.reg .pred it;\nelect.sync _|it, 0xFFFFFFFF;\nselp.b32 %0, 1, 0, it;\n}"
+                 : "=r"(chosen)::"memory");
     return chosen;
 }
 
@@ -96,8 +97,9 @@ struct barrier {
     /* Arrives when this thread's copy_chunk() calls so far have landed. */
     __device__ void arrive_after_chunks()
     {
-        asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(this))
-                     : "memory");
+        asm volatile(
+            "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(this))
+            : "memory");
     }
 
     /* For the end of phase number `phase`. Phase -1 counts as ended. */
@@ -130,7 +132,8 @@ enum class reuse : uint64_t {
     never = 0x12F0000000000000,
 };
 
-__device__ inline void copy_bytes(void *to, const void *from, int bytes, barrier &full, reuse policy)
+__device__ inline void copy_bytes(void *to, const void *from, int bytes, barrier &full,
+                                  reuse policy)
 {
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
                  " [%0], [%1], %2, [%3], %4;" ::"r"(shared_address(to)),
@@ -256,12 +259,12 @@ LS_PRODUCT(256, 128, "%128", "%129", "%130")
 
 /* sums[64, columns] += a[64, 16] * b[columns, 16]^T, or b[16, columns] if TRANSPOSED, with a in
  * four registers. */
-#define LS_PRODUCT_FROM_REGISTERS(columns, count, names, transposed_name) \
-    template <class T, bool TRANSPOSED> \
-    __device__ inline void add_product(float(&sums)[count], const uint32_t *a, uint64_t b) \
-    { \
-        LS_WGMMA(columns, count, "1", names ", add, 1, 1, " transposed_name, "r"(a[0]), "r"(a[1]), "r"(a[2]), \
-                 "r"(a[3]), "l"(b), "n"((int)TRANSPOSED)); \
+#define LS_PRODUCT_FROM_REGISTERS(columns, count, names, transposed_name)                          \
+    template <class T, bool TRANSPOSED>                                                            \
+    __device__ inline void add_product(float(&sums)[count], const uint32_t *a, uint64_t b)         \
+    {                                                                                              \
+        LS_WGMMA(columns, count, "1", names ", add, 1, 1, " transposed_name, "r"(a[0]), "r"(a[1]), \
+                 "r"(a[2]), "r"(a[3]), "l"(b), "n"((int)TRANSPOSED));                              \
     }
 LS_PRODUCT_FROM_REGISTERS(8, 4, "{%4,%5,%6,%7}, %8", "%9")
 LS_PRODUCT_FROM_REGISTERS(16, 8, "{%8,%9,%10,%11}, %12", "%13")

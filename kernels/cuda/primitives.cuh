@@ -32,7 +32,8 @@ __device__ inline void await_inputs()
 }
 
 #if __CUDA_ARCH__ >= 900
-#define LS_CLUSTER_BARRIER(order) asm volatile("barrier.cluster.arrive" order ";\nbarrier.cluster.wait;" ::: "memory")
+#define LS_CLUSTER_BARRIER(order)                                                                  \
+    asm volatile("barrier.cluster.arrive" order ";\nbarrier.cluster.wait;" ::: "memory")
 #else
 #define LS_CLUSTER_BARRIER(order) __trap()
 #endif
@@ -162,7 +163,8 @@ template <class T> __device__ inline uint32_t pair_subtract(uint32_t a, uint32_t
     return (uint32_t &)result;
 }
 
-template <class T> __device__ inline uint32_t pair_multiply(uint32_t a, uint32_t b, uint32_t addend = 0)
+template <class T>
+__device__ inline uint32_t pair_multiply(uint32_t a, uint32_t b, uint32_t addend = 0)
 {
     pair_of<T> result = __hfma2((pair_of<T> &)a, (pair_of<T> &)b, (pair_of<T> &)addend);
     return (uint32_t &)result;
@@ -178,7 +180,8 @@ struct byte_floats {
     template <class T> static __host__ __device__ byte_floats as(bool e4m3)
     {
         if (is_bf16<T>)
-            return e4m3 ? byte_floats{4, 0x87F087F0, 0x1p120f} : byte_floats{5, 0x8FE08FE0, 0x1p112f};
+            return e4m3 ? byte_floats{4, 0x87F087F0, 0x1p120f}
+                        : byte_floats{5, 0x8FE08FE0, 0x1p112f};
         return e4m3 ? byte_floats{7, 0xBF80BF80, 256} : byte_floats{8, 0xFF00FF00, 1};
     }
 

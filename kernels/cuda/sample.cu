@@ -235,8 +235,9 @@ __global__ __launch_bounds__(THREADS) void sample_outputs(step_state step, float
                           header.alternatives + blockIdx.x * LS_LOGPROBS_MAX);
     }
 
-    const bool penalized = output.sample && (with.repetition_penalty != 1 ||
-                                             with.presence_penalty != 0 || with.frequency_penalty != 0);
+    const bool penalized =
+        output.sample &&
+        (with.repetition_penalty != 1 || with.presence_penalty != 0 || with.frequency_penalty != 0);
     float *raws = raw_logits + (size_t)output.slot * step.context_tokens;
     if (penalized) {
         for (int i = threadIdx.x; i < output.position && with.logprobs >= 0; i += THREADS)
@@ -246,10 +247,10 @@ __global__ __launch_bounds__(THREADS) void sample_outputs(step_state step, float
     }
     if (output.sample && !isfinite(score_of(best)))
         return yield({LS_TOKEN_NAN});
-    result.token = !output.sample          ? history[output.position]
-                   : with.temperature == 0 ? id_of(best)
-                                           : draw(logits, count, score_of(best), with,
-                                                  output.position, counters);
+    result.token = !output.sample ? history[output.position]
+                   : with.temperature == 0
+                       ? id_of(best)
+                       : draw(logits, count, score_of(best), with, output.position, counters);
 
     if (with.logprobs >= 0) {
         if (threadIdx.x == 0)

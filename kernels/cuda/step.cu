@@ -117,8 +117,7 @@ int blocks_per_part(const device &self, const ls_plan &plan)
     int64_t blocks = 0;
     for (int i = 0; i < plan.row_count && plan.rows[i].token_count == 1; i++)
         blocks += context_blocks(plan.rows[i]);
-    int least = self.knobs[0] ? self.knobs[0] : PART_BLOCKS_MIN;
-    return std::max<int>(least, LS_CEIL_DIV(blocks, decode_extra_parts(self)));
+    return std::max<int>(PART_BLOCKS_MIN, LS_CEIL_DIV(blocks, decode_extra_parts(self)));
 }
 
 /* Returns the longest row's token count. */
@@ -248,7 +247,8 @@ ls_status finish(void *context, ls_error *err)
 {
     device &self = device_of(context);
     self.chained = false;
-    LS_CUDA(cudaEventRecord(self.mailboxes[self.finished++ % LS_STEPS_IN_FLIGHT].done, self.stream));
+    LS_CUDA(
+        cudaEventRecord(self.mailboxes[self.finished++ % LS_STEPS_IN_FLIGHT].done, self.stream));
     return LS_OK;
 }
 

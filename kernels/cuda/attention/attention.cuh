@@ -63,7 +63,8 @@ struct attention_job {
     {
         const bool is_key = index >= heads.heads;
         const T *gains = (const T *)(is_key ? args.key_gain : args.query_gain);
-        return gains && args.gain_per_head ? gains + (index - is_key * heads.heads) * heads.size : gains;
+        return gains && args.gain_per_head ? gains + (index - is_key * heads.heads) * heads.size
+                                           : gains;
     }
 
     template <class T> __device__ T *out(int token, int index) const

@@ -31,7 +31,8 @@ struct merged {
     __device__ void add(float4 other, float2 greatest_and_total)
     {
         float raised = fmaxf(greatest, greatest_and_total.x);
-        float mine = fast_exp2(greatest - raised), theirs = fast_exp2(greatest_and_total.x - raised);
+        float mine = fast_exp2(greatest - raised),
+              theirs = fast_exp2(greatest_and_total.x - raised);
         sums = {sums.x * mine + other.x * theirs, sums.y * mine + other.y * theirs,
                 sums.z * mine + other.z * theirs, sums.w * mine + other.w * theirs};
         total = total * mine + greatest_and_total.y * theirs;
@@ -89,8 +90,8 @@ __device__ void take_row(const attention_job &job, const share &mine, int block,
 
 /* The last page was copied without the row's own token, and may have NaN after it. */
 template <class T, class C, int SIZE>
-__device__ void complete_page(const attention_job &job, const workspace<T, C, SIZE> &shared, C *keys,
-                              int token)
+__device__ void complete_page(const attention_job &job, const workspace<T, C, SIZE> &shared,
+                              C *keys, int token)
 {
     using part = head_part<T, SIZE>;
     const int lane = threadIdx.x % WARP, index = lane / part::LANES;
@@ -173,8 +174,8 @@ __device__ void merge(const attention_job &job, const share &mine,
 }
 
 template <class T, class C, int SIZE>
-__global__ __launch_bounds__(THREADS, SIZE > 128 ? 2 : 3) void decode(const __grid_constant__ attention_job job, partial<SIZE> *partials,
-                                                     unsigned *arrivals)
+__global__ __launch_bounds__(THREADS, SIZE > 128 ? 2 : 3) void decode(
+    const __grid_constant__ attention_job job, partial<SIZE> *partials, unsigned *arrivals)
 {
     extern __shared__ __align__(128) char memory[];
     auto &shared = *(workspace<T, C, SIZE> *)memory;
@@ -243,7 +244,7 @@ int blocks_per_part(const ls_heads &heads)
 int decode_extra_parts(const device &self)
 {
     /* Enough blocks to fill the card, but few enough for one block to merge quickly. */
-    int blocks = (self.knobs[6] ? self.knobs[6] : 2) * self.properties.multiProcessorCount;
+    int blocks = 3 * self.properties.multiProcessorCount;
     return LS_MAX(1, LS_MIN(blocks / blocks_per_part(self.shape.heads), 256));
 }
 
@@ -263,7 +264,7 @@ ls_status attend_decode(device &self, const attention_job &job, ls_error *err)
     int rows = self.sizes.bucket > 0 ? self.sizes.bucket : self.sizes.single_rows;
     dim3 blocks(blocks_per_part(job.heads), rows + decode_extra_parts(self));
     return with_head(self, [&]<class T, class C, int SIZE>(T, C, head_size<SIZE>) {
-        size_t bytes = sizeof(workspace<T, C, SIZE>) + (self.knobs[7] << 10);
+        size_t bytes = sizeof(workspace<T, C, SIZE>);
         return launch(self, err, decode<T, C, SIZE>, {blocks, THREADS, bytes}, job,
                       (partial<SIZE> *)self.decode_partials, self.decode_arrivals);
     });

@@ -52,12 +52,14 @@ template <class T, class C> __global__ void store(attention_job job)
         else
             to = T(value);
     };
-    turn_head<T>(job, token, job.key_head(kv_head), [&](int i, float value) { put(false, i, value); });
+    turn_head<T>(job, token, job.key_head(kv_head),
+                 [&](int i, float value) { put(false, i, value); });
     for (int i = threadIdx.x; i < size; i += WARP)
         put(true, i, float(job.head<T>(token, job.value_head(kv_head))[i]));
 }
 
-template <class C> __device__ float cached(const attention_job &job, const C *page, int position, int i)
+template <class C>
+__device__ float cached(const attention_job &job, const C *page, int position, int i)
 {
     const C it = page[page_offset<C>(job.heads.size, position % PAGE, i)];
     if constexpr (is_bytes<C>)
@@ -74,11 +76,10 @@ template <class T, class C> __global__ void attend(attention_job job)
     if (token >= job.step.header->tokens)
         return;
     step_token it = job.step.tokens[token];
-    turn_head<T>(job, token, head,
-              [&](int i, float value) {
-                  query[i] = value * job.args.scale * job.args.key_scale;
-                  mixed[i] = 0;
-              });
+    turn_head<T>(job, token, head, [&](int i, float value) {
+        query[i] = value * job.args.scale * job.args.key_scale;
+        mixed[i] = 0;
+    });
     __syncwarp();
     auto keys_at = [&](int position) {
         return job.key_page<C>(job.step.table(it.slot)[position / PAGE], head / job.group);
@@ -118,7 +119,8 @@ template <class T, class C> __global__ void attend(attention_job job)
 ls_status attend_general(device &self, const attention_job &job, ls_error *err)
 {
     return with_cache(self, [&]<class T, class C>(T, C) {
-        LS_TRY(launch(self, err, store<T, C>, {dim3(job.args.rows, job.heads.kv_heads), WARP}, job));
+        LS_TRY(
+            launch(self, err, store<T, C>, {dim3(job.args.rows, job.heads.kv_heads), WARP}, job));
         return launch(self, err, attend<T, C>, {dim3(job.args.rows, job.heads.heads), WARP}, job);
     });
 }

@@ -44,7 +44,8 @@ __global__ __launch_bounds__(THREADS) void prefill(const __grid_constant__ atten
         __syncthreads(); /* This stage has arrived, and the other one is free. */
         if (page + PAGES <= tile.last_page)
             fetch(page + PAGES, stage ^ 1);
-        state.template attend<PAGES>(shared.ring[stage][0],                                      [&](auto &scores) { hide(scores, page); });
+        state.template attend<PAGES>(shared.ring[stage][0],
+                                     [&](auto &scores) { hide(scores, page); });
     }
     state.finish();
     tile.write(state.sums, state.softmax, shared.queries[warp], warp);
@@ -57,7 +58,8 @@ ls_status attend_prefill(device &self, const attention_job &job, ls_error *err)
     unsigned blocks = self.sizes.prefill_tiles * job.heads.kv_heads;
     return with_head(self, [&]<class T, class C>(T, C, auto size) {
         constexpr int SIZE = size();
-        return launch(self, err, prefill<T, C, SIZE>, {blocks, THREADS, sizeof(workspace<T, C, SIZE>)}, job);
+        return launch(self, err, prefill<T, C, SIZE>,
+                      {blocks, THREADS, sizeof(workspace<T, C, SIZE>)}, job);
     });
 }
 

@@ -33,7 +33,8 @@ template <class T, int SIZE> struct alignas(SWIZZLE_BYTES) page_ring {
         int stage = round % STAGES;
         empty[stage].wait(round / STAGES - 1);
         full[stage].arrive_expecting(sizeof pages[0][0]);
-        copy_bytes(pages[stage][threadIdx.x % WARP], page, sizeof pages[0][0], full[stage], reuse::likely);
+        copy_bytes(pages[stage][threadIdx.x % WARP], page, sizeof pages[0][0], full[stage],
+                   reuse::likely);
     }
 
     __device__ uint64_t await(int round)
@@ -90,7 +91,7 @@ __device__ void attend(const query_tile<T, SIZE> &tile, workspace<T, SIZE> &shar
 #pragma unroll
         for (int page = 0; page < PAGES; page++)
             add_product<T, true>(sums, weights + page * 4,
-                                  operand_after(values, page * PAGE * SIZE * sizeof(T)));
+                                 operand_after(values, page * PAGE * SIZE * sizeof(T)));
         products_commit();
     };
     auto pass_turn = [&](int round) {

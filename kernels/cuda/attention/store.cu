@@ -10,7 +10,8 @@ namespace
 
 constexpr int THREADS = 128;
 
-template <class T, class C, int SIZE> __global__ void store_tokens(attention_job job, int first_token)
+template <class T, class C, int SIZE>
+__global__ void store_tokens(attention_job job, int first_token)
 {
     using part = head_part<T, SIZE>;
     admit_next();

@@ -95,7 +95,8 @@ template <class T, int SIZE> struct query_tile {
         __syncwarp();
 #pragma unroll
         for (int first = 0; first < 16 * SIZE; first += WARP * 8) {
-            int row = (first + lane * 8) / SIZE, element = (first + lane * 8) % SIZE, query = warp * 16 + row;
+            int row = (first + lane * 8) / SIZE, element = (first + lane * 8) % SIZE,
+                query = warp * 16 + row;
             if (tile.first_query + query < tile.token_count * job.group)
                 *(chunk<T> *)(job.out<T>(tile.first_token + token(query), head(query)) + element) =
                     *(const chunk<T> *)(rows + page_offset<T>(SIZE, row, element));

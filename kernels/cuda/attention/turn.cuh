@@ -30,7 +30,8 @@ template <class T, int SIZE> struct head_part {
                  *(const chunk<T> *)(head + first_element() + SIZE / 2)}};
     }
 
-    /* As head `index` of a token; anything after the keys stays as it is. The whole warp calls it. */
+    /* As head `index` of a token; anything after the keys stays as it is. The whole warp calls it.
+     */
     __device__ void turn(const attention_job &job, int token, int index)
     {
         const bool changes = index < job.value_head(0) && !idle();
@@ -74,7 +75,8 @@ template <class T, int SIZE> struct head_part {
                 packed<uint16_t, 4> bytes;
 #pragma unroll
                 for (int e = 0; e < 4; e++)
-                    bytes.at[e] = job.to_bytes({float(from[2 * e]), float(from[2 * e + 1])}, is_value);
+                    bytes.at[e] =
+                        job.to_bytes({float(from[2 * e]), float(from[2 * e + 1])}, is_value);
                 int at = page_offset<C>(SIZE, token, first_element() + half * SIZE / 2);
                 *(packed<uint16_t, 4> *)(page + at) = bytes;
             }

@@ -31,7 +31,8 @@ template <class T, class C, int SIZE> struct warp_attention {
 
     /* The queries are in shared memory, laid out as a page. */
     __device__ warp_attention(const attention_job &job, const T *page)
-        : bytes(byte_floats::as<__half>(job.e4m3)), softmax(job.args, is_bytes<C> ? bytes.factor : 1)
+        : bytes(byte_floats::as<__half>(job.e4m3)),
+          softmax(job.args, is_bytes<C> ? bytes.factor : 1)
     {
         const int lane = threadIdx.x % WARP;
 #pragma unroll
@@ -45,7 +46,8 @@ template <class T, class C, int SIZE> struct warp_attention {
                     queries[k][lower + 2] = pack_pair<__half>(float(four.at[2]), float(four.at[3]));
                 }
             } else {
-                load_matrices(queries[k], page + page_offset<T>(SIZE, lane % 16, k * 16 + lane / 16 * 8));
+                load_matrices(queries[k],
+                              page + page_offset<T>(SIZE, lane % 16, k * 16 + lane / 16 * 8));
             }
         }
     }
@@ -104,7 +106,8 @@ template <class T, class C, int SIZE> struct warp_attention {
             if constexpr (is_bytes<C>) {
 #pragma unroll
                 for (int i = 0; i < 4; i++) {
-                    const uint32_t wide[] = {bytes.pair<0, 1>(loaded[i]), bytes.pair<2, 3>(loaded[i])};
+                    const uint32_t wide[] = {bytes.pair<0, 1>(loaded[i]),
+                                             bytes.pair<2, 3>(loaded[i])};
                     mma<Product>(scores + i / 2 * 4, queries[first / 16 + i % 2], wide);
                 }
             } else {
@@ -125,8 +128,10 @@ template <class T, class C, int SIZE> struct warp_attention {
 #pragma unroll
             for (int i = 0; i < 4; i += 2) {
                 if constexpr (is_bytes<C>) {
-                    const uint32_t even[] = {bytes.pair<0, 2>(loaded[i]), bytes.pair<0, 2>(loaded[i + 1])};
-                    const uint32_t odd[] = {bytes.pair<1, 3>(loaded[i]), bytes.pair<1, 3>(loaded[i + 1])};
+                    const uint32_t even[] = {bytes.pair<0, 2>(loaded[i]),
+                                             bytes.pair<0, 2>(loaded[i + 1])};
+                    const uint32_t odd[] = {bytes.pair<1, 3>(loaded[i]),
+                                            bytes.pair<1, 3>(loaded[i + 1])};
                     mma<Product>(sums + first / 2 + i * 4, weights, even);
                     mma<Product>(sums + first / 2 + i * 4 + 4, weights, odd);
                 } else {

@@ -22,13 +22,15 @@ struct layout {
 };
 
 /* Fills first_blocks, and returns the blocks of one part. */
-inline dim3 lay_out_blocks(const stack_job &job, const ls_weight &weight, int tile_rows, layout &plan)
+inline dim3 lay_out_blocks(const stack_job &job, const ls_weight &weight, int tile_rows,
+                           layout &plan)
 {
     const bool gated = ls_epilogue_gates(job.epilogue);
     for (int i = 0; i < LS_STACK_MAX; i++) {
         int outputs = i < (gated ? 1 : weight.stack_size) ? weight.matrices[i].outputs : 0;
-        plan.first_blocks[i + 1] = plan.first_blocks[i] +
-                                   LS_CEIL_DIV(outputs, plan.warps * LS_TILE_OUTPUTS / (gated ? 2 : 1));
+        plan.first_blocks[i + 1] =
+            plan.first_blocks[i] +
+            LS_CEIL_DIV(outputs, plan.warps * LS_TILE_OUTPUTS / (gated ? 2 : 1));
     }
     return dim3(1, plan.first_blocks[LS_STACK_MAX],
                 job.routed.tiles ? job.routed.tiles_max : LS_CEIL_DIV(job.rows, tile_rows));
@@ -101,10 +103,12 @@ __device__ inline share find_share(const stack_job &job, const layout &plan, blo
         await_inputs(); /* First, so that the lists are settled for the kernels behind. */
     admit_next();
     const int first_row = blockIdx.z * ROWS;
-    const expert_tile tile = routed.tiles ? routed.tiles[blockIdx.z]
-                                          : expert_tile{0, first_row, min(ROWS, job.rows - first_row)};
+    const expert_tile tile = routed.tiles
+                                 ? routed.tiles[blockIdx.z]
+                                 : expert_tile{0, first_row, min(ROWS, job.rows - first_row)};
     const int halves = ls_epilogue_gates(job.epilogue) ? 2 : 1;
-    share mine = {.lists = &lists, .outputs = plan.warps / halves * LS_TILE_OUTPUTS, .rows = tile.count};
+    share mine = {
+        .lists = &lists, .outputs = plan.warps / halves * LS_TILE_OUTPUTS, .rows = tile.count};
     if (tile.count == 0) {
         if (blockIdx.z == 0) /* Some block must, or the next kernel would overtake earlier ones. */
             await_inputs();
@@ -145,7 +149,8 @@ template <class T, class PartSum>
 __device__ void write_results(const stack_job &job, const share &mine, int first, int stride,
                               PartSum part_sum)
 {
-    const int start = job.first_outputs[mine.index], height = job.first_outputs[mine.index + 1] - start;
+    const int start = job.first_outputs[mine.index],
+              height = job.first_outputs[mine.index + 1] - start;
     auto total = [&](int at) {
         float parts[PARTS_MAX], sum = 0;
 #pragma unroll
@@ -173,8 +178,8 @@ __device__ void write_results(const stack_job &job, const share &mine, int first
 
 /* Adds up the parts' spilled sums, and writes the results. */
 template <class T>
-__device__ void finish(const stack_job &job, const layout &plan, const share &mine, const float *sums,
-                       int rows_max)
+__device__ void finish(const stack_job &job, const layout &plan, const share &mine,
+                       const float *sums, int rows_max)
 {
     await_inputs();
     if (gridDim.x == 1) {

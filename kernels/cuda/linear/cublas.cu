@@ -34,9 +34,10 @@ ls_status cublas_status(cublasStatus_t code, const char *what, ls_error *err)
     if (code == CUBLAS_STATUS_SUCCESS)
         return LS_OK;
     LS_TRY(cuda_status(cudaGetLastError(), what, err));
-    return ls_fail(err, LS_ERR_DEVICE,
-                   "cuBLASLt reported \"%s\" in %.*s; run lockstep doctor, or use --general-kernels",
-                   cublasLtGetStatusString(code), (int)strcspn(what, "("), what);
+    return ls_fail(
+        err, LS_ERR_DEVICE,
+        "cuBLASLt reported \"%s\" in %.*s; run lockstep doctor, or use --general-kernels",
+        cublasLtGetStatusString(code), (int)strcspn(what, "("), what);
 }
 #define LS_CUBLAS(call) LS_TRY(cublas_status(call, #call, err))
 
@@ -122,11 +123,13 @@ void cublas_close(device &self)
     delete self.cublas;
 }
 
-ls_status linear_cublas(device &self, const ls_linear_args &args, int pitch, bool *ran, ls_error *err)
+ls_status linear_cublas(device &self, const ls_linear_args &args, int pitch, bool *ran,
+                        ls_error *err)
 {
     cublas_state &state = *self.cublas;
     auto [place, fresh] = state.products.try_emplace(
-        {args.rows, args.weight.outputs, args.weight.inputs, pitch, args.epilogue, alignment_of(args.out), alignment_of(args.bias)});
+        {args.rows, args.weight.outputs, args.weight.inputs, pitch, args.epilogue,
+         alignment_of(args.out), alignment_of(args.bias)});
     product &it = place->second;
     if (fresh) {
         LS_TRY(describe_product(self, args, pitch, it, err));

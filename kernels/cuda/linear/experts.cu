@@ -1,9 +1,9 @@
 /* kernels/cuda/linear/experts.cu
- * Routes rows to experts, runs their grouped products and mixes the results. Launches depend only on
- * the count of rows, so it all records into a graph.
- * Mapping: a warp chooses for a row; one block sorts the pairs by expert; a block mixes a row.
- * Numerics: the order of an expert's pairs varies, but no result depends on it. Shares are fp32, and
- * a row's choices are added from the likeliest down. */
+ * Routes rows to experts, runs their grouped products and mixes the results. Launches depend only
+ * on the count of rows, so it all records into a graph. Mapping: a warp chooses for a row; one
+ * block sorts the pairs by expert; a block mixes a row. Numerics: the order of an expert's pairs
+ * varies, but no result depends on it. Shares are fp32, and a row's choices are added from the
+ * likeliest down. */
 #include "kernels/cuda/linear/stack.cuh"
 #include "kernels/cuda/primitives.cuh"
 
@@ -52,7 +52,8 @@ __device__ void choose(const ls_experts_args &args, int row, const routing &rout
     }
     const float total = warp_sum(args.renormalize ? share : all);
     if (lane < args.chosen) {
-        routed.experts[row * args.chosen + lane] = expert >= 0 && expert < args.held.count ? expert : -1;
+        routed.experts[row * args.chosen + lane] =
+            expert >= 0 && expert < args.held.count ? expert : -1;
         shares[row * args.chosen + lane] = share / total;
     }
 }
@@ -102,7 +103,8 @@ __device__ void sort_pairs(int pairs, const routing &routed)
 
 /* Padding rows go to no expert, or they would have weights read for nothing. */
 __global__ __launch_bounds__(THREADS) void route(const step_header *header, ls_experts_args args,
-                                                 routing routed, float *shares, bool chooses, bool sorts)
+                                                 routing routed, float *shares, bool chooses,
+                                                 bool sorts)
 {
     admit_next();
     const int real_rows = header->tokens;
@@ -165,9 +167,11 @@ ls_status experts(void *context, const ls_experts_args *given, ls_error *err)
         args.held.count = 0;
     const int pairs = args.rows * args.chosen, held = args.held.count;
     routing routed = {.held = held, .pairs_per_input = args.chosen};
-    const int likely = LS_MIN(args.rows, 2 * pairs / args.expert_count); /* Pairs of a busy expert. */
+    const int likely =
+        LS_MIN(args.rows, 2 * pairs / args.expert_count); /* Pairs of a busy expert. */
     routed.tile_rows = likely <= 8 ? 8 : likely <= 16 ? 16 : EXPERT_ROWS_MAX;
-    routed.tiles_max = LS_MIN(pairs, held + (args.rows > routed.tile_rows ? pairs / routed.tile_rows : 0));
+    routed.tiles_max =
+        LS_MIN(pairs, held + (args.rows > routed.tile_rows ? pairs / routed.tile_rows : 0));
     routed.tiles_likely = LS_MAX(1, LS_MIN(routed.tiles_max, pairs * held / args.expert_count));
 
     char *room = (char *)args.scratch;
@@ -183,7 +187,8 @@ ls_status experts(void *context, const ls_experts_args *given, ls_error *err)
     if (!few)
         LS_TRY(launch(self, err, route, {(unsigned)LS_CEIL_DIV(args.rows, WARPS), THREADS},
                       self.state.header, args, routed, shares, true, false));
-    LS_TRY(launch(self, err, route, {1, THREADS}, self.state.header, args, routed, shares, few, true));
+    LS_TRY(
+        launch(self, err, route, {1, THREADS}, self.state.header, args, routed, shares, few, true));
     if (held > 0) {
         ls_linear_args up = {args.up, nullptr, args.epilogue, pairs, args.in, room, inner};
         LS_TRY(linear_stacked(self, up, &routed, err));

@@ -20,8 +20,10 @@ struct pair_scales {
     __device__ pair_scales of_lane(int lane, ls_scaling scaling) const
     {
         auto theirs = [&](uint32_t mine) { return __shfl_sync(ALL_LANES, mine, lane, 4); };
-        const uint32_t other = theirs(has_offsets(scaling) ? offsets : zeros); /* Only one varies. */
-        return {theirs(factors), has_offsets(scaling) ? zeros : other, has_offsets(scaling) ? other : 0};
+        const uint32_t other =
+            theirs(has_offsets(scaling) ? offsets : zeros); /* Only one varies. */
+        return {theirs(factors), has_offsets(scaling) ? zeros : other,
+                has_offsets(scaling) ? other : 0};
     }
 };
 
@@ -38,6 +40,7 @@ template <class T> __device__ inline uint32_t twice(uint32_t word, int half)
 
 /* Integers of BITS bits, which is 4; or 0, for any count below 8. */
 template <class T, int BITS> struct narrow_codes {
+    static constexpr bool INTEGERS = true;
     int low_word, low_shift, high_word, high_shift, low;
     uint32_t low_mask, high_mask;
 
@@ -65,23 +68,27 @@ template <class T, int BITS> struct narrow_codes {
             load_words(words, high_word, highs);
 #pragma unroll
         for (int i = 0; i < 8; i++) {
-            values[i] = masked_or(lows[i % 2] >> (low_shift + i / 2 * 4), low_mask, INTEGER_BITS<T>);
+            values[i] =
+                masked_or(lows[i % 2] >> (low_shift + i / 2 * 4), low_mask, INTEGER_BITS<T>);
             if (!BITS) /* A rotation, as the shift may be either way. */
-                values[i] = masked_or(__funnelshift_r(highs[i % 2], highs[i % 2], high_shift + i / 2 * 4),
-                                      high_mask, values[i]);
+                values[i] =
+                    masked_or(__funnelshift_r(highs[i % 2], highs[i % 2], high_shift + i / 2 * 4),
+                              high_mask, values[i]);
         }
     }
 };
 
 /* Integers or E4M3. */
 template <class T, bool FLOATS> struct byte_codes {
+    static constexpr bool INTEGERS = !FLOATS;
+
     __device__ explicit byte_codes(int)
     {
     }
 
     static __device__ float zero(float point)
     {
-        return FLOATS || is_bf16<T> ? point : INTEGER_BASE<T> + point;
+        return is_bf16<T> ? point : INTEGER_BASE<T> + point;
     }
 
     __device__ void decode(const uint32_t *words, uint32_t (&values)[8]) const
@@ -90,9 +97,11 @@ template <class T, bool FLOATS> struct byte_codes {
         const byte_floats bytes = byte_floats::as<T>(true);
 #pragma unroll
         for (int i = 0; i < 8; i++) {
-            uint32_t two = ((const uint16_t *)&words[(mine / 2 + i / 2 * 2) * LS_TILE_OUTPUTS + i % 2])[mine % 2];
+            uint32_t two = ((const uint16_t *)&words[(mine / 2 + i / 2 * 2) * LS_TILE_OUTPUTS +
+                                                     i % 2])[mine % 2];
             if (FLOATS) {
-                values[i] = pair_multiply<T>(bytes.pair<0, 1>(two), pack_pair<T>(bytes.factor, bytes.factor));
+                values[i] = pair_multiply<T>(bytes.pair<0, 1>(two),
+                                             pack_pair<T>(bytes.factor, bytes.factor));
             } else if (is_bf16<T>) { /* It has room for seven bits, so the eighth is added. */
                 uint32_t spread = __byte_perm(two, 0, 0x4140);
                 uint32_t top = masked_or(spread, 0x00800080, INTEGER_BITS<T>);
@@ -113,7 +122,8 @@ __device__ inline pair_scales read_pair_scales(const unpacker<T> &format, const 
     format.read_scales(record, outer, threadIdx.x % WARP / 4 * 2, it);
     if (has_offsets(format.scaling)) {
 #pragma unroll
-        for (ls_scale &one : it) { /* Taken at the middle code, an offset is small and rounds finely. */
+        for (ls_scale &one :
+             it) { /* Taken at the middle code, an offset is small and rounds finely. */
             one.zero = float(1 << (format.bits - 1));
             one.offset += one.scale * one.zero;
         }

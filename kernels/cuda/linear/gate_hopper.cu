@@ -73,7 +73,8 @@ __device__ void write_rows(const ls_linear_args &args, const float (&sums)[TILE]
                 pairs[j] = pack_pair<T>(f(sums[gate]) * sums[up], f(sums[gate + 1]) * sums[up + 1]);
             }
             uint4 eight = transpose_quad(pairs, lane);
-            int row = first_row + lower * 8 + lane / 4, output = first_output + column + lane % 4 * 8;
+            int row = first_row + lower * 8 + lane / 4,
+                output = first_output + column + lane % 4 * 8;
             if (row < args.rows && output < width)
                 *(uint4 *)((T *)args.out + (size_t)row * width + output) = eight;
         }
@@ -81,9 +82,10 @@ __device__ void write_rows(const ls_linear_args &args, const float (&sums)[TILE]
 }
 
 template <class T>
-__global__ __launch_bounds__(THREADS, 1) void multiply_and_gate(
-    const __grid_constant__ CUtensorMap weights, const __grid_constant__ CUtensorMap rows,
-    ls_linear_args args)
+__global__ __launch_bounds__(THREADS,
+                             1) void multiply_and_gate(const __grid_constant__ CUtensorMap weights,
+                                                       const __grid_constant__ CUtensorMap rows,
+                                                       ls_linear_args args)
 {
     extern __shared__ char shared[];
     __shared__ barrier full[STAGES], empty[STAGES];

@@ -55,8 +55,9 @@ template <class T> __global__ void multiply(ls_linear_args args, int pitch)
 ls_status linear_general(device &self, const ls_linear_args &args, int pitch, ls_error *err)
 {
     dim3 tiles(LS_CEIL_DIV(args.weight.outputs, TILE), LS_CEIL_DIV(args.rows, TILE));
-    return with_type(
-        self, [&]<class T>(T) { return launch(self, err, multiply<T>, {tiles, WARPS * WARP}, args, pitch); });
+    return with_type(self, [&]<class T>(T) {
+        return launch(self, err, multiply<T>, {tiles, WARPS * WARP}, args, pitch);
+    });
 }
 
 } // namespace ls

@@ -57,8 +57,8 @@ ls_status map_matrix(const void *data, int rows, int columns, int tile_rows, CUt
     const cuuint64_t sizes[] = {(cuuint64_t)columns, (cuuint64_t)rows}, pitch = 2 * sizes[0];
     const cuuint32_t tile[] = {TILE_INPUTS, (cuuint32_t)tile_rows}, steps[] = {1, 1};
     CUresult code =
-        encode(out, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, const_cast<void *>(data), sizes, &pitch, tile,
-               steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+        encode(out, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, const_cast<void *>(data), sizes, &pitch,
+               tile, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
                CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     if (code != CUDA_SUCCESS)
         return ls_fail(err, LS_ERR_DEVICE,
@@ -73,10 +73,9 @@ ls_status linear_dense(device &self, const ls_linear_args &args, ls_error *err)
     const bool gated = ls_epilogue_gates(args.epilogue);
     if (self.hopper && args.weight.inputs >= TILE_INPUTS && args.weight.inputs % 8 == 0 &&
         result_width(args) % 8 == 0) {
-        int most = self.knobs[gated ? 2 : 1] ? self.knobs[gated ? 2 : 1] : 128;
-        if (args.rows <= most)
+        if (args.rows <= STREAM_ROWS_MAX)
             return linear_stream(self, args, err);
-        if (gated && !args.bias && self.knobs[3] >= 0)
+        if (gated && !args.bias && args.rows > 128) /* Fewer would idle a block of each pair. */
             return linear_gate(self, args, err);
     }
     if (!activates(args.epilogue))

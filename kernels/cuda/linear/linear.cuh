@@ -8,7 +8,7 @@ namespace ls
 {
 
 /* Hopper. Each needs inputs % 8 == 0 and a result whose width is a multiple of 8. */
-constexpr int STREAM_ROWS_MAX = 128;
+constexpr int STREAM_ROWS_MAX = 64;
 ls_status linear_stream(device &self, const ls_linear_args &args, ls_error *err);
 ls_status linear_gate(device &self, const ls_linear_args &args, ls_error *err); /* No bias. */
 
@@ -39,6 +39,14 @@ __host__ __device__ inline int result_width(const ls_linear_args &args)
 __host__ __device__ inline bool activates(ls_epilogue epilogue)
 {
     return epilogue != LS_EPILOGUE_NONE && epilogue != LS_EPILOGUE_FLOAT;
+}
+
+/* Into how many parts to cut each tile's inputs, for kernels of which two blocks fit a
+ * multiprocessor. Clusters are placed unevenly, the more so while the kernel ahead still runs, and
+ * on the H100 about 1.4 blocks for each multiprocessor did better than either 1 or 2. */
+inline int parts_to_fill(const device &self, int tiles)
+{
+    return LS_CEIL_DIV(self.properties.multiProcessorCount * 27 / 20, tiles);
 }
 
 /* SiLU and GELU are both x * sigmoid(x * (a + b * x^2)). */

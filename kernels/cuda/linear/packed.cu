@@ -14,7 +14,8 @@ namespace ls
 namespace
 {
 
-constexpr int SPLIT_BLOCKS_MAX = 1024, SPLIT_ROWS_MAX = 16384; /* Without clusters, over all blocks. */
+constexpr int SPLIT_BLOCKS_MAX = 1024,
+              SPLIT_ROWS_MAX = 16384; /* Without clusters, over all blocks. */
 
 __device__ void wait_for_stage(int stages)
 {
@@ -33,16 +34,18 @@ __device__ void multiply(const stack_job &job, const layout &plan, const share &
     const int lane = threadIdx.x % WARP, rows_at = blockDim.x / WARP * plan.slot_bytes;
     const int slot_at = threadIdx.x / WARP * plan.slot_bytes, chunk = threadIdx.x % 16;
     const int first_row = threadIdx.x / 16;
-    const T *own_row = in + (size_t)mine.lists->in_rows[min(first_row, mine.rows - 1)] * job.in_pitch;
+    const T *own_row =
+        in + (size_t)mine.lists->in_rows[min(first_row, mine.rows - 1)] * job.in_pitch;
     auto fetch_rows = [&](int step, char *stage) {
         const int input = step * STEP_INPUTS + chunk * 8, safe = min(input, inputs - 8);
         auto copy_row = [&](int row, const T *from) {
-            copy_chunk(stage + rows_at + row * STEP_ROW_BYTES + swizzled(chunk, row) * 16, from + safe,
-                       input < inputs);
+            copy_chunk(stage + rows_at + row * STEP_ROW_BYTES + swizzled(chunk, row) * 16,
+                       from + safe, input < inputs);
         };
         if (first_row < mine.rows)
             copy_row(first_row, own_row);
-        for (int row = first_row + blockDim.x / 16; ROWS > 8 && row < mine.rows; row += blockDim.x / 16)
+        for (int row = first_row + blockDim.x / 16; ROWS > 8 && row < mine.rows;
+             row += blockDim.x / 16)
             copy_row(row, in + (size_t)mine.lists->in_rows[row] * job.in_pitch);
     };
     const int ahead = plan.stages - 1;
@@ -81,8 +84,8 @@ __device__ void multiply(const stack_job &job, const layout &plan, const share &
                 const uint32_t b[] = {eight.x, eight.y, eight.z, eight.w};
 #pragma unroll
                 for (int k = 0; k < 4; k += 2) {
-                    const uint32_t a[] = {weights[0][j + k], weights[1][j + k], weights[0][j + k + 1],
-                                          weights[1][j + k + 1]};
+                    const uint32_t a[] = {weights[0][j + k], weights[1][j + k],
+                                          weights[0][j + k + 1], weights[1][j + k + 1]};
                     mma<T>(to, a, b + k);
                 }
             }
@@ -97,8 +100,9 @@ __device__ void multiply(const stack_job &job, const layout &plan, const share &
 }
 
 template <class T, int ROWS, class Reader>
-__global__ __launch_bounds__(WARPS_MAX *WARP, 2) void packed_product(
-    const __grid_constant__ stack_job job, const __grid_constant__ layout plan)
+__global__ __launch_bounds__(WARPS_MAX *WARP,
+                             2) void packed_product(const __grid_constant__ stack_job job,
+                                                    const __grid_constant__ layout plan)
 {
     extern __shared__ __align__(128) char ring[];
     __shared__ block_lists lists;
@@ -145,7 +149,8 @@ ls_status run(device &self, const stack_job &job, const ls_weight &weight, ls_er
         plan.arrivals = self.product_arrivals;
     }
     blocks.x = parts = std::clamp(parts, 1, PARTS_MAX);
-    size_t shared = std::max<size_t>(plan.stages * plan.stage_bytes, rows * SUMS_PITCH * sizeof(float));
+    size_t shared =
+        std::max<size_t>(plan.stages * plan.stage_bytes, rows * SUMS_PITCH * sizeof(float));
     grid size = {blocks, plan.warps * WARP, shared, self.hopper && parts > 1 ? parts : 0};
     return launch(self, err, packed_product<T, ROWS, Reader>, size, job, plan);
 }
@@ -168,7 +173,8 @@ ls_status packed_configure(device &self, ls_error *err)
     return reserve(self, SPLIT_ROWS_MAX * SUMS_PITCH, &self.product_partials, err);
 }
 
-ls_status multiply_packed(device &self, const stack_job &job, const ls_weight &weight, ls_error *err)
+ls_status multiply_packed(device &self, const stack_job &job, const ls_weight &weight,
+                          ls_error *err)
 {
     return with_type(self, [&]<class T>(T) {
         return std::ranges::all_of(all_matrices(job, weight), nibble_reader<T>::takes)

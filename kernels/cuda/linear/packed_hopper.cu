@@ -1,10 +1,9 @@
 /* kernels/cuda/linear/packed_hopper.cu
  * out = epilogue(in * weight^T + bias) for integer and E4M3 weights, decoded into registers for
- * wgmma. At four bits, decoding takes half of all issue slots, so little else is left to those warps.
- * Mapping: as in block.cuh.
- * Roles: two warpgroups decode and multiply. Each of their warps fetches its own weights, the first
- * before the kernel ahead has ended. The other warps fetch the rows.
- * Numerics: 16-bit weights, fp32 sums. */
+ * wgmma. At four bits, decoding takes half of all issue slots, so little else is left to those
+ * warps. Mapping: as in block.cuh. Roles: two warpgroups decode and multiply. Each of their warps
+ * fetches its own weights, the first before the kernel ahead has ended. The other warps fetch the
+ * rows. Numerics: 16-bit weights, fp32 sums. */
 #include <algorithm>
 
 #include "kernels/cuda/ampere.cuh"
@@ -19,15 +18,15 @@ namespace
 
 constexpr int MULTIPLIERS = WARPS_MAX * WARP;
 template <int ROWS> constexpr int FEEDERS = ROWS <= 32 ? WARP : WARPGROUP;
-constexpr int STAGES_MAX = 8;
+constexpr int STAGES_MAX = 4;
 constexpr int STEP_UNITS = 4; /* A quad of lanes reads their scales, a unit each. */
 constexpr int OUTER_ROOM = 64;
 
 /* A stage holds the rows, as swizzled tiles of 64 inputs, and then a slot for each warp: outer
  * scales, codes and records. */
 template <int ROWS> constexpr int STAGE_UNITS = ROWS <= 32 ? 2 * STEP_UNITS : STEP_UNITS;
-template <int ROWS> constexpr int STAGE_INPUTS = STAGE_UNITS<ROWS> * LS_UNIT_INPUTS;
-template <int ROWS> constexpr int ROWS_BYTES = ROWS * STAGE_INPUTS<ROWS> * 2;
+template <int ROWS> constexpr int STAGE_INPUTS = STAGE_UNITS<ROWS> *LS_UNIT_INPUTS;
+template <int ROWS> constexpr int ROWS_BYTES = ROWS *STAGE_INPUTS<ROWS> * 2;
 
 struct ring {
     char *memory;
@@ -81,15 +80,19 @@ template <int ROWS> struct weight_fetcher {
         const int from = record(unit, 0) & ~15, codes = units * run.bits * 64;
         const int records = ((record(unit + units - 1, 1) + record.bytes + 15) & ~15) - from;
         full.arrive_expecting(codes + records + outer_bytes);
-        copy_bytes(slot + OUTER_ROOM, tile + run.codes_at + unit * run.bits * 64, codes, full, reuse::never);
-        copy_bytes(slot + OUTER_ROOM + UNITS * run.bits * 64, tile + from, records, full, reuse::never);
+        copy_bytes(slot + OUTER_ROOM, tile + run.codes_at + unit * run.bits * 64, codes, full,
+                   reuse::never);
+        copy_bytes(slot + OUTER_ROOM + UNITS * run.bits * 64, tile + from, records, full,
+                   reuse::never);
         if (outer_bytes > 0)
-            copy_bytes(slot, tile + run.outer_at + (unit >> 3) * outer_bytes, outer_bytes, full, reuse::never);
+            copy_bytes(slot, tile + run.outer_at + (unit >> 3) * outer_bytes, outer_bytes, full,
+                       reuse::never);
     }
 };
 
 template <class T, int ROWS>
-__device__ void feed_rows(const stack_job &job, const layout &plan, const share &mine, const ring &ring, const CUtensorMap &map)
+__device__ void feed_rows(const stack_job &job, const layout &plan, const share &mine,
+                          const ring &ring)
 {
     constexpr unsigned CHUNKS = STAGE_INPUTS<ROWS> / 8, AT_ONCE = FEEDERS<ROWS> / CHUNKS;
     const unsigned chunk = threadIdx.x % CHUNKS, first_row = (threadIdx.x - MULTIPLIERS) / CHUNKS;
@@ -105,21 +108,15 @@ __device__ void feed_rows(const stack_job &job, const layout &plan, const share 
         for (int index = begin; index < end; index++, at.advance(plan.stages)) {
             const int input = index * STAGE_INPUTS<ROWS> + chunk * 8;
             const T *from = in + first_input + min(input, inputs - 8);
-            char *to = ring.memory + at.stage * plan.stage_bytes + chunk / 8 * ROWS * TILE_ROW_BYTES;
+            char *to =
+                ring.memory + at.stage * plan.stage_bytes + chunk / 8 * ROWS * TILE_ROW_BYTES;
             ring.empty[at.stage].wait(at.phase - 1);
-            if (plan.arrivals) {
-                if (threadIdx.x == MULTIPLIERS) {
-                    ring.full[at.stage].arrive_expecting(ROWS_BYTES<ROWS>);
-                    for (int i = 0; i < CHUNKS / 8; i++)
-                        copy_tile(to + i * ROWS * TILE_ROW_BYTES, map, blockIdx.z * ROWS, first_input + input + i * 64, ring.full[at.stage], reuse::likely);
-                } else ring.full[at.stage].arrive();
-                continue;
-            }
 #pragma unroll
             for (int i = 0; i < ROWS / AT_ONCE; i++) {
                 const unsigned row = first_row + i * AT_ONCE;
                 if (row < mine.rows)
-                    copy_chunk(to + row * TILE_ROW_BYTES + (chunk ^ row) % 8 * 16, from + starts[i], input < inputs);
+                    copy_chunk(to + row * TILE_ROW_BYTES + (chunk ^ row) % 8 * 16, from + starts[i],
+                               input < inputs);
             }
             ring.full[at.stage].arrive_after_chunks();
         }
@@ -128,14 +125,16 @@ __device__ void feed_rows(const stack_job &job, const layout &plan, const share 
 
 /* One warp's stages [begin, end) of a run whose scales change only every GRAIN inputs. */
 template <class T, int ROWS, class Codes, int GRAIN>
-__device__ void multiply(const layout &plan, const ring &ring, cursor &at, const unpacker<T> &format,
-                         const weight_fetcher<ROWS> &source, int begin, int end, float (&sums)[ROWS / 2])
+__device__ void multiply(const layout &plan, const ring &ring, cursor &at,
+                         const unpacker<T> &format, const weight_fetcher<ROWS> &source, int begin,
+                         int end, float (&sums)[ROWS / 2])
 {
     constexpr int UNITS = STAGE_UNITS<ROWS>;
     const ls_run &run = source.run;
     const int lane = threadIdx.x % WARP, units = run.inputs / LS_UNIT_INPUTS;
     const int unit_words = format.bits * LS_TILE_OUTPUTS;
-    const int slot_at = ROWS_BYTES<ROWS> + __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0) * plan.slot_bytes;
+    const int slot_at =
+        ROWS_BYTES<ROWS> + __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0) * plan.slot_bytes;
     const Codes codes(format.bits);
     const record_finder &record = source.record;
     for (int first = begin * UNITS; first < end * UNITS; first += UNITS, at.advance(plan.stages)) {
@@ -150,9 +149,11 @@ __device__ void multiply(const layout &plan, const ring &ring, cursor &at, const
         for (int step = 0; step < UNITS; step += STEP_UNITS) {
             const int own = min(first + step + (GRAIN < 128 ? lane % 4 : 0), units - 1);
             pair_scales halves[2];
-            halves[0] = read_pair_scales<T, Codes>(format, records + (record(own, 0) - skipped), outer);
+            halves[0] =
+                read_pair_scales<T, Codes>(format, records + (record(own, 0) - skipped), outer);
             halves[1] = GRAIN == 16 && run.group == 16
-                            ? read_pair_scales<T, Codes>(format, records + (record(own, 1) - skipped), outer)
+                            ? read_pair_scales<T, Codes>(
+                                  format, records + (record(own, 1) - skipped), outer)
                             : halves[0];
             uint32_t weights[STEP_UNITS][8];
             pair_scales it = halves[0];
@@ -164,8 +165,10 @@ __device__ void multiply(const layout &plan, const ring &ring, cursor &at, const
                     if (GRAIN < 128 && i % (GRAIN / 4) == 0)
                         it = halves[i / 4].of_lane(unit, format.scaling);
                     uint32_t &pair = weights[unit][i];
-                    pair = pair_multiply<T>(pair_subtract<T>(pair, twice<T>(it.zeros, i % 2)),
-                                            twice<T>(it.factors, i % 2), twice<T>(it.offsets, i % 2));
+                    if (Codes::INTEGERS)
+                        pair = pair_subtract<T>(pair, twice<T>(it.zeros, i % 2));
+                    pair = pair_multiply<T>(pair, twice<T>(it.factors, i % 2),
+                                            twice<T>(it.offsets, i % 2));
                 }
                 pin(weights[unit]);
             }
@@ -177,8 +180,9 @@ __device__ void multiply(const layout &plan, const ring &ring, cursor &at, const
             products_begin();
 #pragma unroll
             for (int k = 2 * step; k < 2 * (step + STEP_UNITS); k++)
-                add_product<T, false>(sums, weights[k / 2 - step] + k % 2 * 4,
-                                      operand_after(rows, k / 4 * ROWS * TILE_ROW_BYTES + k % 4 * 32));
+                add_product<T, false>(
+                    sums, weights[k / 2 - step] + k % 2 * 4,
+                    operand_after(rows, k / 4 * ROWS * TILE_ROW_BYTES + k % 4 * 32));
             products_commit();
             const int later = first + plan.stages * UNITS;
             if (step + STEP_UNITS == UNITS && later < end * UNITS && elected())
@@ -194,29 +198,36 @@ __device__ void multiply(const layout &plan, const ring &ring, cursor &at, const
 /* For few rows, where decoding is what takes the time, common formats have loops of their own. */
 template <class T, int ROWS>
 __device__ void multiply_run(const layout &plan, const ring &ring, cursor &at, unpacker<T> format,
-                             const weight_fetcher<ROWS> &source, int begin, int end, float (&sums)[ROWS / 2])
+                             const weight_fetcher<ROWS> &source, int begin, int end,
+                             float (&sums)[ROWS / 2])
 {
     const ls_run &run = source.run;
     using nibbles = narrow_codes<T, 4>;
-    auto known = [&](int bits, ls_scaling scaling) {
-        format.coding = LS_CODING_INTEGER;
+    auto known = [&](ls_coding coding, int bits, ls_scaling scaling, ls_dtype dtype) {
+        format.coding = coding;
         format.bits = bits;
         format.scaling = scaling;
-        format.dtype = LS_F16;
+        format.dtype = dtype;
         return format;
     };
-#define LS_MULTIPLY(how, ...) multiply<T, ROWS, __VA_ARGS__>(plan, ring, at, how, source, begin, end, sums)
+    auto four_bits = [&](ls_scaling scaling) {
+        return known(LS_CODING_INTEGER, 4, scaling, LS_F16);
+    };
+#define LS_MULTIPLY(how, ...)                                                                      \
+    multiply<T, ROWS, __VA_ARGS__>(plan, ring, at, how, source, begin, end, sums)
     const bool common = ROWS <= 64 && run.bits == 4 && run.group > 16;
     if (format.coding == LS_CODING_E4M3)
-        LS_MULTIPLY(format, byte_codes<T, true>, 128);
+        LS_MULTIPLY(known(LS_CODING_E4M3, 8, LS_SCALING_PLAIN, format.dtype), byte_codes<T, true>,
+                    128);
     else if (run.bits == 8)
         LS_MULTIPLY(format, byte_codes<T, false>, 16);
-    else if (run.bits == 4 && run.group % 128 == 0 && format.scaling == LS_SCALING_ZERO && format.dtype == LS_F16)
-        LS_MULTIPLY(known(4, LS_SCALING_ZERO), nibbles, 128);
+    else if (run.bits == 4 && run.group % 128 == 0 && format.scaling == LS_SCALING_ZERO &&
+             format.dtype == LS_F16)
+        LS_MULTIPLY(four_bits(LS_SCALING_ZERO), nibbles, 128);
     else if (common && format.scaling == LS_SCALING_NESTED_OFFSET)
-        LS_MULTIPLY(known(4, LS_SCALING_NESTED_OFFSET), nibbles, 32);
+        LS_MULTIPLY(four_bits(LS_SCALING_NESTED_OFFSET), nibbles, 32);
     else if (common && format.scaling == LS_SCALING_SQUARED)
-        LS_MULTIPLY(known(4, LS_SCALING_SQUARED), nibbles, 32);
+        LS_MULTIPLY(four_bits(LS_SCALING_SQUARED), nibbles, 32);
     else if (common)
         LS_MULTIPLY(format, nibbles, 32);
     else
@@ -226,7 +237,7 @@ __device__ void multiply_run(const layout &plan, const ring &ring, cursor &at, u
 
 template <class T, int ROWS>
 __global__ __launch_bounds__(MULTIPLIERS + FEEDERS<ROWS>, ROWS <= 32 ? 2 : 1) void packed_product(
-    const __grid_constant__ stack_job job, const __grid_constant__ layout plan, const __grid_constant__ CUtensorMap map)
+    const __grid_constant__ stack_job job, const __grid_constant__ layout plan)
 {
     extern __shared__ char shared[];
     __shared__ block_lists lists;
@@ -252,15 +263,18 @@ __global__ __launch_bounds__(MULTIPLIERS + FEEDERS<ROWS>, ROWS <= 32 ? 2 : 1) vo
             if (elected()) {
                 char *slots = ring.memory + ROWS_BYTES<ROWS> + warp * plan.slot_bytes;
                 cursor next = at;
-                for (int i = begin; i < min(end, begin + plan.stages); i++, next.advance(plan.stages))
-                    source.fetch(i * STAGE_UNITS<ROWS>, slots + next.stage * plan.stage_bytes, ring.weights[next.stage]);
+                for (int i = begin; i < min(end, begin + plan.stages);
+                     i++, next.advance(plan.stages))
+                    source.fetch(i * STAGE_UNITS<ROWS>, slots + next.stage * plan.stage_bytes,
+                                 ring.weights[next.stage]);
             }
-            multiply_run<T, ROWS>(plan, ring, at, unpacker<T>(matrix, source.run), source, begin, end, sums);
+            multiply_run<T, ROWS>(plan, ring, at, unpacker<T>(matrix, source.run), source, begin,
+                                  end, sums);
         });
         named_sync(1, MULTIPLIERS); /* The ring is free. */
         spill_sums(mine, sums, (float *)ring.memory);
     } else {
-        feed_rows<T, ROWS>(job, plan, mine, ring, map);
+        feed_rows<T, ROWS>(job, plan, mine, ring);
     }
     finish<T>(job, plan, mine, (const float *)ring.memory, ROWS);
 }
@@ -273,23 +287,21 @@ ls_status run(device &self, const stack_job &job, const ls_weight &weight, ls_er
         for (int r = 0; r < it.run_count; r++)
             plan.slot_bytes = std::max(plan.slot_bytes, slot_bytes<ROWS>(it, it.runs[r]));
     }
-    const bool gated = ls_epilogue_gates(job.epilogue);
-    int which = weight.outputs > 100000 ? 4 : gated || weight.outputs > 4 * weight.inputs ? 2 : weight.inputs > weight.outputs ? 3 : weight.inputs == weight.outputs ? 1 : 0;
-    const int resident = ROWS <= 32 ? 2 : 1; /* Blocks on a multiprocessor. */
+    const bool pairs = ROWS <= 32; /* Two blocks share a multiprocessor. */
     plan.stage_bytes = LS_ROUND_UP(ROWS_BYTES<ROWS> + WARPS_MAX * plan.slot_bytes, SWIZZLE_BYTES);
-    plan.stages = std::clamp((220 << 10) / resident / plan.stage_bytes, 2, STAGES_MAX);
-    if (self.knobs[15 + which]) plan.stages = self.knobs[15 + which];
+    plan.stages = std::clamp(((pairs ? 108 : 216) << 10) / plan.stage_bytes, 2, STAGES_MAX);
 
     dim3 blocks = lay_out_blocks(job, weight, ROWS, plan);
     const int busy = blocks.y * (job.routed.tiles ? job.routed.tiles_likely : blocks.z);
-    const int wanted = self.properties.multiProcessorCount * (resident == 2 ? 6 : 3) / 4;
-    int parts = std::clamp(std::min((wanted + busy / 4) / busy, weight.inputs / 512), 1, PARTS_MAX);
-    if (self.knobs[10 + which]) parts = self.knobs[10 + which];
-    CUtensorMap map = {}; if (self.knobs[5]) { plan.arrivals = (unsigned *)8; LS_TRY(map_matrix(job.in, job.rows, job.in_pitch, ROWS, &map, err)); }
-    blocks.x = parts;
-    size_t shared = std::max<size_t>(plan.stages * plan.stage_bytes, ROWS * SUMS_PITCH * sizeof(float));
-    return launch(self, err, packed_product<T, ROWS>,
-                  {blocks, MULTIPLIERS + FEEDERS<ROWS>, shared + SWIZZLE_BYTES, parts > 1 ? parts : 0}, job, plan, map);
+    const int wanted =
+        pairs ? parts_to_fill(self, busy) : self.properties.multiProcessorCount * 3 / 4 / busy;
+    const int parts = blocks.x = std::clamp(std::min(wanted, weight.inputs / 512), 1, PARTS_MAX);
+    size_t shared =
+        std::max<size_t>(plan.stages * plan.stage_bytes, ROWS * SUMS_PITCH * sizeof(float));
+    return launch(
+        self, err, packed_product<T, ROWS>,
+        {blocks, MULTIPLIERS + FEEDERS<ROWS>, shared + SWIZZLE_BYTES, parts > 1 ? parts : 0}, job,
+        plan);
 }
 
 } // namespace

@@ -42,8 +42,8 @@ template <class T> struct any_reader : unpacker<T> {
           outer_bytes(ls_outer_bytes(matrix.scaling)), pitch(unit_pitch(matrix, run)),
           groups_per_unit(float(LS_UNIT_INPUTS) / run.group)
     {
-        size_t tile_bytes =
-            matrix.coding == LS_CODING_DENSE ? LS_TILE_OUTPUTS * sizeof(T) * inputs : matrix.tile_bytes;
+        size_t tile_bytes = matrix.coding == LS_CODING_DENSE ? LS_TILE_OUTPUTS * sizeof(T) * inputs
+                                                             : matrix.tile_bytes;
         const uint8_t *start = (const uint8_t *)matrix.data + tile * tile_bytes;
         codes = start + run.codes_at;
         records = start + run.records_at;
@@ -93,8 +93,9 @@ template <class T> struct any_reader : unpacker<T> {
         }
         const uint8_t *start = (const uint8_t *)slot + unit * pitch, *outer = start + code_bytes;
         const uint8_t *record = outer + outer_bytes;
-        this->unpack({(const uint32_t *)start, {record, record + records_bytes - record_bytes}, outer},
-                     2 * pair, pairs);
+        this->unpack(
+            {(const uint32_t *)start, {record, record + records_bytes - record_bytes}, outer},
+            2 * pair, pairs);
     }
 };
 
@@ -111,9 +112,9 @@ template <class T> struct nibble_reader {
 
     static bool takes(const ls_matrix &it)
     {
-        return it.coding == LS_CODING_INTEGER && it.scaling <= LS_SCALING_ZERO && it.dtype != LS_F32 &&
-               it.run_count == 1 && it.runs[0].bits == 4 && it.inputs % STEP_INPUTS == 0 &&
-               it.runs[0].group % STEP_INPUTS == 0;
+        return it.coding == LS_CODING_INTEGER && it.scaling <= LS_SCALING_ZERO &&
+               it.dtype != LS_F32 && it.run_count == 1 && it.runs[0].bits == 4 &&
+               it.inputs % STEP_INPUTS == 0 && it.runs[0].group % STEP_INPUTS == 0;
     }
 
     static int slot_bytes(const ls_matrix &, const ls_run &)
@@ -145,7 +146,8 @@ template <class T> struct nibble_reader {
     {
         const int unit = threadIdx.x % STEP_UNITS, pair = threadIdx.x % WARP / STEP_UNITS;
         uint32_t both = ((const uint32_t *)(slot + RECORD_AT))[pair];
-        scales = bf16_scales ? __bfloat1622float2((__nv_bfloat162 &)both) : __half22float2((__half2 &)both);
+        scales = bf16_scales ? __bfloat1622float2((__nv_bfloat162 &)both)
+                             : __half22float2((__half2 &)both);
         uint32_t zeros = record_bytes > 32 ? (uint8_t)slot[RECORD_AT + 32 + pair] : 0x88;
         add_plane<T, 4, 0>((const uint32_t *)(slot + unit * PITCH) + 2 * pair, pairs);
 #pragma unroll

@@ -13,24 +13,33 @@ namespace ls
 namespace
 {
 
-/* Block (x, y) writes row x for matrix y. */
+constexpr int ORDER_THREADS = 256, ORDER_EACH = 4;
+
+/* Block (x, y, z) writes slice z of row x for matrix y. */
 __global__ void order_inputs(stack_job job, const uint16_t *in, int width, int pairs_per_input)
 {
     admit_next();
-    await_inputs();
+    if (job.routed.tiles && !job.routed.settled)
+        await_inputs();
     const int expert = job.routed.tiles ? job.routed.experts[blockIdx.x] : 0;
-    if (expert < 0)
+    const ls_matrix &matrix = job.matrices[max(expert, 0) * job.stack_size + blockIdx.y];
+    const int first = (blockIdx.z * ORDER_THREADS + threadIdx.x) * ORDER_EACH;
+    unsigned columns[ORDER_EACH];
+#pragma unroll
+    for (int i = 0; i < ORDER_EACH; i++)
+        columns[i] = first + i >= matrix.inputs ? -1
+                     : matrix.map               ? matrix.map[first + i]
+                                                : first + i;
+    await_inputs();
+    if (expert < 0 || first >= job.in_pitch)
         return;
-    const ls_matrix &matrix = job.matrices[expert * job.stack_size + blockIdx.y];
-    const int32_t *map = matrix.map;
-    const int count = matrix.inputs;
     in += (size_t)(blockIdx.x / pairs_per_input) * width;
-    uint16_t *out = (uint16_t *)job.in + blockIdx.y * job.in_stride + (size_t)blockIdx.x * job.in_pitch;
-#pragma unroll 4
-    for (int i = threadIdx.x; i < count; i += blockDim.x) {
-        int column = map ? map[i] : i;
-        out[i] = column >= 0 && column < width ? in[column] : 0;
-    }
+    packed<uint16_t, ORDER_EACH> taken;
+#pragma unroll
+    for (int i = 0; i < ORDER_EACH; i++)
+        taken.at[i] = columns[i] < width ? in[columns[i]] : 0;
+    size_t place = blockIdx.y * job.in_stride + (size_t)blockIdx.x * job.in_pitch + first;
+    *(packed<uint16_t, ORDER_EACH> *)((uint16_t *)job.in + place) = taken;
 }
 
 template <class T> __global__ void multiply_general(const __grid_constant__ stack_job job)
@@ -106,13 +115,13 @@ ls_status expand_in_turn(device &self, const stack_job &job, const ls_weight &we
         if (it.outputs == 0)
             continue;
         LS_TRY(expand(self, weight, i, room, err));
-        ls_linear_args dense = {
-            .weight = dense_copy(self, room, it.outputs, it.inputs),
-            .bias = job.bias ? (const uint16_t *)job.bias + job.first_outputs[i] : nullptr,
-            .epilogue = job.epilogue,
-            .rows = job.rows,
-            .in = (const uint16_t *)job.in + i * job.in_stride,
-            .out = (char *)job.out + job.first_outputs[i] * out_size};
+        ls_linear_args dense = {.weight = dense_copy(self, room, it.outputs, it.inputs),
+                                .bias = job.bias ? (const uint16_t *)job.bias + job.first_outputs[i]
+                                                 : nullptr,
+                                .epilogue = job.epilogue,
+                                .rows = job.rows,
+                                .in = (const uint16_t *)job.in + i * job.in_stride,
+                                .out = (char *)job.out + job.first_outputs[i] * out_size};
         LS_TRY(linear_plain(self, dense, job.out_pitch, err));
     }
     return LS_OK;
@@ -156,7 +165,9 @@ ls_status linear_stacked(device &self, const ls_linear_args &args, const routing
         job.in_pitch = LS_ROUND_UP(ls_stored_inputs(&weight, stacks), 8);
         job.in_stride = ls_scratch_part(args.rows, job.in_pitch, 2) / 2;
         room += weight.stack_size * job.in_stride * 2;
-        LS_TRY(launch(self, err, order_inputs, {dim3(args.rows, weight.stack_size), 1024}, job,
+        dim3 blocks(args.rows, weight.stack_size,
+                    LS_CEIL_DIV(job.in_pitch, ORDER_THREADS * ORDER_EACH));
+        LS_TRY(launch(self, err, order_inputs, {blocks, ORDER_THREADS}, job,
                       (const uint16_t *)args.in, weight.inputs, job.routed.pairs_per_input));
         job.routed.pairs_per_input = 1;
     }

@@ -20,7 +20,7 @@ struct routing {
     int *order;   /* Pairs, by expert. */
     expert_tile *tiles;
     int held, tile_rows, tiles_max;
-    int tiles_likely;   /* In use. */
+    int tiles_likely;    /* In use. */
     int pairs_per_input; /* 1 if the input has a row for each pair, as the output always has. */
     bool settled;        /* The lists may be read before await_inputs(). */
 };

@@ -18,13 +18,16 @@ namespace
 constexpr int HALF_OUTPUTS = 64, TILE_OUTPUTS = 2 * HALF_OUTPUTS;
 constexpr int HALF_BYTES = HALF_OUTPUTS * TILE_ROW_BYTES;
 constexpr int MULTIPLIERS = 2 * WARPGROUP, THREADS = MULTIPLIERS + WARP;
-constexpr int STAGES_MAX = 12, CLUSTER_MAX = 8;
+constexpr int CLUSTER_MAX = 8;
 constexpr int SUMS_PITCH = TILE_OUTPUTS + 4; /* Spreads a warp's stores over all banks. */
 
 constexpr __host__ __device__ int stage_bytes(int rows)
 {
     return 2 * HALF_BYTES + rows * TILE_ROW_BYTES;
 }
+
+/* Half of a multiprocessor's shared memory, so that the next kernel can start beside this one. */
+template <int ROWS> constexpr int STAGES = (108 << 10) / stage_bytes(ROWS);
 
 struct ring {
     char *memory;
@@ -146,12 +149,14 @@ __device__ void write_tile(const ls_linear_args &args, const share &mine, const 
 
 /* Block (x, y) is part x of the inputs, for tile y. */
 template <class T, int ROWS>
-__global__ __launch_bounds__(THREADS, 2) void stream_weights(
-    const __grid_constant__ CUtensorMap weights, const __grid_constant__ CUtensorMap rows,
-    ls_linear_args args, int stages)
+__global__ __launch_bounds__(THREADS,
+                             2) void stream_weights(const __grid_constant__ CUtensorMap weights,
+                                                    const __grid_constant__ CUtensorMap rows,
+                                                    ls_linear_args args)
 {
     extern __shared__ char shared[];
-    __shared__ barrier full[STAGES_MAX], empty[STAGES_MAX];
+    constexpr int stages = STAGES<ROWS>;
+    __shared__ barrier full[stages], empty[stages];
     admit_next();
     const ring ring = {swizzle_aligned(shared), full, empty, stages, stage_bytes(ROWS)};
     const bool gated = ls_epilogue_gates(args.epilogue);
@@ -197,22 +202,16 @@ template <class T, int ROWS> ls_status run(device &self, const ls_linear_args &a
     const bool gated = ls_epilogue_gates(args.epilogue);
     const int tiles = LS_CEIL_DIV(result_width(args), gated ? HALF_OUTPUTS : TILE_OUTPUTS);
     const int steps = LS_CEIL_DIV(weight.inputs, TILE_INPUTS);
-    const int processors = self.properties.multiProcessorCount;
-
-    int parts = std::clamp(std::min((3 * processors / 2 + tiles / 4) / tiles, steps / 4), 1, CLUSTER_MAX);
-    int bytes = 110 << 10;
-    int which = weight.outputs > 100000 ? 4 : gated ? 2 : weight.inputs > weight.outputs ? 3 : weight.inputs == weight.outputs ? 1 : 0;
-    if (self.knobs[10 + which]) parts = self.knobs[10 + which];
-    if (self.knobs[15 + which]) bytes = self.knobs[15 + which] << 10;
-    int stages = std::min(bytes / stage_bytes(ROWS), STAGES_MAX);
-    size_t shared = std::max<size_t>(stages * stage_bytes(ROWS), ROWS * SUMS_PITCH * sizeof(float));
+    const int parts = std::clamp(std::min(parts_to_fill(self, tiles), steps / 4), 1, CLUSTER_MAX);
+    constexpr size_t shared = STAGES<ROWS> * stage_bytes(ROWS);
+    static_assert(shared >= ROWS * SUMS_PITCH * sizeof(float));
 
     CUtensorMap weights, rows;
     LS_TRY(map_matrix(weight.data, weight.outputs, weight.inputs, HALF_OUTPUTS, &weights, err));
     LS_TRY(map_matrix(args.in, args.rows, weight.inputs, ROWS, &rows, err));
     return launch(self, err, stream_weights<T, ROWS>,
-                  {dim3(parts, tiles), THREADS, shared + SWIZZLE_BYTES, parts}, weights, rows, args,
-                  stages);
+                  {dim3(parts, tiles), THREADS, shared + SWIZZLE_BYTES, parts}, weights, rows,
+                  args);
 }
 
 } // namespace
@@ -220,11 +219,10 @@ template <class T, int ROWS> ls_status run(device &self, const ls_linear_args &a
 ls_status linear_stream(device &self, const ls_linear_args &args, ls_error *err)
 {
     return with_type(self, [&]<class T>(T) {
-        auto chosen = args.rows <= 8     ? run<T, 8>
-                      : args.rows <= 16  ? run<T, 16>
-                      : args.rows <= 32  ? run<T, 32>
-                      : args.rows <= 64  ? run<T, 64>
-                                         : run<T, STREAM_ROWS_MAX>;
+        auto chosen = args.rows <= 8    ? run<T, 8>
+                      : args.rows <= 16 ? run<T, 16>
+                      : args.rows <= 32 ? run<T, 32>
+                                        : run<T, STREAM_ROWS_MAX>;
         return chosen(self, args, err);
     });
 }

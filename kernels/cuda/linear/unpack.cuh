@@ -58,7 +58,8 @@ __device__ inline void add_plane(const uint32_t *words, unit_pairs &pairs)
             const int from = i / 2 * WIDTH;
             uint32_t moved = from >= AT ? both[i % 2] >> (from - AT) : both[i % 2] << (AT - from);
             uint32_t &pair = pairs[i % 2][w + from];
-            pair = masked_or(moved, ((1u << WIDTH) - 1) * 0x10001u << AT, AT ? pair : INTEGER_BITS<T>);
+            pair =
+                masked_or(moved, ((1u << WIDTH) - 1) * 0x10001u << AT, AT ? pair : INTEGER_BITS<T>);
         }
     }
 }
@@ -153,7 +154,8 @@ template <class T> struct unpacker {
             float zero = it.offset != 0 ? float(1 << (bits - 1)) : it.zero;
             float offset = it.offset + it.scale * (zero - it.zero);
             uint32_t zeros = pack_pair<T>(INTEGER_BASE<T> + zero, INTEGER_BASE<T> + zero);
-            uint32_t factors = pack_pair<T>(it.scale, it.scale), offsets = pack_pair<T>(offset, offset);
+            uint32_t factors = pack_pair<T>(it.scale, it.scale),
+                     offsets = pack_pair<T>(offset, offset);
 #pragma unroll
             for (int j = 0; j < UNIT_PAIRS / 2; j++) {
                 uint32_t &pair = pairs[i % 2][i / 2 * UNIT_PAIRS / 2 + j];
@@ -166,7 +168,8 @@ template <class T> struct unpacker {
                                  unit_pairs &pairs) const
     {
         const byte_floats bytes = byte_floats::as<T>(true);
-        /* In fp16 a scale alone may be subnormal; in bf16 its product with the factor may overflow. */
+        /* In fp16 a scale alone may be subnormal; in bf16 its product with the factor may overflow.
+         */
         const float folded = is_bf16<T> ? 1 : bytes.factor;
         const uint32_t rest = pack_pair<T>(bytes.factor / folded, bytes.factor / folded);
 #pragma unroll
@@ -175,10 +178,13 @@ template <class T> struct unpacker {
             load_words(words, w, both);
 #pragma unroll
             for (int i = 0; i < 4; i++) {
-                float scale = scales[w / 4][i % 2].scale * folded;
-                uint32_t pair = i < 2 ? bytes.pair<0, 1>(both[i % 2]) : bytes.pair<2, 3>(both[i % 2]);
+                const ls_scale &it = scales[w / 4][i % 2];
+                const float scale = it.scale * folded, shift = it.offset - it.zero * it.scale;
+                uint32_t pair =
+                    i < 2 ? bytes.pair<0, 1>(both[i % 2]) : bytes.pair<2, 3>(both[i % 2]);
                 pair = is_bf16<T> ? pair_multiply<T>(pair, rest) : pair;
-                pairs[i % 2][2 * w + i / 2] = pair_multiply<T>(pair, pack_pair<T>(scale, scale));
+                pairs[i % 2][2 * w + i / 2] =
+                    pair_multiply<T>(pair, pack_pair<T>(scale, scale), pack_pair<T>(shift, shift));
             }
         }
     }
@@ -206,9 +212,10 @@ template <class T> struct unpacker {
 
     /* Not inlined, to keep this rare coding from growing every kernel. */
     static __device__ __noinline__ uint4 eight_from_books(const ls_matrix *matrix,
-                                                          const uint32_t *words, int input, float scale)
+                                                          const uint32_t *words, int input,
+                                                          float scale, float shift)
     {
-        float sums[8] = {};
+        float sums[8] = {shift, shift, shift, shift, shift, shift, shift, shift};
         for (int book = 0; book < matrix->book_count; book++) {
             size_t at = ls_unit_entry(matrix, words, input, book) + (input & (matrix->vector - 1));
             chunk<__half> entry = *(const chunk<__half> *)((const __half *)matrix->books + at);
@@ -224,9 +231,12 @@ template <class T> struct unpacker {
                             unit_pairs &pairs) const
     {
 #pragma unroll
-        for (int i = 0; i < 8; i++)
+        for (int i = 0; i < 8; i++) {
+            const ls_scale &it = scales[i / 4][i % 2];
             set_eight(pairs[i % 2], i / 2,
-                      eight_from_books(matrix, words + i % 2, i / 2 * 8, scales[i / 4][i % 2].scale));
+                      eight_from_books(matrix, words + i % 2, i / 2 * 8, it.scale,
+                                       it.offset - it.zero * it.scale));
+        }
     }
 };
 
