@@ -235,9 +235,34 @@ static ls_status dispatch(ls_front *self, ls_peer *peer, const ls_envelope *requ
     return LS_OK;
 }
 
+static void obey(ls_front *self, const order *given)
+{
+    if (given->kind == ORDER_START) {
+        self->backing = given->backing;
+        ls_ledger_set_engine(self->ledger, self->backing.engine);
+    } else if (given->kind == ORDER_FAIL) {
+        self->closed = true;
+        self->deadline = INFINITY;
+        (void)ls_refuse(&self->closure, LS_ERROR_SERVER, "job_failed", NULL, "%s",
+                        given->failure.message);
+        ls_ledger_fail_all(self->ledger, &self->closure);
+        atomic_store(&self->failed, true);
+    } else {
+        self->quitting |= given->kind == ORDER_QUIT;
+        begin_stop(self, given->drain_seconds);
+    }
+}
+
+static void obey_orders(ls_front *self)
+{
+    for (order *given; (given = ls_queue_pop(self->orders, 0)); free(given))
+        obey(self, given);
+}
+
 static void on_message(void *context, ls_peer *peer, ls_bytes message, int frames)
 {
     ls_front *self = context;
+    obey_orders(self); /* One that was given before this message was sent must hold for it. */
     ls_envelope request = {0};
     ls_refusal refusal;
     ls_status status =
@@ -262,24 +287,6 @@ static void on_message(void *context, ls_peer *peer, ls_bytes message, int frame
 static void on_gone(void *context, ls_peer *peer)
 {
     ls_ledger_forget(((ls_front *)context)->ledger, peer);
-}
-
-static void obey(ls_front *self, const order *given)
-{
-    if (given->kind == ORDER_START) {
-        self->backing = given->backing;
-        ls_ledger_set_engine(self->ledger, self->backing.engine);
-    } else if (given->kind == ORDER_FAIL) {
-        self->closed = true;
-        self->deadline = INFINITY;
-        (void)ls_refuse(&self->closure, LS_ERROR_SERVER, "job_failed", NULL, "%s",
-                        given->failure.message);
-        ls_ledger_fail_all(self->ledger, &self->closure);
-        atomic_store(&self->failed, true);
-    } else {
-        self->quitting |= given->kind == ORDER_QUIT;
-        begin_stop(self, given->drain_seconds);
-    }
 }
 
 /* Returns how long the thread may sleep. */
@@ -308,8 +315,7 @@ static void *serve(void *argument)
             descriptors[count++] = ls_queue_descriptor(ls_engine_events(self->backing.engine));
         }
         ls_server_poll(self->options.server, &handlers, descriptors, count, patience);
-        for (order *given; (given = ls_queue_pop(self->orders, 0)); free(given))
-            obey(self, given);
+        obey_orders(self);
         if (self->backing.engine)
             ls_ledger_advance(self->ledger);
     }
