@@ -8,7 +8,7 @@
 
 #include "common/log.h"
 #include "common/memory.h"
-#include "coordinator/front/generation.h"
+#include "coordinator/front/reply/generation.h"
 #include "transport/zmq/pack.h"
 
 #define TASKS_AT_ONCE 256

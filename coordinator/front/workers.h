@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 
 #include "common/queue.h"
-#include "coordinator/front/request.h"
+#include "coordinator/front/read/request.h"
 
 typedef enum ls_task_kind {
     LS_TASK_COMPLETION,

@@ -6,7 +6,7 @@
 
 #include "common/memory.h"
 #include "common/random.h"
-#include "coordinator/front/generation.h"
+#include "coordinator/front/reply/generation.h"
 #include "coordinator/front/workers.h"
 #include "transport/zmq/pack.h"
 

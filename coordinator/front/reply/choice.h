@@ -1,6 +1,6 @@
-/* coordinator/front/choice.h: one sequence's part of an answer, as its tokens arrive. */
+/* coordinator/front/reply/choice.h: one sequence's part of an answer, as its tokens arrive. */
 #pragma once
-#include "coordinator/front/request.h"
+#include "coordinator/front/read/request.h"
 #include "coordinator/schedule/terms.h"
 #include "coordinator/text/detokenizer.h"
 #include "coordinator/text/stop.h"

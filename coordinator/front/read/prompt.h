@@ -1,7 +1,7 @@
-/* coordinator/front/prompt.h: from a request's text, messages or ids to its tokens.
+/* coordinator/front/read/prompt.h: from a request's text, messages or ids to its tokens.
  */
 #pragma once
-#include "coordinator/front/fields.h"
+#include "coordinator/front/read/fields.h"
 #include "coordinator/front/served.h"
 
 /* Starts as {0}; free it even after a failure. */

@@ -1,7 +1,7 @@
-/* coordinator/front/generation.h: a request while the engine runs it: events in, the bodies of its
+/* coordinator/front/reply/generation.h: a request while the engine runs it: events in, the bodies of its
  * chunks and its response out. It knows neither socket nor engine. */
 #pragma once
-#include "coordinator/front/request.h"
+#include "coordinator/front/read/request.h"
 #include "coordinator/schedule/terms.h"
 
 #define LS_RESPONSE_BYTES_MAX (256 << 20)

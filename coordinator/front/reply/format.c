@@ -1,4 +1,4 @@
-#include "coordinator/front/format.h"
+#include "coordinator/front/reply/format.h"
 
 #include <math.h>
 #include <string.h>

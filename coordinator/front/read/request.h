@@ -1,8 +1,8 @@
-/* coordinator/front/request.h: reads a request's body: all the work that can be slow, and none that
+/* coordinator/front/read/request.h: reads a request's body: all the work that can be slow, and none that
  * needs the engine. From any thread. */
 #pragma once
 #include "common/plan.h"
-#include "coordinator/front/prompt.h"
+#include "coordinator/front/read/prompt.h"
 
 #define LS_REQUEST_WEIGHT_MAX (128 << 20)
 

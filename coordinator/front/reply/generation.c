@@ -1,4 +1,4 @@
-#include "coordinator/front/generation.h"
+#include "coordinator/front/reply/generation.h"
 
 #include <sodium.h>
 #include <stdio.h>
@@ -8,7 +8,7 @@
 #include "common/log.h"
 #include "common/memory.h"
 #include "common/random.h"
-#include "coordinator/front/format.h"
+#include "coordinator/front/reply/format.h"
 #include "transport/zmq/pack.h"
 
 #define HEAD_MEMBERS 5

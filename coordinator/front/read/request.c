@@ -1,4 +1,4 @@
-#include "coordinator/front/request.h"
+#include "coordinator/front/read/request.h"
 
 #include <stdlib.h>
 #include <string.h>

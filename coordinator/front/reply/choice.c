@@ -1,4 +1,4 @@
-#include "coordinator/front/choice.h"
+#include "coordinator/front/reply/choice.h"
 
 #include <math.h>
 

@@ -1,4 +1,4 @@
-#include "coordinator/front/fields.h"
+#include "coordinator/front/read/fields.h"
 
 #include <math.h>
 #include <string.h>

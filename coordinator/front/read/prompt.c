@@ -1,4 +1,4 @@
-#include "coordinator/front/prompt.h"
+#include "coordinator/front/read/prompt.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-/* coordinator/front/fields.h: checks a request's body against the one table of fields, which has
+/* coordinator/front/read/fields.h: checks a request's body against the one table of fields, which has
  * OpenAI's and vLLM's. No field is passed over: it is read, or it has a value that changes nothing,
  * or it is refused by name. A null leaves the default. */
 #pragma once
