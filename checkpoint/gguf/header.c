@@ -162,7 +162,7 @@ static ls_status read_pair(reader *self, ls_gguf *gguf)
     LS_TRY(read_string(self, &self->key));
     if (json_object_get(gguf->metadata, self->key.data))
         return ls_fail(self->err, LS_ERR_CHECKPOINT, "it has the key %.80s twice", self->key.data);
-    json_t *value;
+    json_t *value = NULL;
     LS_TRY(read_value(self, gguf, &value));
     json_object_set_new_nocheck(gguf->metadata, self->key.data, value);
     return LS_OK;
