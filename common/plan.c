@@ -21,7 +21,7 @@ typedef struct result_header {
 } result_header;
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "plans are little-endian");
-static_assert(sizeof(plan_header) == 48 && sizeof(ls_admission) == 64 && sizeof(ls_row) == 44 &&
+static_assert(sizeof(plan_header) == 48 && sizeof(ls_admission) == 160 && sizeof(ls_row) == 44 &&
                   sizeof(ls_command) == 16 && sizeof(ls_output) == 12,
               "a changed layout needs a new LS_PLAN_VERSION");
 

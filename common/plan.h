@@ -8,11 +8,11 @@
  * Plans and results travel as versioned bytes that can be recorded and replayed. */
 #pragma once
 #include "common/buffer.h"
+#include "common/sampling.h"
 #include "common/status.h"
 
-#define LS_PLAN_VERSION 1
+#define LS_PLAN_VERSION 2
 #define LS_BLOCK_TOKENS 16   /* Tokens in a KV block. */
-#define LS_LOGPROBS_MAX 20   /* Alternatives reported for one position. */
 #define LS_STEPS_IN_FLIGHT 2 /* Plans sent whose results have not come back. */
 
 /* What memory was set aside for; no plan exceeds it. The same on all ranks. */
@@ -26,26 +26,6 @@ typedef struct ls_capacity {
     int32_t vocabulary;         /* Rows of the embedding: every token id is below it. */
     int32_t sampled_vocabulary; /* Ids from here up have no text, and are never chosen or listed. */
 } ls_capacity;
-
-/* Applied in this order, as transformers does:
- * 1. repetition_penalty divides the positive logit, or multiplies the negative one, of each token
- *    in the prompt or the output;
- * 2. presence_penalty once, and frequency_penalty for each use, is taken from output tokens;
- * 3. at temperature 0 the greatest logit wins, and the lowest id among equals;
- * 4. otherwise logits are divided by the temperature, and top_k, top_p (over what top_k left) and
- *    min_p drop tokens. Tokens that tie with one that is kept are kept too;
- * 5. the token with the greatest logit + ls_random_gumbel(ls_random(ls_random(seed, p), id)) wins,
- *    where p is the position that it will take. */
-typedef struct ls_sampling {
-    uint64_t seed; /* Already mixed with the choice's index. */
-    float temperature;
-    float top_p;              /* 1: off. */
-    float min_p;              /* 0: off. */
-    float repetition_penalty; /* 1: off. */
-    float presence_penalty, frequency_penalty;
-    int32_t top_k;    /* 0: off. */
-    int32_t logprobs; /* Alternatives to report, up to LS_LOGPROBS_MAX; -1: not even the token's. */
-} ls_sampling;
 
 /* A sequence takes a free slot, newly or after preemption. */
 typedef struct ls_admission {

@@ -15,7 +15,7 @@
 #include "common/weight.h"
 
 /* The plugin and the program must agree on this; raise it with any change to this file. */
-#define LS_BACKEND_VERSION 2
+#define LS_BACKEND_VERSION 3
 
 typedef struct ls_backend_options {
     /* CUDA: of weights, activations and the KV cache; 16 bits. CPU: of the KV cache alone. */

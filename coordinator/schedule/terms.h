@@ -18,10 +18,16 @@ typedef struct ls_sequence_spec {
     int32_t max_tokens; /* May be 0. */
     ls_sampling sampling;
     const int32_t *stop_ids; /* The model's end tokens among them, unless those are ignored. */
-    int32_t stop_id_count;
-    bool score_prompt; /* Needs sampling.logprobs >= 0. */
-    const char *salt;  /* Cached blocks are shared only under equal salts. NULL and 0 for none. */
+    int32_t stop_id_count;   /* At most LS_STOP_IDS_MAX. */
+    bool score_prompt;       /* Needs sampling.logprobs >= 0. */
+    const char *salt; /* Cached blocks are shared only under equal salts. NULL and 0 for none. */
     size_t salt_size;
+    ls_token_lists lists;
+    /* Or NULL. The sequence takes its own reference. A stop id is what ends a whole match. */
+    struct ls_grammar *grammar;
+    /* Which API key asked: sequences of different keys get fair turns. The scheduler's work grows
+     * with the keys in use, so the caller does not let a client invent them. */
+    uint32_t key;
 } ls_sequence_spec;
 
 typedef enum ls_finish {
@@ -29,7 +35,9 @@ typedef enum ls_finish {
     LS_FINISH_STOP,   /* The event's last token is one of the stop ids. */
     LS_FINISH_LENGTH, /* max_tokens were sampled. */
     LS_FINISH_CANCELLED,
-    LS_FINISH_NAN, /* The model's logits were not numbers. */
+    LS_FINISH_NAN,      /* The model's logits were not numbers. */
+    LS_FINISH_DEAD_END, /* Together, the grammar and the bans left no token to choose. */
+    LS_FINISH_GRAMMAR,  /* The grammar could not be followed: see ls_matcher_fill. */
 } ls_finish;
 
 typedef struct ls_event_token {

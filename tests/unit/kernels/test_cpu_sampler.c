@@ -155,7 +155,7 @@ static void test_logprobs_are_the_models_own(void **state)
         PROMPT = 5
     };
     const int32_t prompt[PROMPT] = {7, 3, VOCABULARY - 2, 0, 50};
-    const ls_sampling sampling = {1, 0.5f, 0.5f, 0.1f, 1.5f, 1, 1, 1, LS_LOGPROBS_MAX};
+    const ls_sampling sampling = {1, 0.5f, 0.5f, 0.1f, 1.5f, 1, 1, 1, .logprobs = LS_LOGPROBS_MAX};
     FOR_EACH_ISA(isa)
     {
         rig device;
