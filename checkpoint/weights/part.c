@@ -53,15 +53,17 @@ static void cut_runs(ls_part *self)
     }
 }
 
-ls_part ls_part_cut(const ls_module *module, const ls_segment *segment, ls_dtype plain)
+ls_part ls_part_cut(const ls_module *module, const ls_segment *segment, bool presorted,
+                    ls_dtype plain)
 {
     ls_part part = {.module = *module,
                     .outputs = segment->output_part,
                     .inputs = segment->input_part,
                     .output_base = segment->output_base,
                     .paired_head = segment->paired_head,
+                    .input_order = presorted ? NULL : module->order,
                     .width = segment->input_part.count};
-    if (module->order && part.inputs.count > 0)
+    if (part.input_order && part.inputs.count > 0)
         part.width = segment->inputs;
     if (module->matrix.coding == LS_CODING_DENSE || !part.outputs.count || !part.inputs.count) {
         part.matrix =
@@ -70,7 +72,7 @@ ls_part ls_part_cut(const ls_module *module, const ls_segment *segment, ls_dtype
     }
     part.matrix = module->matrix;
     part.matrix.outputs = part.outputs.count;
-    part.mapped = module->order != NULL;
+    part.mapped = part.input_order != NULL;
     cut_runs(&part);
     ls_matrix_lay_out(&part.matrix);
     return part;
@@ -97,7 +99,7 @@ int32_t ls_origin_input(const ls_origin *self, int32_t position)
 
 void ls_part_map(const ls_part *self, int32_t *map)
 {
-    const int32_t *order = self->module.order;
+    const int32_t *order = self->input_order;
     for (int r = 0; r < self->matrix.run_count; r++) {
         const ls_origin *origin = &self->origins[r];
         for (int32_t i = 0; i < self->matrix.runs[r].inputs; i++) {
@@ -121,7 +123,7 @@ static bool is_straight(const ls_part *self)
 
 bool ls_part_shares_map(const ls_part *self, const ls_part *other)
 {
-    if (!self->mapped || !other->mapped || self->module.order != other->module.order ||
+    if (!self->mapped || !other->mapped || self->input_order != other->input_order ||
         self->inputs.first != other->inputs.first || self->inputs.count != other->inputs.count ||
         self->matrix.inputs != other->matrix.inputs)
         return false;

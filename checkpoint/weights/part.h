@@ -20,6 +20,7 @@ typedef struct ls_part {
     ls_range inputs;  /* In the order of storage. */
     int32_t output_base, paired_head;
     const int32_t *output_order; /* If not NULL, output i stands for output_order[i]. */
+    const int32_t *input_order;  /* If not NULL, the activations' column for each stored input. */
 
     ls_matrix matrix; /* Laid out, but without pointers. */
     int32_t width;    /* Of the activations that it reads. */
@@ -27,8 +28,10 @@ typedef struct ls_part {
     ls_origin origins[LS_RUNS_MAX];
 } ls_part;
 
-/* A part that is plain, or empty, gets the type `plain`. */
-ls_part ls_part_cut(const ls_module *module, const ls_segment *segment, ls_dtype plain);
+/* With `presorted`, the activations come in the order of storage. A part that is plain, or empty,
+ * gets the type `plain`. */
+ls_part ls_part_cut(const ls_module *module, const ls_segment *segment, bool presorted,
+                    ls_dtype plain);
 
 /* The module's output that this one of the part holds. */
 int32_t ls_part_output(const ls_part *self, int32_t output);

@@ -21,6 +21,7 @@ typedef struct modules {
     int count;
     ls_module *items;
     const char *suffix; /* Of vectors; NULL for matrices. */
+    bool presorted;     /* As for ls_part_cut. */
 } modules;
 
 static void *keep(ls_loader *self, void *memory)
@@ -68,7 +69,7 @@ static modules describe(ls_loader *self, ls_stack stack, const char *suffix)
 {
     if (stack.expert_count == 0)
         stack.held = (ls_range){0, 1};
-    modules out = {stack, stack.held.count * stack.count, NULL, suffix};
+    modules out = {.stack = stack, .count = stack.held.count * stack.count, .suffix = suffix};
     out.items = LS_NEW(ls_module, out.count);
     for (int32_t expert = 0; expert < LS_MAX(stack.expert_count, 1); expert++) {
         int32_t place = expert - stack.held.first;
@@ -154,9 +155,8 @@ static void add_entry(ls_loader *self, const modules *all, const modules *reader
     if (self->failure.status != LS_OK)
         return;
     const ls_stack *stack = &all->stack;
-    entry added = {.weight = out,
-                   .first_load = self->loads.size / sizeof(ls_load),
-                   .load_count = all->count};
+    entry added = {
+        .weight = out, .first_load = self->loads.size / sizeof(ls_load), .load_count = all->count};
     ls_load *loads = ls_buffer_extend(&self->loads, all->count * sizeof *loads);
     bool stacked = stack->expert_count > 0;
     out->dtype = plain_dtype(self, all);
@@ -169,11 +169,13 @@ static void add_entry(ls_loader *self, const modules *all, const modules *reader
         if (all->suffix)
             segment.input_part = (ls_range){0, 1};
         /* Ranks that hold the same part of a tensor make up the same values. */
-        uint64_t seed = ls_random(ls_random(self->entries.size / sizeof added, i),
-                                  (uint64_t)segment.output_part.first << 32 | segment.input_part.first);
-        loads[i] = (ls_load){.part = ls_part_cut(&all->items[i], &segment, out->dtype),
-                             .dummy_seed = seed,
-                             .dummy_mean = all->suffix && strcmp(all->suffix, "weight") == 0};
+        uint64_t seed =
+            ls_random(ls_random(self->entries.size / sizeof added, i),
+                      (uint64_t)segment.output_part.first << 32 | segment.input_part.first);
+        loads[i] =
+            (ls_load){.part = ls_part_cut(&all->items[i], &segment, all->presorted, out->dtype),
+                      .dummy_seed = seed,
+                      .dummy_mean = all->suffix && strcmp(all->suffix, "weight") == 0};
         loads[i].part.output_order = reader ? reader->items[i / stack->count].order : NULL;
         stacked |= loads[i].part.matrix.coding != LS_CODING_DENSE;
         out->inputs = loads[i].part.width;
@@ -209,8 +211,7 @@ void ls_loader_list_mlp(ls_loader *self, ls_stack up, ls_stack down, ls_weight *
         add_entry(self, &biases, &second, up_bias);
         free(biases.items);
     }
-    for (int i = 0; i < second.count; i++)
-        second.items[i].order = NULL;
+    second.presorted = true;
     add_entry(self, &second, NULL, down_out);
     free(first.items);
     free(second.items);
