@@ -10,7 +10,10 @@
 #define USUAL_GROUP 64
 #define AGAIN "; download the model again"
 
-enum { ROOTS, FACTORS };
+enum {
+    ROOTS,
+    FACTORS
+};
 
 static void read_settings(const ls_fields *settings, ls_quantization *out)
 {
@@ -128,11 +131,18 @@ static void describe(const ls_survey *survey, ls_module *out)
                        "has q_groups that do not cut %d inputs into at most %d runs of 2, 3, 4, 5, "
                        "6 or 8 bits" AGAIN,
                        matrix->inputs, LS_RUNS_MAX - 1);
-    out->bulk =
-        (ls_bulk){ls_survey_claim(survey, "q_weight", "I32", LS_SHAPE(rows, padded)), 4 * rows, 1, 4};
+    out->bulk = (ls_bulk){ls_survey_claim(survey, "q_weight", "I32", LS_SHAPE(rows, padded)),
+                          4 * rows, 1, 4};
     read_order(survey, out);
     if (ls_survey_find(survey, "q_perm")) /* The inverse of q_invperm. */
         ls_survey_claim(survey, "q_perm", NULL, LS_SHAPE(matrix->inputs));
+}
+
+/* ExLlamaV2 divides in float16, and its quantizer chose the codes for that result. It is subnormal
+ * as a rule, and so up to some percent from the true quotient. */
+static float read_factor(const ls_decoding *row, int64_t group)
+{
+    return ls_f16_to_float(ls_f16_from_float(ls_decoding_side(row, FACTORS, group) / 256));
 }
 
 static void decode(const ls_decoding *row)
@@ -148,7 +158,7 @@ static void decode(const ls_decoding *row)
     const int64_t padded = LS_ROUND_UP(matrix->outputs, 32);
     for (int64_t group = 0; group < row->module->sides[FACTORS]->shape[0]; group++)
         row->factors[group] = (ls_factors){
-            .scale = ls_decoding_side(row, FACTORS, group) / 256,
+            .scale = read_factor(row, group),
             .step = (int16_t)ls_stream_code(row->sides[ROOTS], 4, group * padded + row->output)};
 }
 
