@@ -1,8 +1,10 @@
 #!/usr/bin/env python3
-"""Gathers what scripts/gpu-check reads into one folder of under 20 MB, for an offline host:
-stories260K, the MT-Bench questions, and a cut of SmolLM2-135M-Instruct's real weights."""
+"""Gathers what scripts/gpu-check reads into one folder of about 20 MB, for an offline host:
+stories260K, the MT-Bench questions, a cut of SmolLM2-135M-Instruct's real weights, and the
+packages gguf and exllamav2. Run it with the tests' Python."""
 
 import argparse
+import importlib.util
 import json
 import os
 import shutil
@@ -47,6 +49,18 @@ def cut_tokenizer(folder: Path) -> None:
     shutil.copyfile(fetch("tokenizer_config.json"), folder / "tokenizer_config.json")
 
 
+def copy_package(name: str, parts: list[str], folder: Path) -> None:
+    found = importlib.util.find_spec(name)
+    if not found or not found.origin:
+        raise SystemExit(f"{name} is not installed; use the Python that scripts/test sets up")
+    source, unwanted = (
+        Path(found.origin).parent,
+        shutil.ignore_patterns("__pycache__", "scripts", "*.utf8"),
+    )
+    for part in parts:
+        shutil.copytree(source / part, folder / name / part, ignore=unwanted, dirs_exist_ok=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where to write, such as build-gpu/inputs")
@@ -68,6 +82,8 @@ def main() -> None:
     shutil.copyfile(questions, options.folder / questions.name)
     cut_weights(options.folder / "smollm-cut")
     cut_tokenizer(options.folder / "smollm-cut")
+    copy_package("gguf", ["."], options.folder / "python")
+    copy_package("exllamav2", ["conversion", "exllamav2_ext"], options.folder / "python")
     size = sum(file.stat().st_size for file in options.folder.rglob("*") if file.is_file())
     print(f"{options.folder}: {size / 1e6:.1f} MB")
 

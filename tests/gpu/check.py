@@ -1,11 +1,13 @@
 """Checks a bundle on a GPU: its kernels against the CPU's and under compute-sanitizer, its
-log-probabilities against transformers on 1 to 3 ranks, and a server of Llama-3-8B's size.
+log-probabilities against transformers on 1 to 4 ranks, in every format, and a server of
+Llama-3-8B's size.
 
 Prepare the bundle with `scripts/bundle --gpu-tests` and the inputs with scripts/gpu_inputs.py.
 Each check prints a line, and a failure does not stop the others.
 """
 
 import argparse
+import math
 import os
 import signal
 import sys
@@ -16,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from gpu import accuracy, kernels, large
+from gpu import accuracy, formats, kernels, large
 from gpu.host import Failure, Host, Skipped
 
 # The first two lanes run side by side, and the last then has the card to itself.
@@ -79,6 +81,7 @@ def parse_arguments():
     add = parser.add_argument
     add("filters", nargs="*", metavar="FILTER", help="run the checks whose names contain any")
     add("--skip", action="append", default=[], metavar="FILTER", help="leave such checks out")
+    add("--cells", default="", metavar="REGEX", help="of formats/, only such cells: phi3-awq-on-1")
     add("--list", action="store_true", help="print the names")
     add("--bundle", type=Path, default="build-gpu/bundle", help="default: %(default)s")
     add("--inputs", type=Path, default="build-gpu/inputs", help="default: %(default)s")
@@ -93,7 +96,7 @@ def parse_arguments():
         help="cpu rehearses the checks, with a tiny model in place of the large one",
     )
     options = parser.parse_args()
-    names = [*KERNEL_LANE, *SMALL_LANE, *LARGE_LANE]
+    names = [*KERNEL_LANE, *SMALL_LANE, *formats.NAMES, *LARGE_LANE]
     for word in options.filters + options.skip:
         if not any(word in name for name in names):
             parser.error(f"no check has {word} in its name; see --list")
@@ -106,6 +109,7 @@ def parse_arguments():
     needed = {
         options.bundle / "bin" / "compare_backends": "scripts/bundle --gpu-tests",
         options.inputs / "smollm-cut" / "tokenizer.json": "scripts/gpu_inputs.py",
+        options.inputs / "python" / "gguf": "scripts/gpu_inputs.py",
     }
     for path, maker in needed.items():
         if not options.list and not path.exists():
@@ -139,6 +143,8 @@ def main():
         with ThreadPoolExecutor() as pool:
             beside = pool.submit(run, KERNEL_LANE)
             verdicts = run(SMALL_LANE) + beside.result()
+        with formats.lane(host, options.names, options.cells, start + options.deadline) as lane:
+            verdicts += run(lane, deadline=math.inf)  # Its cells mind the deadline themselves.
         verdicts += run(LARGE_LANE)
     counts = [verdicts.count(verdict) for verdict in ("ok", "FAIL", "skip")]
     print("{} passed, {} failed, {} skipped, in {:.0f} s".format(*counts, time.monotonic() - start))
