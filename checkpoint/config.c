@@ -142,6 +142,16 @@ static void apply_overrides(json_t *config, json_t *changes)
             json_object_set(config, "rope_theta", theta);
         json_object_del(config, "rope_scaling");
     }
+    /* Changes under the older names hold in a config that has the newer ones too. */
+    json_t *newer = json_object_get(config, "rope_parameters");
+    if (json_object_get(newer, "full_attention"))
+        newer = json_object_get(newer, "full_attention");
+    if (json_is_number(json_object_get(changes, "rope_theta"))) {
+        json_object_del(newer, "rope_theta");
+        json_object_del(json_object_get(config, "rope_scaling"), "rope_theta");
+    }
+    if (json_is_null(json_object_get(changes, "rope_scaling")))
+        json_object_set_new(newer, "rope_type", json_string("default"));
     json_object_update(config, changes);
 }
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "cli/option_table.h"
+#include "cli/options/names.h"
 
 #define WIDTH 100
 #define INDENT 36
@@ -10,6 +10,11 @@
 static bool on_by_default(const ls_option_row *row)
 {
     return row->kind == LS_OPTION_FLAG && row->initial;
+}
+
+static const char *dashes_of(const char *name)
+{
+    return strlen(name) <= 3 ? "-" : "--";
 }
 
 static void append_spelling(const ls_option_row *row, ls_buffer *out)
@@ -39,10 +44,19 @@ static void append_wrapped(const char *text, size_t column, ls_buffer *out)
     ls_buffer_append_text(out, "\n");
 }
 
+static void append_aliases(const char *name, ls_buffer *out)
+{
+    for (const ls_alias_row *row = ls_alias_table; row->alias; row++) {
+        if (strcmp(row->name, name) == 0)
+            ls_buffer_append_format(out, " Also %s%s.", dashes_of(row->alias), row->alias);
+    }
+}
+
 static void append_option(const ls_option_row *row, ls_buffer *out)
 {
     ls_buffer text = {0};
     ls_buffer_append_text(&text, row->help);
+    append_aliases(row->name, &text);
     if (row->initial)
         ls_buffer_append_format(&text, " [%s]", row->initial);
 
@@ -84,6 +98,45 @@ void ls_help_command(ls_command_id command, ls_buffer *out)
         heading = NULL;
         append_option(row, out);
     }
+    if (ls_option_takes_foreign(command))
+        ls_buffer_append_text(out, "\nThe other options of vLLM and Aphrodite are accepted with a "
+                                   "note, or refused with the reason.\n");
+}
+
+static void append_foreign(const ls_option_name *option, ls_buffer *out)
+{
+    ls_buffer text = {0};
+    if (*option->harmless)
+        ls_buffer_append_format(&text, "Refused unless it is %s", option->harmless);
+    else
+        ls_buffer_append_text(&text,
+                              option->foreign->verdict == LS_NOTED ? "Changes nothing" : "Refused");
+    ls_buffer_append_format(&text, ": %s.", option->foreign->reason);
+    size_t column = strlen(option->name) + 4;
+    ls_buffer_append_format(out, "  --%s", option->name);
+    append_wrapped(text.data, column < INDENT - 1 ? column : WIDTH, out);
+    ls_buffer_free(&text);
+}
+
+void ls_help_topic(ls_command_id command, const char *word, ls_buffer *out)
+{
+    char part[LS_NAME_SIZE];
+    ls_option_name_read(word, part);
+    size_t start = out->size;
+    for (const ls_option_row *row = ls_option_table; row->name; row++) {
+        if (ls_option_applies(row, command) && strcasestr(row->name, part))
+            append_option(row, out);
+    }
+    for (const ls_foreign_row *row = ls_foreign_table; row->options; row++) {
+        ls_option_name option;
+        for (const char *at = row->options; ls_option_name_next(row, &at, &option);) {
+            if (ls_option_takes_foreign(command) && strcasestr(option.name, part))
+                append_foreign(&option, out);
+        }
+    }
+    if (out->size == start)
+        ls_buffer_append_format(out, "No option of lockstep %s has that in its name.\n",
+                                ls_command_table[command].name);
 }
 
 /* Appends the text with `bar` for each '|', which would end a table's cell. */
@@ -94,6 +147,16 @@ static void append_cell(const char *text, const char *bar, ls_buffer *out)
             ls_buffer_append_text(out, bar);
         else
             ls_buffer_append(out, text, 1);
+    }
+}
+
+static void append_values(const char *list, ls_buffer *out)
+{
+    for (; *list; list++) {
+        if (*list == '|')
+            ls_buffer_append_text(out, list[1] ? ", " : ", or empty");
+        else
+            ls_buffer_append(out, *list == ':' ? " to " : list, *list == ':' ? 4 : 1);
     }
 }
 
@@ -116,21 +179,101 @@ static void append_users(unsigned commands, ls_buffer *out)
         ls_buffer_append_format(out, "%sbench", comma);
 }
 
+static void append_foreign_values(ls_buffer *out)
+{
+    ls_buffer_append_text(out, "\n## Other engines' values\n\n|Option|Value|Result|\n|-|-|-|\n");
+    for (const ls_foreign_value_row *row = ls_foreign_value_table; row->names; row++) {
+        ls_buffer_append_text(out, "|`--");
+        append_cell(row->names, "`, `--", out);
+        ls_buffer_append_text(out, "`|");
+        append_values(row->values, out);
+        if (row->becomes && *row->becomes)
+            ls_buffer_append_format(out, "|Taken as %s", row->becomes);
+        else
+            ls_buffer_append_text(out, row->becomes ? "|Left out" : "|Refused");
+        ls_buffer_append_format(out, "%s%s|\n", row->reason ? ": " : "",
+                                row->reason ? row->reason : "");
+    }
+}
+
+static void append_foreign_name(const ls_option_name *option, ls_buffer *out)
+{
+    ls_buffer_append_format(out, "`--%s`", option->name);
+    for (const ls_alias_row *row = ls_alias_table; row->alias; row++) {
+        if (strcmp(row->name, option->name) == 0)
+            ls_buffer_append_format(out, " or `%s%s`", dashes_of(row->alias), row->alias);
+    }
+    if (*option->harmless) {
+        ls_buffer_append_text(out, " (");
+        append_values(option->harmless, out);
+        ls_buffer_append_text(out, ")");
+    }
+}
+
+static void append_foreign_table(ls_verdict_on_option verdict, const char *heading, ls_buffer *out)
+{
+    ls_buffer_append_format(out, "\n## %s\n\n|Options|Why|\n|-|-|\n", heading);
+    for (const ls_foreign_row *row = ls_foreign_table; row->options; row++) {
+        if (row->verdict != verdict)
+            continue;
+        ls_option_name option;
+        const char *before = "|";
+        for (const char *at = row->options; ls_option_name_next(row, &at, &option); before = ", ") {
+            ls_buffer_append_text(out, before);
+            append_foreign_name(&option, out);
+        }
+        ls_buffer_append_format(out, "|%s|\n", row->reason);
+    }
+}
+
+static const char rules[] =
+    "\n## Writing options\n\n"
+    "- Options keep vLLM's names, with `-` or `_`. A value follows a space or `=`. Names are not\n"
+    "  abbreviated: a short or mistyped one gets a suggestion.\n"
+    "- `true` or `false` may follow a flag. `--no-NAME` clears it, and `--enable-NAME` and\n"
+    "  `--disable-NAME` are opposites.\n"
+    "- An option marked `...` takes several values and may be repeated. Of any other, the last "
+    "use\n"
+    "  counts.\n"
+    "- Whole numbers take a suffix: `4k` and `4kB` are 4000, `4K` and `4KiB` are 4096, and "
+    "likewise\n"
+    "  M, G and T.\n"
+    "- A JSON value can be given field by field: `--hf-overrides.rope_scaling.factor 4`. After a\n"
+    "  name that ends in `+`, values joined by commas are added to a list.\n"
+    "- The fields of `--structured-outputs-config` stand for `--reasoning-parser` and the\n"
+    "  `--guided-decoding-` options.\n"
+    "- An option that does not apply to the command is refused, with exit code 2.\n"
+    "\n## Options in a file\n\n"
+    "```yaml\n"
+    "# lockstep serve --config qwen.yaml\n"
+    "model: Qwen/Qwen3-8B\n"
+    "served-model-name: [qwen, default]\n"
+    "max-model-len: 64K\n"
+    "enable-prefix-caching: false\n"
+    "rope-scaling:\n"
+    "  rope_type: yarn\n"
+    "  factor: 2.0\n"
+    "  original_max_position_embeddings: 32768\n"
+    "```\n\n"
+    "An option on the command line replaces the file's whole value. A plain value is taken as it "
+    "is\n"
+    "written, so `revision: 3.10` stays 3.10; a map becomes JSON; `null` leaves the option out. "
+    "Paths\n"
+    "are relative to the working folder. The file has up to 256 KiB, and every rank must find the\n"
+    "same one.\n";
+
 void ls_help_manual(ls_buffer *out)
 {
     ls_buffer_append_text(
         out, "# Options\n\n"
-             "<!-- Made by `lockstep --manual > docs/options.md` from cli/option_table.c. -->\n\n"
+             "<!-- Made by `lockstep --manual > docs/options.md` from the tables in cli/. -->\n\n"
              "|Command|Does|\n|-|-|\n");
     for (int i = 0; i < LS_CMD_COUNT; i++)
         ls_buffer_append_format(out, "|`lockstep %s`|%s|\n", ls_command_table[i].name,
                                 ls_command_table[i].summary);
-    ls_buffer_append_text(
-        out, "\nOptions keep vLLM's names, with `-` or `_`. A value follows a space or `=`, and "
-             "`--no-NAME` clears\na flag. An option marked `...` takes several values and may be "
-             "repeated; of any other, the last\nuse counts. Whole numbers take a suffix: `4k` and "
-             "`4kB` are 4000, `4K` and `4KiB` are 4096, and\nlikewise M, G and T. An option that "
-             "does not apply to the command is refused, with exit code 2.\n");
+    for (const ls_alias_row *row = ls_command_alias_table; row->alias; row++)
+        ls_buffer_append_format(out, "|`lockstep %s`|The same as `%s`|\n", row->alias, row->name);
+    ls_buffer_append_text(out, rules);
 
     for (const ls_option_row *row = ls_option_table; row->name; row++) {
         if (row->heading)
@@ -143,13 +286,18 @@ void ls_help_manual(ls_buffer *out)
         ls_buffer_free(&spelling);
         ls_buffer_append_format(out, "`|%s|", row->initial ? row->initial : "");
         append_users(row->commands, out);
-        ls_buffer_append_format(out, "|%s|\n", row->help);
+        ls_buffer_append_format(out, "|%s", row->help);
+        append_aliases(row->name, out);
+        ls_buffer_append_text(out, "|\n");
     }
-
-    ls_buffer_append_text(out, "\n## Not supported\n\n|Options|Why they are refused|\n|-|-|\n");
-    for (const ls_refusal_row *row = ls_refusal_table; row->names; row++) {
-        ls_buffer_append_text(out, "|`--");
-        append_cell(row->names, "`, `--", out);
-        ls_buffer_append_format(out, "`|%s|\n", row->reason);
-    }
+    append_foreign_values(out);
+    append_foreign_table(
+        LS_REFUSED,
+        "Refused options\n\nEach is only noted if its value asks for nothing: off, "
+        "empty, `None`, or the one in brackets.",
+        out);
+    append_foreign_table(LS_NOTED,
+                         "Options that change nothing\n\nEach is accepted with any value, and the "
+                         "log says why it has no effect.",
+                         out);
 }

@@ -92,7 +92,9 @@ static bool on_signal(void *context, bool drain)
     const ls_options *options = ((const job *)context)->options;
     if (!get(&shared.ready))
         return false;
-    double seconds = drain && options->command == LS_CMD_SERVE ? options->drain_timeout : 0;
+    double seconds = options->command != LS_CMD_SERVE ? 0
+                     : drain                          ? options->drain_timeout
+                                                      : options->shutdown_timeout;
     ls_log(LS_LOG_INFO, "stopping on a signal; open requests have %g s to finish", seconds);
     set(&shared.signalled, true);
     set(&shared.ending, true);
@@ -190,6 +192,7 @@ static ls_status create_coordinator(job *self, ls_error *err)
         .model_name_count = LS_MAX(names->count, 1),
         .tokenizer_folder = tokenizer,
         .chat_template = options->chat_template,
+        .logging = {options->enable_log_requests, options->max_log_len},
         .queue_max = options->max_queued_sequences,
         .backlog_max = options->max_reply_backlog,
         .seeded = ls_options_given(options, "seed"),

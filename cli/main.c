@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "cli/commands/commands.h"
@@ -9,6 +10,7 @@
 #include "cli/job/launcher.h"
 #include "cli/job/probe.h"
 #include "common/log.h"
+#include "common/words.h"
 
 static ls_status (*const commands[LS_CMD_COUNT])(const ls_options *options, ls_error *err) = {
     [LS_CMD_GENERATE] = ls_command_generate,
@@ -23,9 +25,24 @@ static ls_status (*const commands[LS_CMD_COUNT])(const ls_options *options, ls_e
     [LS_CMD_BENCH_THROUGHPUT] = ls_command_bench_throughput,
 };
 
+/* As in huggingface_hub, true asks for the stored token and false for none. */
+static void use_token(const char *token)
+{
+    setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", ls_word_truth(token) == 0 ? "1" : "0", 1);
+    if (ls_word_truth(token) < 0)
+        setenv("HF_TOKEN", token, 1);
+}
+
 static ls_status run_command(const ls_options *options, ls_error *err)
 {
     ls_log_set_level((ls_log_level)options->log_level);
+    /* Once for a job: not on its other ranks, nor in the process that only starts mpirun. */
+    ls_launch launch = ls_launcher_detect();
+    bool speaks = launch.launched ? launch.rank == 0 : options->tensor_parallel_size <= 1;
+    for (int i = 0; speaks && i < options->notes.count; i++)
+        ls_log(LS_LOG_INFO, "%s", options->notes.items[i]);
+    if (options->hf_token)
+        use_token(options->hf_token);
     return commands[options->command](options, err);
 }
 
@@ -42,7 +59,9 @@ static ls_status run(int argc, char **argv, ls_error *err)
     } else {
         ls_options options;
         status = ls_options_parse(argc, argv, &options, err);
-        if (status == LS_OK && options.help)
+        if (status == LS_OK && options.help_topic)
+            ls_help_topic(options.command, options.help_topic, &text);
+        else if (status == LS_OK && options.help)
             ls_help_command(options.command, &text);
         else if (status == LS_OK)
             status = run_command(&options, err);

@@ -64,6 +64,10 @@ const ls_option_row ls_option_table[] = {
      .help = "The tokenizer's branch, tag or commit."},
     {"download-dir", MODELS, TEXT(download_dir, "FOLDER"),
      .help = "The hub's cache, in place of the one that HF_HOME and HF_HUB_CACHE name."},
+    {"hf-token", MODELS, TEXT(hf_token, "TOKEN"),
+     .help = "The hub's token. Other users of the host can read a command line: prefer HF_TOKEN. "
+             "With no value, the one that is stored.",
+     .alone = "true"},
     {"skip-tokenizer-init", SERVE | BATCH | BENCH, FLAG(skip_tokenizer_init),
      .help = "Load no tokenizer: prompts are ids, and replies have no text."},
     {"chat-template", GENERATE | SERVE | BATCH | TOKENIZE, TEXT(chat_template, "FILE"),
@@ -72,6 +76,10 @@ const ls_option_row ls_option_table[] = {
      .help = "The names that requests may give as their model; replies carry the first."},
     {"hf-overrides", JOBS | PLAN, TEXT(hf_overrides, "JSON"),
      .help = "Fields that replace those of config.json."},
+    {"rope-scaling", JOBS | PLAN, TEXT(rope_scaling, "JSON"),
+     .help =
+         "Short for that field of --hf-overrides, as in {\"rope_type\": \"yarn\", \"factor\": 4}."},
+    {"rope-theta", JOBS | PLAN, REAL(rope_theta, 1.001, 1e30), .help = "Likewise."},
     {"trust-remote-code", MODELS, FLAG(trust_remote_code),
      .help = "Accepted for existing launch lines. lockstep never runs a model's code."},
     {"dtype", JOBS | PLAN, TEXT(dtype, "TYPE"),
@@ -106,7 +114,8 @@ const ls_option_row ls_option_table[] = {
     {"gpu-memory-utilization", JOBS | PLAN, REAL(gpu_memory_utilization, 0.001, 1),
      .help = "The share of a card's memory to take.", .initial = "0.9"},
     {"kv-cache-dtype", JOBS | PLAN, CHOICE(kv_cache_dtype, "auto|fp8|fp8_e4m3|fp8_e5m2"),
-     .help = "An 8-bit type holds twice the tokens, less exactly. auto is --dtype; fp8 is fp8_e4m3.",
+     .help =
+         "An 8-bit type holds twice the tokens, less exactly. auto is --dtype; fp8 is fp8_e4m3.",
      .initial = "auto"},
     {"kv-cache-memory-bytes", JOBS | PLAN, SIZE(kv_cache_memory_bytes),
      .help = "The KV cache of each rank, in place of what that share leaves."},
@@ -165,6 +174,9 @@ const ls_option_row ls_option_table[] = {
      .initial = "256M"},
     {"drain-timeout", SERVE, SECONDS(drain_timeout, 0),
      .help = "How long open requests may run on after SIGUSR1.", .initial = "30"},
+    {"shutdown-timeout", SERVE, SECONDS(shutdown_timeout, 0),
+     .help = "The same after SIGTERM or SIGINT, unless a launcher kills the ranks sooner.",
+     .initial = "0"},
     {"timeout", CLIENTS, SECONDS(timeout, 0.1),
      .help = "The silence after which a server counts as stopped.", .initial = "10"},
     {"stream", SUBMIT, FLAG(stream), .help = "Ask for replies in chunks."},
@@ -226,10 +238,21 @@ const ls_option_row ls_option_table[] = {
      .required = PLAN},
 
     {"json", STATUS | PLAN | DOCTOR | BENCH, FLAG(json), .help = "Print JSON.",
-     .heading = "Output"},
+     .heading = "General"},
     {"log-level", ALL, CHOICE(log_level, "debug|info|warning|error"),
      .help = "The least that goes to standard error.", .initial = "info"},
-    {"help", ALL, FLAG(help), .help = "Print the command's options.", .letters = "h"},
+    {"enable-log-requests", SERVE | BATCH, FLAG(enable_log_requests),
+     .help = "Log each request's settings and the start of its prompt."},
+    {"max-log-len", SERVE | BATCH, INTEGER(max_log_len, 0, INT32_MAX),
+     .help = "Characters of a prompt in that line, up to 1,200 bytes. Giving it turns the logging "
+             "on, unless --disable-log-requests is there too.",
+     .initial = "200"},
+    {"config", ALL, TEXT(config, "FILE"),
+     .help = "More options, as a YAML map. The command line prevails."},
+    {"help", ALL, FLAG(help),
+     .help = "Print the command's options; as --help=WORD, those with the word in their names, "
+             "other engines' too.",
+     .letters = "h"},
     {0},
 };
 

@@ -30,6 +30,7 @@ typedef struct ls_option_row {
     const char *initial; /* The default, as it would be typed; or NULL. */
     const char *letters; /* A short form, without its dash; or NULL. */
     unsigned required;   /* By these commands. */
+    const char *alone;   /* The value if none follows the option; or NULL, if one must. */
     const char *heading; /* Of the rows from this one on; or NULL. */
 } ls_option_row;
 

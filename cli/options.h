@@ -1,6 +1,8 @@
-/* cli/options.h: the command line. One table, in option_table.c, drives parsing, each command's
- * --help and docs/options.md. */
+/* cli/options.h: the command line and the file of --config. One table, in option_table.c, drives
+ * parsing, each command's --help and docs/options.md; options/foreign_table.c continues it with the
+ * options of other engines. */
 #pragma once
+#include "common/buffer.h"
 #include "common/status.h"
 #include "rank/memory_plan.h"
 
@@ -47,18 +49,25 @@ enum {
 
 /* Every value is within the table's range, and every option that the command requires is there.
  * An option that was left out has the table's default, or else is 0, false or NULL. Texts point
- * into argv. A shallow copy may be changed and passed on while the original lives. */
+ * into argv or `kept`. A shallow copy may be changed and passed on while the original lives. */
 typedef struct ls_options { // NOLINT(clang-analyzer-optin.performance.Padding): grouped by topic
     ls_command_id command;
     int argc;
     char **argv;
     bool help;
+    const char *help_topic; /* Of --help=WORD. */
+    const char *config;
+    ls_buffer config_text;
+    ls_texts notes; /* For the log: what was accepted but changes nothing. */
+    ls_texts kept;
     int log_level; /* An ls_log_level. */
     bool json;
 
     /* The model. */
     const char *model, *revision, *tokenizer, *tokenizer_revision, *download_dir;
     const char *chat_template, *hf_overrides, *dtype;
+    const char *hf_token, *rope_scaling; /* hf_overrides includes rope_scaling and rope_theta. */
+    double rope_theta;
     ls_texts served_model_names;
     bool skip_tokenizer_init, trust_remote_code;
     ls_quantization_options quantization;
@@ -90,7 +99,9 @@ typedef struct ls_options { // NOLINT(clang-analyzer-optin.performance.Padding):
     bool curve, stream;
     const char *curve_key_file, *curve_server_key;
     double timeout; /* Of a client, in seconds. */
-    double drain_timeout;
+    double drain_timeout, shutdown_timeout;
+    bool enable_log_requests;
+    int max_log_len;
     int64_t max_reply_backlog;
     int max_in_flight;
 
@@ -123,7 +134,7 @@ typedef struct ls_options { // NOLINT(clang-analyzer-optin.performance.Padding):
 ls_status ls_options_parse(int argc, char **argv, ls_options *out, ls_error *err);
 void ls_options_free(ls_options *self);
 
-/* Whether the command line named this option, as in "top-p". */
+/* Whether the command line or its file named this option, as in "top-p". */
 bool ls_options_given(const ls_options *self, const char *name);
 
 /* The options that size things, for start-up and for `plan` alike. */

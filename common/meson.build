@@ -9,6 +9,7 @@ common_sources = files(
   'plan.c',
   'queue.c',
   'status.c',
+  'words.c',
 )
 
 common_needs = [libm, threads]

@@ -69,6 +69,7 @@ static ls_status assemble(ls_coordinator *self, const ls_coordinator_options *op
     LS_TRY(listen_for_clients(self, options, err));
     LS_TRY(ls_served_load(options->config, options->model_names, options->model_name_count,
                           options->tokenizer_folder, options->chat_template, &self->served, err));
+    self->served.logging = options->logging;
     LS_TRY(ls_workers_create(&self->workers, err));
 
     size_t backlog = options->backlog_max > 0 ? (size_t)options->backlog_max : BACKLOG_MAX_DEFAULT;

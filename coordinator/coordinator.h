@@ -5,6 +5,7 @@
 #include "checkpoint/config.h"
 #include "common/queue.h"
 #include "coordinator/front/access.h"
+#include "coordinator/front/request_log.h"
 #include "coordinator/schedule/terms.h"
 
 typedef struct ls_coordinator ls_coordinator;
@@ -16,8 +17,9 @@ typedef struct ls_coordinator_options {
     int model_name_count;
     const char *tokenizer_folder; /* NULL: prompts are ids, and replies have no text. */
     const char *chat_template;    /* --chat-template, or NULL. */
-    int queue_max;                /* Unfinished sequences, beyond which it refuses; 0: 65,536. */
-    int64_t backlog_max;          /* Bytes of replies held for one client; 0: 256 MiB. */
+    ls_request_logging logging;
+    int queue_max;       /* Unfinished sequences, beyond which it refuses; 0: 65,536. */
+    int64_t backlog_max; /* Bytes of replies held for one client; 0: 256 MiB. */
     bool seeded; /* Requests without a seed draw one from `seed`, in their order of arrival. */
     uint64_t seed;
 

@@ -38,6 +38,7 @@ has() { command -v "$1"; }
         libpcre2-dev pkg-config libpcre2-8
         libsodium-dev pkg-config libsodium
         libutf8proc-dev pkg-config libutf8proc
+        libyaml-dev pkg-config yaml-0.1
         libzmq3-dev pkg-config libzmq'
     python_packages='
         python3-venv python3 -m ensurepip --version'

@@ -51,6 +51,7 @@ static ls_status check_agreement(ls_session *self, const ls_launch *launch, ls_e
     dl_iterate_phdr(digest_notes, &build);
     for (int i = 1; i < options->argc; i++)
         words = digest(words, options->argv[i], strlen(options->argv[i]) + 1);
+    words = digest(words, options->config_text.data, options->config_text.size);
     int other;
     LS_TRY(ls_session_compare(self, build, &other, err));
     if (other)
@@ -62,7 +63,7 @@ static ls_status check_agreement(ls_session *self, const ls_launch *launch, ls_e
     if (other)
         return ls_fail(err, LS_ERR_OPTION,
                        "rank %d on %s has other options than rank 0; give every rank the same "
-                       "command line",
+                       "command line and --config file",
                        other, world->members[other].host);
 
     if (options->tensor_parallel_size && options->tensor_parallel_size != world->size)

@@ -2,12 +2,14 @@
  * serving has begun, so every thread may read it. */
 #pragma once
 #include "checkpoint/config.h"
+#include "coordinator/front/request_log.h"
 #include "coordinator/text/chat_template.h"
 
 typedef struct ls_served {
     json_t *names;                   /* Strings, at least one. */
     ls_tokenizer *tokenizer;         /* May be NULL ... */
     ls_chat_template *chat_template; /* ... and then this is too. */
+    ls_request_logging logging;
     ls_suggested_sampling suggested;
     int32_t vocabulary, context_tokens;
     int32_t eos_count;

@@ -39,6 +39,8 @@ void ls_task_run(ls_task *self, const ls_served *served)
     else
         self->status = ls_request_read(served, self->kind == LS_TASK_CHAT, body, self->seed,
                                        &self->request, refusal);
+    if (self->request)
+        ls_request_log(served->logging, body);
     json_decref(body);
 }
 

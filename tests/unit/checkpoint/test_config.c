@@ -148,6 +148,22 @@ static void test_overrides_keep_theta(void **state)
     free(text);
 }
 
+static void test_older_overrides_hold_in_a_newer_config(void **state)
+{
+    (void)state;
+    char *text = with_double_quotes(
+        "{'model_type': 'llama', 'num_hidden_layers': 1, 'hidden_size': 8, 'vocab_size': 8,"
+        " 'intermediate_size': 8, 'num_attention_heads': 1,"
+        " 'rope_parameters': {'rope_theta': 777, 'rope_type': 'linear', 'factor': 2}}");
+    ls_config config;
+    ls_error err;
+    LS_EXPECT_OK(ls_config_parse(text, NULL, "{\"rope_theta\": 555}", &config, &err));
+    assert_true(config.rope.theta == 555 && config.rope.frequencies[0] == 0.5f);
+    LS_EXPECT_OK(ls_config_parse(text, NULL, "{\"rope_scaling\": null}", &config, &err));
+    assert_true(config.rope.theta == 777 && config.rope.frequencies[0] == 1);
+    free(text);
+}
+
 static void test_refusals_name_the_cause(void **state)
 {
     (void)state;
@@ -207,6 +223,7 @@ int main(void)
         cmocka_unit_test(test_both_spellings_of_dtype),
         cmocka_unit_test(test_generation_config),
         cmocka_unit_test(test_overrides_keep_theta),
+        cmocka_unit_test(test_older_overrides_hold_in_a_newer_config),
         cmocka_unit_test(test_refusals_name_the_cause),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

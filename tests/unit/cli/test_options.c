@@ -5,21 +5,7 @@
 
 #include "cli/option_table.h"
 #include "common/log.h"
-
-static ls_error err;
-static ls_options options;
-
-/* Splits the line at spaces. */
-static ls_status parse(const char *line)
-{
-    static char text[512], *words[32];
-    int count = 0;
-    snprintf(text, sizeof text, "lockstep %s", line);
-    for (char *word = strtok(text, " "); word; word = strtok(NULL, " "))
-        words[count++] = word;
-    ls_options_free(&options);
-    return ls_options_parse(count, words, &options, &err);
-}
+#include "tests/unit/cli/parsing.h"
 
 static void test_defaults(void **state)
 {
@@ -73,7 +59,7 @@ static void test_suffixes(void **state)
     for (size_t i = 0; i < LS_COUNT(sizes); i++) {
         char line[64];
         snprintf(line, sizeof line, "plan m --gpu-memory %s", sizes[i].text);
-        LS_EXPECT_OK(parse(line));
+        LS_EXPECT_OK(parse("%s", line));
         assert_int_equal(options.gpu_memory, sizes[i].value);
     }
     LS_EXPECT_OK(parse("serve m --max-model-len auto"));
@@ -95,12 +81,10 @@ static void test_refusals(void **state)
         {"serve m --no-enable-prefix-cache", "did you mean --no-enable-prefix-caching?"},
         {"serve m --no-bind", "unknown option --no-bind"},
         {"serve m --zzz", "see lockstep serve --help"},
-        {"serve m --port 8000", "--port is not supported yet: there is no HTTP server"},
-        {"serve m --no-enable-lora", "not supported yet"},
         {"serve m --prompt a", "does not apply to serve, only to generate, submit"},
-        {"serve m --block-size 32", "not supported; give 16"},
+        {"serve m --block-size 2048", "not supported; give 16"},
         {"serve m -pp 2", "--pipeline-parallel-size 2 is not supported"},
-        {"serve m --load-format pt", "one of auto|safetensors|gguf|dummy"},
+        {"serve m --load-format onnx", "one of auto|safetensors|gguf|dummy"},
         {"serve m --bind", "needs a value"},
         {"serve m --revision --threads 2", "--revision needs a value"},
         {"serve m --api-key=", "--api-key is empty"},
@@ -116,7 +100,7 @@ static void test_refusals(void **state)
         {"serve m --skip-tokenizer-init --tokenizer t", "no use for --tokenizer"},
     };
     for (size_t i = 0; i < LS_COUNT(cases); i++)
-        LS_EXPECT_FAILURE(parse(cases[i][0]), LS_ERR_OPTION, cases[i][1]);
+        LS_EXPECT_FAILURE(parse("%s", cases[i][0]), LS_ERR_OPTION, cases[i][1]);
 }
 
 static void test_a_mistake_never_shows_a_key(void **state)
@@ -125,7 +109,7 @@ static void test_a_mistake_never_shows_a_key(void **state)
     static const char *const lines[] = {"serve m --api-kye=secret", "serve m --admin-key a secret",
                                         "generate m --api-key=secret"};
     for (size_t i = 0; i < LS_COUNT(lines); i++) {
-        assert_int_equal(parse(lines[i]), LS_ERR_OPTION);
+        assert_int_equal(parse("%s", lines[i]), LS_ERR_OPTION);
         assert_null(strstr(err.message, "secret"));
     }
 }
@@ -144,7 +128,7 @@ static void test_any_two_letters_swapped_get_the_suggestion(void **state)
             snprintf(line, sizeof line, "%s --%s",
                      ls_command_table[__builtin_ctz(row->commands)].name, typo);
             snprintf(hint, sizeof hint, "did you mean --%s?", row->name);
-            LS_EXPECT_FAILURE(parse(line), LS_ERR_OPTION, hint);
+            LS_EXPECT_FAILURE(parse("%s", line), LS_ERR_OPTION, hint);
         }
     }
 }

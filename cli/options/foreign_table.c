@@ -1,0 +1,308 @@
+/* From the launch options of vLLM 0.4.2, 0.4.3, 0.10.0 and 0.35.0, and Aphrodite 0.5.0 to 0.5.3. An
+ * option that only tunes a missing feature is noted: the one that turns the feature on is refused.
+ */
+#include "cli/options/foreign_table.h"
+
+const ls_foreign_row ls_foreign_table[] = {
+    /* Processes and ranks. */
+    {LS_NOTED,
+     "worker-use-ray engine-use-ray ray-workers-use-nsight distributed-executor-backend= "
+     "master-addr= master-port= headless-client-handshake-address=",
+     "MPI starts the ranks"},
+    {LS_REFUSED, "nnodes=1 node-rank=0 headless",
+     "one launcher starts the ranks of every host; run a single command under mpirun or srun"},
+    {LS_REFUSED, "device-ids=", "cards are chosen by the environment; set CUDA_VISIBLE_DEVICES"},
+    {LS_NOTED, "numa-bind numa-bind-nodes... numa-bind-cpus...",
+     "ranks keep the binding that the launcher was asked for"},
+    {LS_NOTED, "distributed-timeout-seconds= cpu-distributed-timeout-seconds= watchdog-config=",
+     "--startup-timeout and --watchdog-timeout set the deadlines"},
+    {LS_NOTED, "disable-custom-all-reduce all2all-backend= enable-batch-sharded-sampling",
+     "lockstep chooses its collectives itself"},
+    {LS_REFUSED,
+     "data-parallel-rank=0 data-parallel-start-rank=0 data-parallel-size-local=1 "
+     "data-parallel-hybrid-lb data-parallel-external-lb data-parallel-multi-port-external-lb "
+     "enable-elastic-ep enable-fault-tolerance",
+     "a job is one replica; start a server for each, behind a load balancer"},
+    {LS_NOTED,
+     "data-parallel-address= data-parallel-rpc-port= data-parallel-backend= "
+     "data-parallel-coordinator-startup-timeout-seconds= data-parallel-supervisor-port= "
+     "dp-supervisor-probe-interval-s= dp-supervisor-probe-timeout-s= "
+     "dp-supervisor-probe-failure-threshold= dp-sync-interval= "
+     "disable-nccl-for-dp-synchronization elastic-ep-max-dp-size= fault-tolerance-config= "
+     "aggregate-engine-logging pp-microbatch-min-tokens=",
+     "a job is one replica of one stage"},
+    {LS_REFUSED, "decode-context-parallel-size=1 prefill-context-parallel-size=1",
+     "a context is not split over ranks; give them to --tensor-parallel-size"},
+    {LS_NOTED,
+     "dcp-comm-backend= dcp-q-replicate dcp-kv-cache-interleave-size= "
+     "cp-kv-cache-interleave-size= enable-hc-sp",
+     "a context is not split over ranks"},
+    {LS_NOTED,
+     "enable-eplb eplb-config= eplb-window-size= eplb-step-interval= eplb-log-balancedness "
+     "num-redundant-experts= expert-placement-strategy= enable-ep-weight-filter",
+     "a rank loads its own experts alone, and keeps them"},
+
+    /* Loading. */
+    {LS_NOTED, "code-revision= model-impl=", "a model's code is never run"},
+    {LS_REFUSED,
+     "worker-cls=auto worker-extension-cls= scheduler-cls=vllm.core.scheduler.Scheduler "
+     "model-class-overrides= "
+     "logits-processors... logits-processor-pattern= io-processor-plugin= tool-parser-plugin= "
+     "reasoning-parser-plugin= middleware=",
+     "lockstep loads no Python; leave it out, and do that work in the client or a proxy"},
+    {LS_NOTED, "tokenizer-mode= config-format=",
+     "the config and the tokenizer come from the files of transformers, or from the GGUF file"},
+    {LS_REFUSED, "hf-config-path=",
+     "the config comes from the model's folder; change its fields with --hf-overrides"},
+    {LS_NOTED,
+     "max-parallel-loading-workers= safetensors-load-strategy= safetensors-prefetch-num-threads= "
+     "safetensors-prefetch-block-size= shuffle-safetensors-files model-loader-extra-config= "
+     "ignore-patterns... use-tqdm-on-load pt-load-map-location= allow-deprecated-quantization",
+     "only the files that are needed are fetched, and each rank reads its own part of them"},
+    {LS_REFUSED, "quantization-config=",
+     "the checkpoint says how it is quantized; leave it out, or round at load with --quantization "
+     "fp8, --load-in-8bit or --load-in-4bit"},
+    {LS_REFUSED,
+     "task=auto|generate runner=auto|generate convert=auto|none pooler-config= "
+     "override-pooler-config= diffusion-config= engram-config=",
+     "lockstep only generates text, token by token; serve this model with another engine"},
+    {LS_NOTED,
+     "mamba-backend= mamba-ssu-algorithm= mamba-prefill-backend= mamba-cache-dtype= "
+     "mamba-ssm-cache-dtype= mamba-block-size= mamba-cache-mode= mamba-cache-philox-rounds= "
+     "enable-mamba-cache-stochastic-rounding enable-mamba-shared-prefix-checkpoint "
+     "replayssm-buffer-len= use-replayssm gdn-prefill-backend= kda-prefill-backend= "
+     "kda-decode-backend= sparse-indexer-topk-backend= kv-sharing-fast-prefill swa-bounded-replay "
+     "enable-flash-late-interaction cohere-is-reasoning-model cohere-format= "
+     "override-neuron-config= additional-config=",
+     "it tunes models or hardware that lockstep does not run"},
+
+    /* Images, sound and video. */
+    {LS_REFUSED,
+     "image-input-type= image-token-id= image-input-shape= image-feature-size= "
+     "allowed-local-media-path= enable-mm-embeds enable-prompt-embeds mm-encoder-only "
+     "default-mm-loras= mm-tensor-refs-config= ec-transfer-config= ec-events-config=",
+     "prompts are text or token ids, never images, sound or embeddings; leave it out"},
+    {LS_NOTED,
+     "language-model-only limit-mm-per-prompt= allowed-media-domains... media-io-kwargs= "
+     "mm-processor-kwargs= mm-processor-cache-gb= mm-processor-cache-type= mm-processor-device= "
+     "mm-hasher-algorithm= mm-shm-cache-max-object-size-mb= mm-shm-cache-buffer-name= "
+     "mm-encoder-tp-mode= mm-encoder-attn-backend= mm-encoder-attn-dtype= "
+     "mm-encoder-fp8-scale-path= mm-encoder-fp8-scale-save-path= mm-encoder-fp8-scale-save-margin= "
+     "interleave-mm-strings skip-mm-profiling video-pruning-rate= video-pruning-method= "
+     "mm-tensor-ipc= mm-ipc-gpu-memory-gb= mm-device-do-normalize disable-mm-preprocessor-cache "
+     "disable-chunked-mm-input encoder-cache-size= ec-manager-config= trust-request-mm-kwargs "
+     "enable-multimodal-encoder-data-parallel enable-shm-tensor-arena",
+     "only a model's text part runs, and requests with media are refused"},
+
+    /* Kernels. */
+    {LS_NOTED,
+     "compilation-config= optimization-level= performance-mode= kernel-config= ir-op-priority= "
+     "attention-backend= attention-config= override-attention-dtype= disable-cascade-attn "
+     "moe-backend= linear-backend= enable-flashinfer-autotune monokernel use-fp64-gumbel "
+     "jit-monitor-mode= jit-monitor-verbose enable-dbo ubatch-size= dbo-schedule= "
+     "dbo-decode-token-threshold= dbo-prefill-token-threshold=",
+     "the kernels are built in, and chosen by shape"},
+    {LS_NOTED,
+     "max-context-len-to-capture= max-seq-len-to-capture= cuda-graph-sizes... "
+     "cudagraph-capture-sizes... max-cudagraph-capture-size=",
+     "lockstep chooses its CUDA graphs itself, and --enforce-eager turns them off"},
+    {LS_REFUSED, "deterministic",
+     "results may differ in their last bits from batch to batch; leave it out"},
+
+    /* The KV cache and memory. */
+    {LS_NOTED,
+     "use-v2-block-manager prefix-caching-hash-algo= prefix-cache-retention-interval= "
+     "prefix-match-unit= disable-hybrid-kv-cache-manager enable-extensible-kv-cache "
+     "enable-cumem-allocator",
+     "there is one kind of KV cache, which is taken at the start"},
+    {LS_NOTED, "disable-sliding-window",
+     "a model's windows always apply, and --max-model-len shortens the context"},
+    {LS_REFUSED,
+     "quantization-param-path= kv-quant-params-path= calculate-kv-scales "
+     "kv-cache-dtype-skip-layers...",
+     "an 8-bit KV cache has no scales, and holds every layer; leave it out"},
+    {LS_NOTED, "swap-space=", "preempted sequences are recomputed, so no host memory is set aside"},
+    {LS_REFUSED, "preemption-mode=recompute kv-offloading-size=0 kv-transfer-config=",
+     "KV blocks never leave their card, and preempted sequences are recomputed; leave it out"},
+    {LS_REFUSED, "cpu-offload-gb=0 offload-group-size=0",
+     "weights never move to host memory; use more cards or a quantized checkpoint"},
+    {LS_REFUSED, "enable-sleep-mode checkpoint-prepare-on-startup weight-transfer-config=",
+     "a server keeps its weights until it ends; stop it, and start it again"},
+    {LS_NOTED,
+     "kv-offloading-backend= max-num-inflight-kv-loads= max-async-kv-loads-per-step= "
+     "offload-backend= cpu-offload-params... offload-num-in-group= offload-prefetch-step= "
+     "offload-params... sleep-mode-backend= sleep-mode-offload-cudagraph "
+     "sleep-preserve-parameter-names... enable-nccl-comm-suspend",
+     "weights and KV blocks stay on their cards"},
+
+    /* Scheduling. */
+    {LS_NOTED,
+     "max-paddings= scheduler-delay-factor= num-scheduler-steps= multi-step-stream-outputs "
+     "max-num-partial-prefills= max-long-partial-prefills= long-prefill-token-threshold= "
+     "long-prefill-token-threshold-adaptive max-num-scheduled-tokens= max-num-active-seqs= "
+     "scheduler-reserve-full-isl watermark= prefill-schedule-interval= "
+     "cache-aware-admission-window= cache-aware-admission-threshold=",
+     "--max-num-seqs and --max-num-batched-tokens alone shape a step"},
+    {LS_NOTED,
+     "async-scheduling async-scheduling-depth= disable-async-output-proc stream-interval= "
+     "tokenizer-pool-size= tokenizer-pool-type= tokenizer-pool-extra-config= renderer-num-workers= "
+     "disable-frontend-multiprocessing api-server-count=",
+     "scheduling, tokenizing and replying always run on threads beside the model"},
+    {LS_REFUSED, "scheduling-policy=fcfs",
+     "requests have no priority; leave it out, and give each client a key of its own"},
+    {LS_REFUSED,
+     "max-num-queued-tokens=", "the queue is bounded in sequences; use --max-queued-sequences"},
+
+    /* Adapters and drafts. */
+    {LS_REFUSED, "enable-lora lora-modules... enable-prompt-adapter",
+     "adapters cannot be loaded; merge them into the model"},
+    {LS_NOTED,
+     "max-loras= max-cpu-loras= max-lora-rank= max-expert-lora-rank= lora-extra-vocab-size= "
+     "lora-dtype= fully-sharded-loras long-lora-scaling-factors= enable-lora-bias "
+     "lora-split-k-reduction= enable-tower-connector-lora lora-target-modules... "
+     "enable-lora-embedding-modules specialize-active-lora enable-mixed-moe-lora-format "
+     "enable-moe-shared-loras max-lora-cls-labels=",
+     "no adapters are loaded"},
+    {LS_REFUSED,
+     "speculative-config= speculative-model= num-speculative-tokens=0 spec-method= spec-model= "
+     "spec-tokens=0",
+     "there is no speculative decoding; leave it out"},
+    {LS_NOTED,
+     "speculative-max-model-len= speculative-disable-by-batch-size= ngram-prompt-lookup-max= "
+     "ngram-prompt-lookup-min= num-lookahead-slots= per-request-spec-decode-metrics=",
+     "there is no speculative decoding"},
+
+    /* Requests and replies. */
+    {LS_NOTED,
+     "guided-decoding-backend= guided-decoding-disable-fallback "
+     "guided-decoding-disable-additional-properties",
+     "structured output has one engine, which follows the schema"},
+    {LS_REFUSED, "response-role=assistant", "an answer's role is always assistant; leave it out"},
+    {LS_REFUSED, "max-logprobs=0:20", "a request may ask for 20 alternatives; give 20 or less"},
+    {LS_REFUSED, "logprobs-mode=raw_logprobs",
+     "log-probabilities are the model's own, before any sampler; leave it out"},
+    {LS_REFUSED,
+     "enable-return-routed-experts return-sampling-mask aux-output-config= enable-trace-replay "
+     "watermark-config= enable-per-request-metrics",
+     "requests and replies have no such fields; leave it out"},
+    {LS_REFUSED, "masked-token-ids...", "that is set for each request; send logit_bias"},
+    {LS_NOTED, "enable-prompt-tokens-details", "usage always counts the cached tokens"},
+    {LS_NOTED, "chat-template-content-format=", "the template gets content in the form it reads"},
+    {LS_REFUSED, "trust-request-chat-template reasoning-effort-map=",
+     "the server's template renders every chat as it comes; pass yours with --chat-template"},
+    {LS_REFUSED, "tool-server= tool-strict-level= reasoning-config=",
+     "tools are the client's to run, and --tool-call-parser and --reasoning-parser alone say how "
+     "answers are read; leave it out"},
+    {LS_NOTED, "fingerprint-mode= fingerprint-value=", "replies have no system_fingerprint"},
+    {LS_REFUSED,
+     "max-tokenize-tokens=", "the limit of tokenize is fixed, at 8,388,608 tokens; leave it out"},
+
+    /* The web server. */
+    {LS_REFUSED,
+     "grpc grpc-port= tokens-only enable-scale-out enable-tokenizer-info-endpoint "
+     "enable-server-load-tracking",
+     "those routes are not served; use OpenAI's routes, /metrics or ZeroMQ"},
+    {LS_NOTED, "launch-kobold-api", "KoboldAI's routes are always served"},
+    {LS_REFUSED,
+     "uds=", "HTTP is served on TCP alone; use --port, or ZeroMQ with --bind ipc://PATH"},
+    {LS_REFUSED, "enable-ssl-refresh ssl-ciphers=",
+     "certificates are read at the start, and the ciphers are the system's; leave it out, or end "
+     "TLS in a proxy"},
+    {LS_NOTED, "sse-keep-alive-interval=", "streams carry no comments"},
+    {LS_NOTED,
+     "uvicorn-log-level= disable-uvicorn-access-log disable-access-log-for-endpoints= "
+     "disable-fastapi-docs enable-offline-docs h11-max-incomplete-event-size= "
+     "h11-max-header-count= anthropic-disabled-thinking-effort=",
+     "the web server has fixed limits, no pages of its own and no Anthropic routes, and logs "
+     "requests at --log-level debug"},
+
+    /* Logs, traces and metrics. */
+    {LS_NOTED,
+     "disable-log-stats logging-config= log-config-file= log-error-stack enable-log-deltas "
+     "enable-logging-iteration-details fail-on-environ-validation",
+     "the log is standard error, without periodic figures; --log-level sets how much it says"},
+    {LS_REFUSED, "enable-log-outputs", "answers are never logged; log them in the client"},
+    {LS_REFUSED,
+     "otlp-traces-endpoint= collect-detailed-traces... kv-events-config= profiler-config=",
+     "no traces or events are sent; read /metrics, or profile with nsys"},
+    {LS_NOTED,
+     "show-hidden-metrics-for-version= kv-cache-metrics kv-cache-metrics-sample= "
+     "custom-histogram-buckets= cudagraph-metrics enable-mfu-metrics "
+     "enable-layerwise-nvtx-tracing",
+     "the set of metrics is fixed"},
+
+    /* Batches. */
+    {LS_REFUSED, "enable-metrics", "a batch opens no port; read its progress in the log"},
+    {LS_NOTED, "url= output-tmp-dir=", "a batch opens no port, and writes straight to its output"},
+    {0},
+};
+
+const ls_alias_row ls_command_alias_table[] = {
+    {"run", "serve"},
+    {"run-batch", "batch"},
+    {0},
+};
+
+const ls_alias_row ls_alias_table[] = {
+    {"api-keys", "api-key"},
+    {"context-shift", "enable-prefix-caching"},
+    {"device-memory-utilization", "gpu-memory-utilization"},
+    {"gmu", "gpu-memory-utilization"},
+    {"ep", "enable-expert-parallel"},
+    {"kv-cache-memory", "kv-cache-memory-bytes"},
+    {"max-num-queued-reqs", "max-queued-sequences"},
+    {"max-log-probs", "max-logprobs"},
+    {"O", "optimization-level"},
+    {"ac", "attention-config"},
+    {"asc", "api-server-count"},
+    {"cc", "compilation-config"},
+    {"dc", "diffusion-config"},
+    {"dcp", "decode-context-parallel-size"},
+    {"dpa", "data-parallel-address"},
+    {"dpb", "data-parallel-backend"},
+    {"dpe", "data-parallel-external-lb"},
+    {"dph", "data-parallel-hybrid-lb"},
+    {"dpl", "data-parallel-size-local"},
+    {"dpm", "data-parallel-multi-port-external-lb"},
+    {"dpn", "data-parallel-rank"},
+    {"dpp", "data-parallel-rpc-port"},
+    {"dpr", "data-parallel-start-rank"},
+    {"n", "nnodes"},
+    {"pcp", "prefill-context-parallel-size"},
+    {"r", "node-rank"},
+    {"sc", "speculative-config"},
+    {"sdf", "scheduler-delay-factor"},
+    {0},
+};
+
+const ls_foreign_value_row ls_foreign_value_table[] = {
+    {"revision|tokenizer|tokenizer-revision|download-dir|quantization|chat-template|max-model-len|"
+     "max-num-batched-tokens|num-gpu-blocks-override|kv-cache-memory-bytes|block-size|max-log-len|"
+     "rope-scaling|rope-theta|seed|reasoning-parser|tool-call-parser|root-path|ssl-keyfile|"
+     "ssl-certfile|ssl-ca-certs",
+     "None|", "", "there is no value, so the default applies"},
+    {"block-size", "1:15|17:1024", "16", "a KV block always holds 16 tokens"},
+    {"load-format",
+     "hf|bitsandbytes|mistral|fastsafetensors|instanttensor|runai_streamer|modelexpress|ipc_cache",
+     "auto", "there is one loader, for the safetensors of transformers and for GGUF"},
+    {"load-format", "pt|npcache|tensorizer|sharded_state|runai_streamer_sharded", NULL,
+     "only safetensors and GGUF are read; leave it out if the model has those too, or save it with "
+     "the save_pretrained of transformers"},
+    {"kv-cache-dtype", "float16|bfloat16", "auto", "a 16-bit cache has the type of --dtype"},
+    {"kv-cache-dtype", "int8|int8_per_token_head|fp8_per_token_head|fp8_inc", NULL,
+     "the cache has no scales; fp8 takes as little memory"},
+    {"pipeline-parallel-size", "2:1024", NULL,
+     "a model is not cut into stages; give those ranks to --tensor-parallel-size, which takes any "
+     "number"},
+    {"data-parallel-size", "2:1024", NULL,
+     "a job is one replica; start a server for each, behind a load balancer"},
+    {"log-level", "critical", "error", NULL},
+    {"log-level", "warn", "warning", NULL},
+    {"log-level", "trace", "debug", NULL},
+    {0},
+};
+
+const ls_bundle_row ls_bundle_table[] = {
+    {"structured-outputs-config", "reasoning-parser|reasoning-parser-plugin", "guided-decoding-"},
+    {0},
+};
