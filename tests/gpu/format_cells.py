@@ -84,8 +84,11 @@ def on_one_rank(cells):
     return [replace(cell, ranks=1) for cell in cells]
 
 
-# A cell of each second format, so both rank counts and both ways to split experts.
-SEVERAL_RANKS = [cell for cell in TABLE if cell.ranks in (2, 4)][::11]
+# Each rank count has act-order or EXL2, GGUF, and both ways to split experts.
+SEVERAL_RANKS = [
+    *[cell for cell in TABLE if cell.ranks == 2][::10],
+    *[cell for cell in TABLE if cell.ranks == 4][7::15],
+]
 
 GROUPS = {
     "true-widths": (check_widths, FULL_CASES),

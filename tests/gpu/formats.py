@@ -56,7 +56,7 @@ def lane(host, names, pattern, deadline):
     if not names:
         yield {}
         return
-    sys.path.append(str(host.inputs / "python"))
+    sys.path.insert(0, str(host.inputs / "python"))
     os.environ.update(PYTHONPATH=os.pathsep.join(sys.path), OMP_NUM_THREADS="1")
     from gpu import format_cells
 
