@@ -32,6 +32,7 @@ pcre2 = dependency('libpcre2-8')
 sodium = dependency('libsodium')
 threads = dependency('threads')
 utf8proc = dependency('libutf8proc')
+zlib = dependency('zlib')
 zmq = dependency('libzmq', include_type: 'system')
 
 # From the lowest floor up: a folder includes only those on floors below its own.

@@ -16,6 +16,8 @@ static ls_status (*const commands[LS_CMD_COUNT])(const ls_options *options, ls_e
     [LS_CMD_GENERATE] = ls_command_generate,
     [LS_CMD_SERVE] = ls_command_serve,
     [LS_CMD_BATCH] = ls_command_batch,
+    [LS_CMD_PROGRESS] = ls_command_progress,
+    [LS_CMD_MERGE] = ls_command_merge,
     [LS_CMD_SUBMIT] = ls_command_submit,
     [LS_CMD_STATUS] = ls_command_status,
     [LS_CMD_TOKENIZE] = ls_command_tokenize,

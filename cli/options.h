@@ -10,6 +10,8 @@ typedef enum ls_command_id {
     LS_CMD_GENERATE,
     LS_CMD_SERVE,
     LS_CMD_BATCH,
+    LS_CMD_PROGRESS,
+    LS_CMD_MERGE,
     LS_CMD_SUBMIT,
     LS_CMD_STATUS,
     LS_CMD_TOKENIZE,
@@ -113,8 +115,10 @@ typedef struct ls_options { // NOLINT(clang-analyzer-optin.performance.Padding):
     double temperature, top_p, min_p, repetition_penalty, presence_penalty, frequency_penalty;
     ls_texts stops;
 
-    /* batch */
-    const char *input, *output;
+    /* batch, progress and merge */
+    const char *input, *output, *shard;
+    bool retry_errors, dry_run;
+    ls_texts results;
 
     /* bench */
     const char *phase, *batch, *length; /* Lists, with commas. */

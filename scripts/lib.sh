@@ -39,12 +39,17 @@ has() { command -v "$1"; }
         libsodium-dev pkg-config libsodium
         libutf8proc-dev pkg-config libutf8proc
         libyaml-dev pkg-config yaml-0.1
-        libzmq3-dev pkg-config libzmq'
+        libzmq3-dev pkg-config libzmq
+        zlib1g-dev pkg-config zlib'
     python_packages='
         python3-venv python3 -m ensurepip --version'
     test_packages="$python_packages
         libcmocka-dev pkg-config cmocka
         iproute2 has ip
+        munge test -x /usr/sbin/munged
+        slurm-client has sbatch
+        slurmctld test -x /usr/sbin/slurmctld
+        slurmd test -x /usr/sbin/slurmd
         openssl has openssl
         patchelf has patchelf"
     lint_packages="$python_packages

@@ -6,6 +6,8 @@
 ls_status ls_command_generate(const ls_options *options, ls_error *err);
 ls_status ls_command_serve(const ls_options *options, ls_error *err);
 ls_status ls_command_batch(const ls_options *options, ls_error *err);
+ls_status ls_command_progress(const ls_options *options, ls_error *err);
+ls_status ls_command_merge(const ls_options *options, ls_error *err);
 ls_status ls_command_submit(const ls_options *options, ls_error *err);
 ls_status ls_command_status(const ls_options *options, ls_error *err);
 ls_status ls_command_tokenize(const ls_options *options, ls_error *err);

@@ -3,11 +3,12 @@
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cli/commands/commands.h"
 #include "cli/commands/connect.h"
 #include "cli/commands/prompt_body.h"
-#include "coordinator/batch/reader.h"
+#include "coordinator/batch/input/reader.h"
 #include "transport/zmq/protocol.h"
 
 #define LINE_BYTES_MAX (2 * (size_t)LS_MESSAGE_BYTES_MAX)
@@ -19,7 +20,7 @@ typedef struct submission {
     ls_client *client;
     ls_batch_reader *input; /* NULL once there is no more. */
     json_t *open;           /* The ids in flight, as keys. */
-    long ended, failed;
+    long ended, failed, elements;
     ls_error first_failure;
 } submission;
 
@@ -93,15 +94,16 @@ static ls_status send_line(submission *self, json_t *line, const char **id, ls_e
 static ls_status take_line(submission *self, const ls_batch_line *line, ls_error *err)
 {
     char numbered[32];
-    snprintf(numbered, sizeof numbered, "line-%jd", (intmax_t)line->number);
+    snprintf(numbered, sizeof numbered, "line-%jd",
+             (intmax_t)(line->is_element ? ++self->elements : line->number));
     const char *id = numbered;
     json_error_t fault;
     json_t *parsed = NULL;
     ls_status status;
     if (line->kind == LS_BATCH_LINE_TOO_LONG)
         status = ls_fail(err, LS_ERR_INPUT, "it is past %zu bytes; split it", LINE_BYTES_MAX);
-    else if ((parsed = json_loadb(line->text, line->size, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES,
-                                  &fault)))
+    else if ((parsed = json_loadb(line->text.text, line->text.size,
+                                  JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &fault)))
         status = send_line(self, parsed, &id, err);
     else
         status = ls_fail(err, LS_ERR_INPUT, "%s, at column %d; write one JSON object on each line",
@@ -125,7 +127,7 @@ static ls_status feed(submission *self, double *patience, ls_error *err)
     LS_TRY(ls_batch_reader_next(self->input, open > 0 ? 0 : IDLE_SECONDS, &line, err));
     *patience = line.kind == LS_BATCH_LINE_PENDING && open > 0 ? GLANCE_SECONDS : 0;
     if (line.kind == LS_BATCH_LINE_END)
-        ls_batch_reader_close(&self->input);
+        ls_batch_reader_destroy(&self->input);
     else if (line.kind != LS_BATCH_LINE_PENDING)
         return take_line(self, &line, err);
     return LS_OK;
@@ -153,7 +155,7 @@ static ls_status converse(submission *self, ls_error *err)
         ls_status status = feed(self, &patience, err);
         if (status != LS_OK) {
             /* What is in flight may still be answered, and is not to be lost. */
-            ls_batch_reader_close(&self->input);
+            ls_batch_reader_destroy(&self->input);
             ls_error ignored;
             (void)converse(self, &ignored);
             return status;
@@ -195,13 +197,13 @@ ls_status ls_command_submit(const ls_options *options, ls_error *err)
     LS_TRY(read_prompt(options, &body, err));
     submission self = {.options = options, .open = json_object()};
     ls_status status = ls_connect(options, &self.client, err);
-    if (status == LS_OK)
-        status =
-            body ? send_request(&self, "prompt", options->chat ? "chat" : "completion", body, err)
-                 : ls_batch_reader_open("-", LINE_BYTES_MAX, &self.input, err);
+    if (status == LS_OK && body)
+        status = send_request(&self, "prompt", options->chat ? "chat" : "completion", body, err);
+    if (!body)
+        self.input = ls_batch_reader_create(STDIN_FILENO, "standard input", LINE_BYTES_MAX);
     if (status == LS_OK)
         status = converse(&self, err);
-    ls_batch_reader_close(&self.input);
+    ls_batch_reader_destroy(&self.input);
     ls_client_destroy(&self.client);
     json_decref(self.open);
     json_decref(body);

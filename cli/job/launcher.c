@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -17,6 +18,7 @@
 
 #define DEFER_SECONDS 4 /* mpirun takes up to two to kill. */
 #define NOT_STARTED 127
+#define COLUMNS_VARIABLE "LOCKSTEP_TERMINAL_COLUMNS"
 
 /* Of the first of these variables that is set, or 0. */
 static int number_in(const char *first, const char *second, const char *third)
@@ -72,6 +74,15 @@ void ls_launcher_unbind(void)
         sched_setaffinity(0, sizeof launchers, &launchers);
 }
 
+int ls_launcher_terminal_columns(void)
+{
+    struct winsize size;
+    const char *kind = getenv("TERM");
+    if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0 || (kind && strcmp(kind, "dumb") == 0))
+        return LS_MAX(number_in(COLUMNS_VARIABLE, NULL, NULL), 0);
+    return size.ws_col ? size.ws_col : 80;
+}
+
 static _Noreturn void become_mpirun(const ls_options *options, char *program, int ranks,
                                     const sigset_t *mask)
 {
@@ -87,6 +98,8 @@ static _Noreturn void become_mpirun(const ls_options *options, char *program, in
         setenv("OMPI_MCA_plm", "isolated", 0);
 
     char count[16];
+    snprintf(count, sizeof count, "%d", ls_launcher_terminal_columns());
+    setenv(COLUMNS_VARIABLE, count, 1); /* The ranks see only a pipe. */
     snprintf(count, sizeof count, "%d", ranks);
     char *head[] = {"mpirun", "--quiet", "--oversubscribe", "--bind-to", "none", "-np",
                     count,    program};

@@ -22,6 +22,10 @@ void ls_launcher_unbind(void);
  * code. Returns only a failure to start. */
 ls_status ls_launcher_relaunch(const ls_options *options, int ranks, ls_error *err);
 
+/* The width of the terminal that standard error reaches, by itself or through the mpirun that
+ * lockstep started; or 0. */
+int ls_launcher_terminal_columns(void);
+
 /* Before printing an error that every rank is likely to have: all but rank 0 wait a while, in
  * which the launcher usually ends them. */
 void ls_launcher_defer(void);

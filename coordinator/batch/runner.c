@@ -1,22 +1,27 @@
 #include "coordinator/batch/runner.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/memory.h"
-#include "coordinator/batch/line.h"
+#include "common/random.h"
+#include "coordinator/batch/input/line.h"
+#include "coordinator/batch/meter.h"
 #include "transport/zmq/protocol.h"
 
-#define WINDOW_BYTES (256 << 20) /* Of lines in flight, however few they are. */
+#define WINDOW_BYTES (64 << 20) /* Of lines in flight, however few they are. */
 #define POLL_SECONDS 0.05
-#define REPORT_SECONDS 10.0
+#define SYNC_SECONDS 5.0
+#define FEED_SECONDS 0.02
 #define ERRORS_LOGGED 5
 
-/* A line in flight. Its place in the window is its id on the wire. */
+/* A request in flight. Its index in the window is its id on the wire. */
 typedef struct entry {
     ls_batch_request request;
-    int64_t line; /* 0: the place is free. */
+    json_t *id, *custom_id; /* Its record's. */
+    int64_t line;           /* 0: the entry is free. */
     size_t bytes;
     bool alone;         /* Sent to an empty queue, so if it does not fit, it never will. */
     struct entry *next; /* Among the free, or the deferred. */
@@ -30,19 +35,18 @@ typedef struct runner {
     int limit; /* Of in_flight. A full queue lowers it, and each answer raises it again. */
     size_t bytes;
     ls_batch_line_kind input;
-    json_t *lines_by_id;
     bool cut_short;
-    int64_t succeeded, failed, prompt_tokens, output_tokens;
-    double started_at, reported_at;
+    int errors_logged;
+    ls_batch_meter meter;
+    double synced_at;
 } runner;
 
 static ls_status write_record(runner *self, const entry *item, int status_code, json_t *body,
                               json_t *error, ls_error *err)
 {
-    json_t *record = json_pack("{s:o, s:O?, s:{s:i, s:O}, s:o?}", "id",
-                               json_sprintf("batch_req_%jd", (intmax_t)item->line), "custom_id",
-                               item->request.custom_id, "response", "status_code", status_code,
-                               "body", body, "error", error);
+    json_t *record = json_pack("{s:O, s:O, s:{s:i, s:O, s:O}, s:o?}", "id", item->id, "custom_id",
+                               item->custom_id, "response", "status_code", status_code,
+                               "request_id", item->id, "body", body, "error", error);
     ls_status status = ls_batch_writer_add(self->options.writer, record, err);
     json_decref(record);
     return status;
@@ -52,9 +56,9 @@ static ls_status write_result(runner *self, const entry *item, json_t *body, ls_
 {
     LS_TRY(write_record(self, item, 200, body, NULL, err));
     const json_t *usage = json_object_get(body, "usage");
-    self->prompt_tokens += json_integer_value(json_object_get(usage, "prompt_tokens"));
-    self->output_tokens += json_integer_value(json_object_get(usage, "completion_tokens"));
-    self->succeeded++;
+    self->meter.prompt_tokens += json_integer_value(json_object_get(usage, "prompt_tokens"));
+    self->meter.output_tokens += json_integer_value(json_object_get(usage, "completion_tokens"));
+    self->meter.tally.succeeded++;
     return LS_OK;
 }
 
@@ -66,14 +70,20 @@ static ls_status write_error(runner *self, const entry *item, json_t *body, ls_e
                         json_pack("{s:O?, s:O?, s:I}", "code", json_object_get(error, "code"),
                                   "message", message, "line", (json_int_t)item->line),
                         err));
-    if (++self->failed <= ERRORS_LOGGED)
+    self->meter.tally.failed++;
+    if (self->errors_logged < ERRORS_LOGGED) {
+        self->errors_logged++;
+        ls_batch_meter_clear(&self->meter);
         ls_log(LS_LOG_WARNING, "line %jd: %s", (intmax_t)item->line, json_string_value(message));
+    }
     return LS_OK;
 }
 
 static void release(runner *self, entry *item)
 {
     ls_batch_request_free(&item->request);
+    json_decref(item->id);
+    json_decref(item->custom_id);
     self->bytes -= item->bytes;
     *item = (entry){.next = self->free};
     self->free = item;
@@ -105,49 +115,61 @@ static ls_status send_entry(runner *self, entry *item, ls_error *err)
     return LS_OK;
 }
 
-/* Gives the entry its custom_id, or line-N if it has none. Returns 0, or the line that had that id
- * first, and then takes it away: no id is in the output twice. */
-static int64_t claim_id(runner *self, entry *item)
+/* By its place, and not by its arrival, so that no kill, resumption or shard changes a sample. Of
+ * 53 bits, which every reader of JSON keeps whole. */
+static void give_seed(json_t *body, int64_t job_seed, int64_t place)
 {
-    json_t **id = &item->request.custom_id;
-    if (!*id)
-        *id = json_sprintf("line-%jd", (intmax_t)item->line);
-    char *key = json_dumps(*id, JSON_ENCODE_ANY);
-    int64_t first = json_integer_value(json_object_get(self->lines_by_id, key));
-    if (first) {
-        json_decref(*id);
-        *id = NULL;
-    } else {
-        json_object_set_new(self->lines_by_id, key, json_integer(item->line));
-    }
-    free(key);
-    return first;
+    const json_t *own = json_object_get(body, "seed");
+    if (!own || json_is_null(own) || (json_is_number(own) && json_number_value(own) == -1))
+        json_object_set_new(body, "seed",
+                            json_integer((json_int_t)(ls_random(job_seed, place) >> 11)));
 }
 
-static ls_status start_line(runner *self, const ls_batch_line *line, ls_error *err)
+static ls_status start(runner *self, const ls_batch_item *from, ls_error *err)
 {
     entry *item = self->free;
     self->free = item->next;
-    *item = (entry){.line = line->number, .bytes = line->size};
+    *item = (entry){.id = ls_batch_record_id(from->place, from->digest),
+                    .custom_id = json_incref(from->custom_id),
+                    .line = from->line.number,
+                    .bytes = from->line.text.size};
     self->bytes += item->bytes;
 
-    ls_error cause = {0};
-    const char *code = NULL;
-    if (line->kind == LS_BATCH_LINE_TOO_LONG) {
-        code = "request_too_large";
-        ls_error_record(&cause, LS_ERR_INPUT, "the line is over %d MiB; shorten the request",
-                        LS_MESSAGE_BYTES_MAX >> 20);
-    } else if (ls_batch_line_parse(line->text, line->size, &item->request, &cause) != LS_OK) {
-        code = item->request.code;
-    }
-    int64_t first = claim_id(self, item);
-    if (first) {
-        claim_id(self, item);
-        code = "duplicate_custom_id";
-        ls_error_record(&cause, LS_ERR_INPUT,
-                        "line %jd has the same custom_id; give each line its own", (intmax_t)first);
-    }
-    return code ? refuse(self, item, code, &cause, err) : send_entry(self, item, err);
+    ls_error cause;
+    if (ls_batch_line_parse(from, &item->request, &cause) != LS_OK)
+        return refuse(self, item, item->request.code, &cause, err);
+    give_seed(item->request.body, self->options.state->seed, from->place);
+    return send_entry(self, item, err);
+}
+
+/* The input was read once before the job began, and may have been written since. */
+static ls_status check_unchanged(const runner *self, const ls_batch_item *item, ls_error *err)
+{
+    const ls_batch_prefix *expected = &self->options.state->input;
+    if (item->line.kind != LS_BATCH_LINE_END && item->place != expected->requests)
+        return LS_OK;
+    ls_batch_prefix read = ls_batch_input_prefix(self->options.input);
+    if (read.requests > expected->requests || strcmp(read.digest, expected->digest) == 0)
+        return LS_OK;
+    return ls_fail(err, LS_ERR_INPUT,
+                   "%s has changed while the batch ran; restore it, and run the same command again",
+                   ls_batch_input_name(self->options.input));
+}
+
+static ls_status read_next(runner *self, ls_error *err)
+{
+    const ls_batch_options *options = &self->options;
+    ls_batch_item item;
+    LS_TRY(ls_batch_input_next(options->input, self->in_flight ? 0 : POLL_SECONDS, &item, err));
+    self->input = item.line.kind;
+    if (self->input != LS_BATCH_LINE_PENDING)
+        LS_TRY(check_unchanged(self, &item, err));
+    ls_shard_choice shard = options->state->shard;
+    if (!item.place || ls_shard_of(item.place, shard.count) != shard.index)
+        return LS_OK;
+    const ls_batch_record *record;
+    LS_TRY(ls_batch_output_match(options->found, options->input, &item, false, &record, err));
+    return record ? LS_OK : start(self, &item, err);
 }
 
 static bool has_room(const runner *self)
@@ -156,33 +178,33 @@ static bool has_room(const runner *self)
            (self->deferred || (self->free && self->bytes < WINDOW_BYTES));
 }
 
-/* Starts at most a window of lines, so that a run of bad ones holds up no answer. */
+static bool is_starved(const runner *self)
+{
+    return !self->deferred &&
+           (self->input == LS_BATCH_LINE_PENDING || self->input == LS_BATCH_LINE_END);
+}
+
+/* For a short time only, so that a run of lines that are bad or done holds up no answer. */
 static ls_status feed(runner *self, ls_error *err)
 {
-    for (int count = 0; count < self->options.window && has_room(self); count++) {
-        if (self->deferred) {
-            entry *item = self->deferred;
+    for (double end = ls_clock_now() + FEED_SECONDS; has_room(self) && ls_clock_now() < end;) {
+        entry *item = self->deferred;
+        if (item)
             self->deferred = item->next;
-            LS_TRY(send_entry(self, item, err));
-            continue;
-        }
-        ls_batch_line line;
-        LS_TRY(ls_batch_reader_next(self->options.reader, self->in_flight ? 0 : POLL_SECONDS, &line,
-                                    err));
-        self->input = line.kind;
-        if (line.kind == LS_BATCH_LINE_PENDING || line.kind == LS_BATCH_LINE_END)
+        if (item || self->input != LS_BATCH_LINE_END)
+            LS_TRY(item ? send_entry(self, item, err) : read_next(self, err));
+        if (is_starved(self))
             break;
-        LS_TRY(start_line(self, &line, err));
     }
     return LS_OK;
 }
 
 static ls_status take_reply(runner *self, const ls_reply *reply, ls_error *err)
 {
-    long place = reply->id ? strtol(reply->id, NULL, 10) : -1;
-    if (place < 0 || place >= self->options.window || !self->window[place].line)
+    long index = reply->id ? strtol(reply->id, NULL, 10) : -1;
+    if (index < 0 || index >= self->options.window || !self->window[index].line)
         return ls_fail(err, LS_ERR_RANK, "a reply answers no request; report this as a bug");
-    entry *item = &self->window[place];
+    entry *item = &self->window[index];
     self->in_flight--;
 
     ls_status outcome = reply->event == LS_REPLY_DONE ? LS_OK : ls_error_body_status(reply->body);
@@ -204,22 +226,19 @@ static ls_status take_reply(runner *self, const ls_reply *reply, ls_error *err)
     return LS_OK;
 }
 
-static ls_status collect(runner *self, ls_error *err)
+/* Takes the answers that have come, after waiting so long for the first. */
+static ls_status collect(runner *self, double seconds, ls_error *err)
 {
-    ls_reply reply;
-    LS_TRY(ls_client_receive(self->options.client, POLL_SECONDS, &reply, err));
-    return reply.event == LS_REPLY_NONE ? LS_OK : take_reply(self, &reply, err);
-}
-
-static void report(runner *self, const char *stage)
-{
-    self->reported_at = ls_clock_now();
-    double seconds = self->reported_at - self->started_at;
-    ls_log(LS_LOG_INFO,
-           "%s: %jd succeeded, %jd failed; %jd prompt and %jd output tokens in %.1f s, %.0f output "
-           "tokens/s",
-           stage, (intmax_t)self->succeeded, (intmax_t)self->failed, (intmax_t)self->prompt_tokens,
-           (intmax_t)self->output_tokens, seconds, self->output_tokens / LS_MAX(seconds, 1e-3));
+    for (; self->in_flight > 0; seconds = 0) {
+        ls_reply reply;
+        LS_TRY(ls_client_receive(self->options.client, seconds, &reply, err));
+        if (reply.event == LS_REPLY_NONE)
+            break;
+        LS_TRY(take_reply(self, &reply, err));
+        if (2 * self->in_flight == self->limit)
+            break; /* Time to feed. */
+    }
+    return LS_OK;
 }
 
 static ls_status run(runner *self, ls_error *err)
@@ -233,36 +252,37 @@ static ls_status run(runner *self, ls_error *err)
         }
         if (!ending)
             LS_TRY(feed(self, err));
-        if (self->in_flight > 0)
-            LS_TRY(collect(self, err));
-        if (ls_clock_now() - self->reported_at >= REPORT_SECONDS) {
+        bool idle = ending || !has_room(self) || is_starved(self);
+        LS_TRY(collect(self, idle ? POLL_SECONDS : 0, err));
+        ls_batch_meter_tick(&self->meter);
+        if (ls_clock_now() - self->synced_at >= SYNC_SECONDS) {
             LS_TRY(ls_batch_writer_sync(self->options.writer, err));
-            report(self, "batch running");
+            self->synced_at = ls_clock_now();
         }
     }
 }
 
 ls_status ls_batch_run(const ls_batch_options *options, ls_error *err)
 {
-    runner self = {.options = *options, .limit = options->window, .lines_by_id = json_object()};
-    self.started_at = self.reported_at = ls_clock_now();
+    runner self = {.options = *options, .limit = options->window, .synced_at = ls_clock_now()};
+    self.meter = ls_batch_meter_start(options->tally, options->columns);
     self.window = LS_NEW(entry, options->window);
-    for (int place = options->window; place-- > 0;)
-        release(&self, &self.window[place]);
+    for (int index = options->window; index-- > 0;)
+        release(&self, &self.window[index]);
 
     ls_status status = run(&self, err);
     ls_error sync = {0};
     if (ls_batch_writer_sync(options->writer, &sync) != LS_OK && status == LS_OK)
         status = ls_fail(err, sync.status, "%s", sync.message);
     if (status == LS_OK && self.cut_short)
-        status = ls_fail(err, LS_ERR_INTERRUPTED,
-                         "the batch was stopped with lines left; its output is sound, so run the "
-                         "lines whose custom_id is not there into another file");
-    report(&self, status == LS_OK ? "batch done" : "batch stopped");
+        status = ls_fail(err, LS_ERR_INTERRUPTED, "the batch was stopped with lines left; %s",
+                         ls_batch_writer_file(options->writer) >= 0
+                             ? "run the same command again to resume it"
+                             : "only one whose output is a file can resume");
+    ls_batch_meter_finish(&self.meter, status == LS_OK ? "batch done" : "batch stopped");
 
-    for (int place = 0; place < options->window; place++)
-        ls_batch_request_free(&self.window[place].request);
+    for (int index = 0; index < options->window; index++)
+        release(&self, &self.window[index]);
     free(self.window);
-    json_decref(self.lines_by_id);
     return status;
 }

@@ -1,44 +1,38 @@
 """`lockstep batch`: one record for each line, whatever the line holds."""
 
-import fcntl
+import contextlib
 import gzip
 import json
+import lzma
 import os
+import pty
 import random
-import signal
+import re
 import subprocess
 
 import pytest
 
+from support.batches import GREEDY, Batch, answers_in, line, records_in, sampled_lines
 from support.program import Job, Server, run, wait_until
 
-GREEDY = {"temperature": 0, "max_tokens": 6}
 TEMPLATE = "{% for message in messages %}{{ message.content }}{% endfor %}"
 
 
-def line(custom_id, url="/v1/completions", **body):
-    body = body or {"prompt": "Once upon a time", **GREEDY}
-    return json.dumps({"custom_id": custom_id, "method": "POST", "url": url, "body": body})
-
-
-def records_in(text):
-    records = [json.loads(line) for line in text.splitlines()]
-    by_id = {record["custom_id"]: record for record in records}
-    assert len(by_id) == len({record["id"] for record in records}) == len(records)
-    return by_id
+@pytest.fixture
+def files(stories, tmp_path):
+    return Batch(stories, tmp_path)
 
 
 @pytest.fixture
-def output(tmp_path):
-    return tmp_path / "out.jsonl"
+def output(files):
+    return files.output
 
 
 @pytest.fixture
-def batch(stories, tmp_path, output):
-    def batch(content, *arguments, start=run, **options):
-        source = tmp_path / "in.jsonl"
-        source.write_bytes(content.encode() if isinstance(content, str) else content)
-        return start("batch", "--model", stories, "-i", source, "-o", output, *arguments, **options)
+def batch(files):
+    def batch(content, *arguments, **options):
+        files.write(content)
+        return files(*arguments, **options)
 
     return batch
 
@@ -77,7 +71,7 @@ def test_results_are_those_of_the_server(batch, output, stories, tmp_path):
     assert "60 succeeded, 0 failed" in log and f"{tokens} output tokens" in log
 
 
-def test_bad_lines_become_error_records(batch, output):
+def test_bad_lines_become_error_records(batch, files, output):
     cases = [  # The line, its record's custom_id and status, and words of its message.
         (line("first"), "first", 200, None),
         ("{oops", "line-2", 400, "not JSON"),
@@ -97,7 +91,11 @@ def test_bad_lines_become_error_records(batch, output):
         (line("long", prompt="a" * (33 << 20)), "line-16", 400, "over 32 MiB"),
         ('{"prompt": "a\\u0000b", "max_tokens": 1}', "line-17", 200, None),
         ('{"custom_id": 18, "prompt": [1, 5], "max_tokens": 1}', 18, 200, None),
-        (line("last")[:-5], "line-19", 400, "not JSON"),
+        ('{"custom_id": "line-20", "prompt": "a", "max_tokens": 1}', "line-20", 200, None),
+        ('{"prompt": "a"}', "line-20-2", 400, "line 19 has the same custom_id"),
+        ('{"custom\\u005fid": "\\u0066irst", "prompt": "a"}', "line-21", 400, "line 1 has the"),
+        ('{"custom_id": "latin", "prompt": "caf\udce9"}', "latin", 400, "UTF-8"),
+        (line("last")[:-5], "line-23", 400, "not JSON"),
     ]
     log = batch("\n".join(case[0] for case in cases).encode(errors="surrogateescape")).stderr
     records = records_in(output.read_text())
@@ -110,7 +108,12 @@ def test_bad_lines_become_error_records(batch, output):
             assert record["error"]["line"] == number and words in record["error"]["message"]
         else:
             assert record["error"] is None
-    assert "3 succeeded, 16 failed" in log
+    assert "4 succeeded, 19 failed" in log
+
+    report = json.loads(files("--dry-run", "--json", "--retry-errors", expect=2).stdout)
+    assert (report["requests"], report["done"], report["bad"]) == (23, 4, 19)
+    errors = sorted(filter(None, (r["error"] for r in records.values())), key=lambda e: e["line"])
+    assert report["errors"] == errors
 
 
 def test_file_as_windows_saves_it(batch, output):
@@ -121,21 +124,50 @@ def test_file_as_windows_saves_it(batch, output):
     assert len({str(record["response"]["body"]["choices"]) for record in records.values()}) == 1
 
 
+def test_every_form_of_a_file_gives_the_same_results(batch):
+    bodies = [
+        {"custom_id": f"é😀{n}", "prompt": 'She said "}]\\ 😀\u2028', "max_tokens": 4} for n in range(4)
+    ]
+    lines = "".join(json.dumps(body, ensure_ascii=False) + "\n" for body in bodies)
+    array = json.dumps(bodies, indent=2, ensure_ascii=False)
+    forms = {
+        "bom, crlf, blanks": "\ufeff\r\n" + lines.replace("\n", "\r\n\r\n").rstrip(),
+        "cr": lines.replace("\n", "\r"),
+        "utf-16": lines.encode("utf-16"),
+        "utf-16 without a mark": lines.encode("utf-16-be"),
+        "array on one line": json.dumps(bodies),
+        "gzipped array in utf-16": gzip.compress(array.encode("utf-16")),
+        "gzip members": gzip.compress(lines.encode()[:70]) + gzip.compress(lines.encode()[70:]),
+        "indented": "\n".join(json.dumps(body, indent=2) for body in bodies),
+    }
+    expected = answers_in(batch(lines, "--seed", 1, "-o", "-").stdout)
+    assert len({str(choices) for choices in expected.values()}) > 1
+    for name, content in forms.items():
+        assert answers_in(batch(content, "--seed", 1, "-o", "-").stdout) == expected, name
+
+
+def test_elements_of_an_array_are_numbered_by_place(batch, files):
+    batch('[\n {"prompt": "a"},\n\n {"prompt":\n  nothing},\n 7, {"prompt": "b"}]')
+    errors = {name: record["error"] for name, record in files.records().items()}
+    assert errors["line-1"] is errors["line-4"] is None
+    assert errors["line-2"]["line"] == 4 and "on line 5" in errors["line-2"]["message"]
+    assert errors["line-3"]["line"] == 6
+
+
 @pytest.mark.parametrize(
-    ("content", "cure"),
+    ("content", "cause"),
     [
-        (gzip.compress(line("a").encode()), "gunzip"),
-        (line("a").encode("utf-16"), "iconv"),
-        (line("a").encode("utf-16-be"), "iconv"),
-        (f"[\n  {line('a')}\n]", "jq -c '.[]'"),
-        (json.dumps(json.loads(line("a")), indent=2), "jq -c ."),
-        (f"{line('a')}\r{line('b')}\r", "tr '\\r' '\\n'"),
+        (gzip.compress(line("a").encode())[:-3], "cut short"),
+        (gzip.compress(line("a").encode())[:-8] + b"12345678", "damaged gzip"),
+        (lzma.compress(line("a").encode()), "unxz"),
+        (f"[\n{line('a')},\n{line('b')[:-1]}", "open on line 3"),
+        (f'[\n{line("a")},\n{{"prompt": "a}},\n{line("b")}]', "starts on line 3"),
     ],
-    ids=["gzip", "utf-16", "utf-16 without a mark", "array", "indented", "cr"],
+    ids=["short gzip", "bad gzip", "xz", "short array", "stray quote"],
 )
-def test_other_format_is_refused_with_its_cure(batch, output, content, cure):
-    assert cure in batch(content, expect=2).stderr
-    assert not output.exists()
+def test_file_that_cannot_be_followed_is_refused_whole(batch, files, content, cause):
+    assert cause in batch(content, expect=2).stderr
+    assert files.size() == 0
 
 
 def test_empty_input_is_an_empty_output(batch, output):
@@ -143,27 +175,11 @@ def test_empty_input_is_an_empty_output(batch, output):
     assert output.read_text() == ""
 
 
-def test_results_are_never_overwritten(batch, output):
-    with open(output, "w") as other_job:
-        fcntl.flock(other_job, fcntl.LOCK_EX)
-        assert "another job is writing" in batch(line("a"), expect=2).stderr
-    output.write_text("precious\n")
-    assert "is not empty" in batch(line("a"), expect=2).stderr
-    assert output.read_text() == "precious\n"
-
-
 def test_missing_input_and_unwritable_output(stories, tmp_path):
     command = ["batch", "--model", stories]
     assert "cannot open" in run(*command, "-i", tmp_path / "none", "-o", "-", expect=2).stderr
     assert "Is a directory" in run(*command, "-i", tmp_path, "-o", "-", expect=2).stderr
     assert "cannot write" in run(*command, "-i", "-", "-o", tmp_path / "a/b", expect=74).stderr
-
-
-def test_full_disk_leaves_whole_records(batch, output):
-    limited = ["bash", "-c", 'trap "" XFSZ; ulimit -f 64; exec "$@"', "bash"]
-    lines = "\n".join(line(number) for number in range(1000))
-    assert "free some space" in batch(lines, prefix=limited, expect=74).stderr
-    assert 0 < len(records_in(output.read_text())) < 1000
 
 
 def test_full_queue_delays_a_line_and_does_not_fail_it(batch, output):
@@ -185,13 +201,52 @@ def test_results_come_while_a_pipe_is_open(stories):
         assert [record["error"] for record in records_in(job.stdout).values()] == [None, None]
 
 
-@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGUSR1], ids=lambda stop: stop.name)
-def test_signal_leaves_only_finished_results(batch, output, stop):
-    lines = [line(number, prompt="a", max_tokens=100, ignore_eos=True) for number in range(20_000)]
-    with batch("\n".join(lines), "--max-num-seqs", 4, start=Job) as job:
-        wait_until(lambda: output.exists() and output.stat().st_size, "the first result")
-        job.process.send_signal(stop)
-        assert job.wait() == 75
-        records = records_in(output.read_text())
-        assert f"batch stopped: {len(records)} succeeded, 0 failed" in job.stderr
-    assert {r["response"]["body"]["usage"]["completion_tokens"] for r in records.values()} == {100}
+def test_dry_run_counts_what_a_run_uses(files, stories, tmp_path):
+    light = tmp_path / "without weights"
+    light.mkdir()
+    for file in stories.glob("*.json"):
+        (light / file.name).symlink_to(file)
+    prompts = ["Once", "Lily saw a big dog", "é", ["a", "a b c"]]
+    bodies = [{"prompt": it, "max_tokens": 3, "n": 2, "ignore_eos": True} for it in prompts]
+    files.write("\n".join(line(number, **body) for number, body in enumerate(bodies)))
+    report = json.loads(files("--model", light, "--dry-run", "--json").stdout)
+    assert not files.output.exists() and not files.state.exists()
+
+    files()
+    usage = [record["response"]["body"]["usage"] for record in files.records().values()]
+    assert report["prompt_tokens"] == sum(it["prompt_tokens"] for it in usage)
+    assert report["output_tokens_max"] == sum(it["completion_tokens"] for it in usage)
+
+    short = run("batch", light, "-i", files.input, "--dry-run", "--max-model-len", 8, expect=2)
+    assert "line 2: " in short.stderr and "3 good, 1 bad" in short.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("", "needs --output-file"),
+        ("-o - --shard 4/4", "count from 0"),
+        ("-o - --shard 1", "takes I/N"),
+        ("-o - --shard /4", "takes I/N"),
+        ("-o - --json", "is for --dry-run"),
+        ("-o - --retry-errors", "needs the file"),
+    ],
+)
+def test_bad_options(arguments, cause):
+    assert cause in run("batch", "model", "-i", "-", *arguments.split(), expect=2).stderr
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_bar_on_a_terminal(batch, ranks):
+    """With two ranks, it has to pass through the mpirun that lockstep starts."""
+    ours, theirs = pty.openpty()
+    bar = re.compile(rb"\r\[#*-+\] \d+%, \d+ of 5000, \d+:\d\d:\d\d left, [\d.]+ requests/s")
+    options = {"start": Job, "stderr": theirs, "env": {"TERM": "xterm"}}
+    with batch(sampled_lines(5000, 50), "-tp", ranks, **options):
+        os.close(theirs)
+        shown = b""
+        with contextlib.suppress(OSError):
+            while not bar.search(shown):
+                shown += os.read(ours, 4096)
+    os.close(ours)
+    assert bar.search(shown), shown

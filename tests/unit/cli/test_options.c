@@ -75,7 +75,7 @@ static void test_refusals(void **state)
         {"--model m serve", "the command comes before"},
         {"bench", "bench step or bench throughput"},
         {"serve", "serve needs --model"},
-        {"batch m -i in", "batch needs --output-file"},
+        {"progress -i in", "progress needs --output-file"},
         {"serve m extra", "argument 3 belongs to no option"},
         {"serve m --tensor-parallel 2", "did you mean --tensor-parallel-size?"},
         {"serve m --no-enable-prefix-cache", "did you mean --no-enable-prefix-caching?"},

@@ -1,25 +1,31 @@
-#include "coordinator/batch/line.h"
+#include "coordinator/batch/input/line.h"
 
 #include <string.h>
+
+#include "transport/zmq/protocol.h"
 
 #define CHAT_URL "/v1/chat/completions"
 #define COMPLETION_URL "/v1/completions"
 
-static ls_status decode(const char *text, size_t size, json_t **out, ls_error *err)
+static ls_status decode(const ls_batch_line *line, json_t **out, ls_error *err)
 {
     json_error_t fault;
-    *out =
-        json_loadb(text, size, JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &fault);
+    *out = json_loadb(line->text.text, line->text.size,
+                      JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &fault);
     if (*out)
         return LS_OK;
     /* jansson quotes the input, and may cut it within a character. */
     for (char *at = fault.text; *at; at++)
         if (*at & 0x80)
             *at = '?';
-    return ls_fail(
-        err, LS_ERR_INPUT, "the line is not JSON, at column %d: %s; %s", fault.column, fault.text,
-        json_error_code(&fault) == json_error_invalid_utf8 ? "save the file as UTF-8"
-                                                           : "write one JSON object a line");
+    const char *cure = json_error_code(&fault) == json_error_invalid_utf8 ? "save the file as UTF-8"
+                       : line->is_element                                 ? "mend it"
+                                          : "write one JSON object a line";
+    if (line->is_element)
+        return ls_fail(err, LS_ERR_INPUT, "the request is not JSON, on line %jd: %s; %s",
+                       (intmax_t)line->number + fault.line - 1, fault.text, cure);
+    return ls_fail(err, LS_ERR_INPUT, "the line is not JSON, at column %d: %s; %s", fault.column,
+                   fault.text, cure);
 }
 
 /* NULL for null too. */
@@ -34,12 +40,11 @@ static bool is_text(const json_t *value, const char *text)
     return json_string_length(value) == strlen(text) && strcmp(json_string_value(value), text) == 0;
 }
 
-static ls_status take_custom_id(json_t *line, ls_batch_request *out, ls_error *err)
+static ls_status drop_custom_id(json_t *line, ls_error *err)
 {
     json_t *id = field(line, "custom_id");
     if (id && !json_is_string(id) && !json_is_integer(id))
         return ls_fail(err, LS_ERR_INPUT, "custom_id is neither a string nor an integer; quote it");
-    out->custom_id = json_incref(id);
     json_object_del(line, "custom_id");
     return LS_OK;
 }
@@ -75,7 +80,7 @@ static ls_status read_request(json_t *line, ls_batch_request *out, ls_error *err
     if (!json_is_object(line))
         return ls_fail(err, LS_ERR_INPUT,
                        "the line is not a JSON object; write at least {\"prompt\": \"...\"}");
-    LS_TRY(take_custom_id(line, out, err));
+    LS_TRY(drop_custom_id(line, err));
     if (field(line, "body") || field(line, "url") || field(line, "method"))
         LS_TRY(open_envelope(line, out, err));
     else
@@ -87,11 +92,19 @@ static ls_status read_request(json_t *line, ls_batch_request *out, ls_error *err
     return LS_OK;
 }
 
-ls_status ls_batch_line_parse(const char *text, size_t size, ls_batch_request *out, ls_error *err)
+ls_status ls_batch_line_parse(const ls_batch_item *item, ls_batch_request *out, ls_error *err)
 {
-    *out = (ls_batch_request){.code = "invalid_json"};
+    *out = (ls_batch_request){.code = "request_too_large"};
+    if (item->line.kind == LS_BATCH_LINE_TOO_LONG)
+        return ls_fail(err, LS_ERR_INPUT, "the line is over %d MiB; shorten the request",
+                       LS_MESSAGE_BYTES_MAX >> 20);
+    out->code = "duplicate_custom_id";
+    if (item->repeats)
+        return ls_fail(err, LS_ERR_INPUT, "line %jd has the same custom_id; give each line its own",
+                       (intmax_t)item->repeats);
+    out->code = "invalid_json";
     json_t *line;
-    LS_TRY(decode(text, size, &line, err));
+    LS_TRY(decode(&item->line, &line, err));
     out->code = "invalid_line";
     ls_status status = read_request(line, out, err);
     json_decref(line);
@@ -100,7 +113,6 @@ ls_status ls_batch_line_parse(const char *text, size_t size, ls_batch_request *o
 
 void ls_batch_request_free(ls_batch_request *self)
 {
-    json_decref(self->custom_id);
     json_decref(self->body);
     *self = (ls_batch_request){0};
 }
