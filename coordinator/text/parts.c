@@ -59,7 +59,7 @@ static ls_status finish_token(ls_tokenizer *self, finisher *work, int32_t id, ls
         }
         ls_added_set_insert(token.normalized ? &self->normalized_tokens : &self->raw_tokens, piece,
                             token);
-        self->traits[id] = token.special ? LS_TOKEN_SPECIAL : 0;
+        self->traits[id] = LS_TOKEN_ADDED | (token.special ? LS_TOKEN_SPECIAL : 0);
     } else {
         piece = ls_strings_get(&self->model.vocabulary.pieces, id);
         if (!piece.data)

@@ -22,6 +22,7 @@ typedef struct ls_decoder {
 typedef enum ls_token_trait {
     LS_TOKEN_SPECIAL = 1,
     LS_TOKEN_FALLBACK_BYTE = 2,
+    LS_TOKEN_ADDED = 4,
 } ls_token_trait;
 
 struct ls_tokenizer {

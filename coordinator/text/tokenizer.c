@@ -127,6 +127,11 @@ bool ls_tokenizer_is_special(const ls_tokenizer *self, int32_t id)
     return id >= 0 && id < self->bytes.count && self->traits[id] & LS_TOKEN_SPECIAL;
 }
 
+bool ls_tokenizer_is_added(const ls_tokenizer *self, int32_t id)
+{
+    return id >= 0 && id < self->bytes.count && self->traits[id] & LS_TOKEN_ADDED;
+}
+
 const ls_named_token *ls_tokenizer_named_tokens(const ls_tokenizer *self, size_t *count)
 {
     *count = self->named_count;

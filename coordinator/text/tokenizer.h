@@ -54,6 +54,9 @@ int32_t ls_tokenizer_find(const ls_tokenizer *self, const char *piece, size_t si
 /* Whether decoding with skip_special drops it. */
 bool ls_tokenizer_is_special(const ls_tokenizer *self, int32_t id);
 
+/* Whether encoding finds it whole in a text, before any splitting. Every special token is. */
+bool ls_tokenizer_is_added(const ls_tokenizer *self, int32_t id);
+
 /* Every named token, borrowed: the variables that transformers gives a chat template. */
 const ls_named_token *ls_tokenizer_named_tokens(const ls_tokenizer *self, size_t *count);
 
