@@ -3,6 +3,7 @@
 #include <sodium.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/clock.h"
 #include "common/log.h"
@@ -47,8 +48,13 @@ static ls_status listen_for_clients(ls_coordinator *self, const ls_coordinator_o
     bool curve = options->bind && (options->curve || options->curve_key_file);
     if (curve)
         LS_TRY(make_curve_keys(options->curve_key_file, &keys, err));
-    ls_status status =
-        ls_server_create(options->bind, curve ? keys.secret_key : NULL, &self->server, err);
+    const char *secret = curve ? keys.secret_key : NULL;
+    ls_status status = ls_server_create(options->bind, secret, &self->server, err);
+    if (status == LS_ERR_OPTION && options->bind_may_move) {
+        ls_log(LS_LOG_WARNING, "%s is taken, so ZeroMQ gets a free port; choose one with --bind",
+               options->bind);
+        status = ls_server_create("tcp://127.0.0.1:0", secret, &self->server, err);
+    }
     snprintf(self->curve_key, sizeof self->curve_key, "%s", keys.public_key);
     sodium_memzero(&keys, sizeof keys);
     LS_TRY(status);
@@ -121,6 +127,11 @@ const char *ls_coordinator_local_endpoint(const ls_coordinator *self)
 const char *ls_coordinator_curve_key(const ls_coordinator *self)
 {
     return *self->curve_key ? self->curve_key : NULL;
+}
+
+bool ls_coordinator_admits(const ls_coordinator *self, const char *key)
+{
+    return ls_access_role(self->access, key, key ? strlen(key) : 0) != LS_ROLE_NONE;
 }
 
 ls_status ls_coordinator_start(ls_coordinator *self, const ls_schedule_options *schedule,

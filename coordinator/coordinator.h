@@ -25,6 +25,7 @@ typedef struct ls_coordinator_options {
 
     /* NULL: only this process can connect, needs no key, and the rest is not read. */
     const char *bind;
+    bool bind_may_move; /* If it is taken, a free port of 127.0.0.1 will do. */
     ls_access_options access;
     bool curve;                 /* Encrypt, under a key pair made for this run ... */
     const char *curve_key_file; /* ... or under the secret key in this file. */
@@ -50,6 +51,9 @@ const char *ls_coordinator_endpoint(const ls_coordinator *self);
 const char *ls_coordinator_local_endpoint(const ls_coordinator *self);
 /* What clients pass as curve_server_key; NULL without encryption. */
 const char *ls_coordinator_curve_key(const ls_coordinator *self);
+
+/* Whether a request with this key, which may be NULL, would get in. From any thread. */
+bool ls_coordinator_admits(const ls_coordinator *self, const char *key);
 
 /* The second stage: starts the engine, with queues as coordinator/schedule/engine.h describes.
  * device and rank_count are for `status`. Call it once. */

@@ -41,22 +41,27 @@ struct ls_front {
     bool quitting;
 };
 
+static const char *state_of(const ls_front *self)
+{
+    return atomic_load(&self->failed) ? "failed"
+           : self->closed             ? "stopping"
+           : self->backing.engine     ? "ready"
+                                      : "loading";
+}
+
 static json_t *describe_status(const ls_front *self)
 {
     const ls_front_backing *backing = &self->backing;
     ls_ledger_counts counts = ls_ledger_count(self->ledger);
-    json_t *status =
-        json_pack("{s:s, s:s, s:O, s:I, s:I, s:I, s:I, s:I, s:I, s:I, s:I}", "state",
-                  self->closed      ? "stopping"
-                  : backing->engine ? "ready"
-                                    : "loading",
-                  "version", LS_VERSION, "model", json_array_get(self->options.served->names, 0),
-                  "uptime_seconds", (json_int_t)(ls_clock_now() - self->began), "requests_open",
-                  (json_int_t)counts.open, "requests_done", (json_int_t)counts.done,
-                  "requests_failed", (json_int_t)counts.failed, "requests_cancelled",
-                  (json_int_t)counts.cancelled, "queued_sequences", (json_int_t)counts.sequences,
-                  "queued_bytes", (json_int_t)counts.held_bytes, "reply_backlog_bytes",
-                  (json_int_t)ls_server_backlog(self->options.server));
+    json_t *status = json_pack(
+        "{s:s, s:s, s:O, s:I, s:I, s:I, s:I, s:I, s:I, s:I, s:I}", "state", state_of(self),
+        "version", LS_VERSION, "model", json_array_get(self->options.served->names, 0),
+        "uptime_seconds", (json_int_t)(ls_clock_now() - self->began), "requests_open",
+        (json_int_t)counts.open, "requests_done", (json_int_t)counts.done, "requests_failed",
+        (json_int_t)counts.failed, "requests_cancelled", (json_int_t)counts.cancelled,
+        "queued_sequences", (json_int_t)counts.sequences, "queued_bytes",
+        (json_int_t)counts.held_bytes, "reply_backlog_bytes",
+        (json_int_t)ls_server_backlog(self->options.server));
     if (!backing->engine)
         return status;
 
@@ -88,6 +93,17 @@ static json_t *describe_status(const ls_front *self)
     return status;
 }
 
+static json_t *describe_metrics(const ls_front *self)
+{
+    ls_buffer text = {0};
+    json_t *status = describe_status(self);
+    ls_metrics_format(ls_ledger_metrics(self->ledger), status, &text);
+    json_t *metrics = json_pack("{s:s}", "text", text.data);
+    json_decref(status);
+    ls_buffer_free(&text);
+    return metrics;
+}
+
 static json_t *describe_models(const ls_front *self)
 {
     const json_t *names = self->options.served->names;
@@ -117,6 +133,8 @@ typedef enum action {
     ACTION_TASK,
     ACTION_CANCEL,
     ACTION_STATUS,
+    ACTION_HEALTH,
+    ACTION_METRICS,
     ACTION_MODELS,
     ACTION_SHUTDOWN,
     ACTION_UNSUPPORTED,
@@ -136,6 +154,8 @@ static const operation operations[] = {
     {"detokenize", LS_ROLE_USER, ACTION_TASK, LS_TASK_DETOKENIZE},
     {"cancel", LS_ROLE_USER, ACTION_CANCEL, 0},
     {"status", LS_ROLE_USER, ACTION_STATUS, 0},
+    {"health", LS_ROLE_NONE, ACTION_HEALTH, 0},
+    {"metrics", LS_ROLE_USER, ACTION_METRICS, 0},
     {"models", LS_ROLE_USER, ACTION_MODELS, 0},
     {"shutdown", LS_ROLE_ADMIN, ACTION_SHUTDOWN, 0},
     {"load_adapter", LS_ROLE_ADMIN, ACTION_UNSUPPORTED, 0},
@@ -145,23 +165,23 @@ static const operation operations[] = {
 static ls_status authorize(const ls_access *access, const ls_envelope *request,
                            const operation **out, ls_refusal *refusal)
 {
-    ls_role role =
-        ls_access_role(access, json_string_value(request->key), json_string_length(request->key));
-    if (role == LS_ROLE_NONE)
-        return ls_refuse(refusal, LS_ERROR_AUTHENTICATION, "invalid_api_key", "key",
-                         "the request has %s; give one of the server's as \"key\", or with "
-                         "--api-key",
-                         request->key ? "a wrong API key" : "no API key");
-
     const char *name = json_string_value(request->op);
     const operation *op = operations, *end = operations + LS_COUNT(operations);
     while (op < end &&
            (strcmp(op->name, name) != 0 || strlen(name) != json_string_length(request->op)))
         op++;
+
+    ls_role role =
+        ls_access_role(access, json_string_value(request->key), json_string_length(request->key));
+    if (role == LS_ROLE_NONE && (op == end || op->role != LS_ROLE_NONE))
+        return ls_refuse(refusal, LS_ERROR_AUTHENTICATION, "invalid_api_key", "key",
+                         "the request has %s; give one of the server's as \"key\", or with "
+                         "--api-key",
+                         request->key ? "a wrong API key" : "no API key");
     if (op == end)
         return ls_refuse(refusal, LS_ERROR_INVALID, "unknown_operation", "op",
                          "\"%s\" is not an operation; use completion, chat, tokenize, detokenize, "
-                         "cancel, status, models or shutdown",
+                         "cancel, status, health, metrics, models or shutdown",
                          name);
     if (role < op->role && !ls_access_has_key(access, LS_ROLE_ADMIN))
         return ls_refuse(refusal, LS_ERROR_PERMISSION, "admin_disabled", "op",
@@ -210,6 +230,10 @@ static ls_status dispatch(ls_front *self, ls_peer *peer, const ls_envelope *requ
     if (ls_ledger_is_open(peer, request->id))
         return ls_refuse(refusal, LS_ERROR_INVALID, "duplicate_id", "id",
                          "a request with this id is still open; give each its own");
+    if (op->action == ACTION_HEALTH) {
+        answer(self, peer, request->id, json_pack("{s:s}", "state", state_of(self)));
+        return LS_OK;
+    }
     if (atomic_load(&self->failed) || (self->closed && op->action == ACTION_TASK)) {
         *refusal = self->closure;
         return LS_ERR_INTERRUPTED;
@@ -223,6 +247,8 @@ static ls_status dispatch(ls_front *self, ls_peer *peer, const ls_envelope *requ
         ls_ledger_open(self->ledger, peer, request->id, op->task, request->body, seed);
     } else if (op->action == ACTION_STATUS) {
         answer(self, peer, request->id, describe_status(self));
+    } else if (op->action == ACTION_METRICS) {
+        answer(self, peer, request->id, describe_metrics(self));
     } else if (op->action == ACTION_MODELS) {
         answer(self, peer, request->id, describe_models(self));
     } else {

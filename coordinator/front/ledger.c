@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/queue.h>
 
+#include "common/clock.h"
 #include "common/log.h"
 #include "common/memory.h"
 #include "coordinator/front/reply/generation.h"
@@ -26,6 +27,8 @@ typedef struct exchange {
     ls_generation *generation;
     uint64_t first_sequence;
     int32_t sequence_count;
+    double arrival;
+    ls_timeline *timelines; /* Of its sequences. */
 } exchange;
 
 struct ls_ledger {
@@ -35,6 +38,7 @@ struct ls_ledger {
     const ls_served *served;
     ls_ledger_limits limits;
     ls_ledger_counts counts;
+    ls_metrics *metrics;
     TAILQ_HEAD(, exchange) open;
     void *by_sequence; /* A tsearch tree of the exchanges that the engine has. */
     uint64_t next_sequence;
@@ -74,6 +78,7 @@ ls_ledger *ls_ledger_create(ls_server *server, ls_workers *workers, const ls_ser
 {
     ls_ledger *self = LS_NEW(ls_ledger, 1);
     *self = (ls_ledger){.server = server, .workers = workers, .served = served, .limits = limits};
+    self->metrics = ls_metrics_create();
     TAILQ_INIT(&self->open);
     return self;
 }
@@ -91,7 +96,8 @@ static size_t backlog_allowed(const ls_ledger *self)
 
 static ls_status check_backlog(const ls_ledger *self, const ls_peer *peer, ls_refusal *refusal)
 {
-    if (ls_peer_backlog(peer) > backlog_allowed(self))
+    /* The gateway stands for many clients, and holds each of them to the limit itself. */
+    if (!ls_peer_is_local(peer) && ls_peer_backlog(peer) > backlog_allowed(self))
         return ls_refuse(refusal, LS_ERROR_BUSY, "slow_client", NULL,
                          "more than %zu bytes of replies were waiting for this client; read them "
                          "as they come, or keep fewer requests in flight",
@@ -128,7 +134,7 @@ void ls_ledger_refuse(ls_ledger *self, ls_peer *peer, const json_t *id, const ls
     size_t room = backlog_allowed(self);
     if (ls_server_backlog(self->server) <= self->limits.all_backlog)
         room += self->limits.peer_backlog + LS_MIN(self->limits.sequences, 1 << 16) * ERROR_COST;
-    bool dropping = ls_peer_backlog(peer) > room;
+    bool dropping = !ls_peer_is_local(peer) && ls_peer_backlog(peer) > room;
     if (dropping && !self->dropping)
         ls_log(LS_LOG_WARNING,
                "a client with %zu bytes of unread replies keeps sending; its messages are dropped "
@@ -160,8 +166,10 @@ static void close_exchange(ls_ledger *self, exchange *each)
     }
     if (each->generation) {
         for (int32_t i = 0; i < each->sequence_count; i++) {
-            if (!ls_generation_has_finished(each->generation, i))
-                ls_engine_cancel(self->engine, each->first_sequence + i);
+            if (ls_generation_has_finished(each->generation, i))
+                continue;
+            ls_engine_cancel(self->engine, each->first_sequence + i);
+            ls_metrics_note_finish(self->metrics, &each->timelines[i], LS_FINISH_CANCELLED, 0);
         }
         self->counts.sequences -= ls_generation_unfinished(each->generation);
         self->counts.held_bytes -= each->request->weight;
@@ -173,6 +181,7 @@ static void close_exchange(ls_ledger *self, exchange *each)
     ls_generation_destroy(&each->generation);
     ls_request_destroy(&each->request);
     json_decref(each->id);
+    free(each->timelines);
     free(each);
 }
 
@@ -222,6 +231,7 @@ void ls_ledger_open(ls_ledger *self, ls_peer *peer, json_t *id, ls_task_kind kin
     ls_task *task = LS_NEW(ls_task, 1);
     *opened = (exchange){.peer = peer, .id = json_incref(id), .task = task};
     *task = (ls_task){.kind = kind, .seed = seed, .owner = opened};
+    opened->arrival = ls_clock_now();
     ls_buffer_append(&task->body, body.data, body.size);
     tsearch(opened, ls_peer_state(peer), compare_ids);
     TAILQ_INSERT_TAIL(&self->open, opened, link);
@@ -247,9 +257,12 @@ static void start_generation(ls_ledger *self, exchange *each)
     tsearch(each, &self->by_sequence, compare_sequences);
 
     ls_sequence_spec *specs = LS_NEW(ls_sequence_spec, each->sequence_count);
+    each->timelines = LS_NEW(ls_timeline, each->sequence_count);
     for (int32_t i = 0; i < each->sequence_count; i++) {
         specs[i] = ls_generation_spec(each->generation, i);
         specs[i].id = each->first_sequence + i;
+        each->timelines[i] =
+            (ls_timeline){.arrival = each->arrival, .prompt_tokens = specs[i].prompt_tokens};
     }
     ls_engine_submit(self->engine, specs, each->sequence_count);
     free(specs);
@@ -295,7 +308,10 @@ static void take_event(ls_ledger *self, const ls_events *events, const ls_event 
     size_t head_size = message->size;
     ls_status status =
         ls_generation_take(each->generation, choice, events, event, message, &refusal);
+    double now = ls_clock_now();
+    ls_metrics_note_tokens(self->metrics, &each->timelines[choice], event->sampled.count, now);
     if (ls_generation_has_finished(each->generation, choice)) {
+        ls_metrics_note_finish(self->metrics, &each->timelines[choice], event->finish, now);
         self->counts.sequences--;
         if (!event->finish)
             ls_engine_cancel(self->engine, event->id);
@@ -365,12 +381,18 @@ ls_ledger_counts ls_ledger_count(const ls_ledger *self)
     return self->counts;
 }
 
+const ls_metrics *ls_ledger_metrics(const ls_ledger *self)
+{
+    return self->metrics;
+}
+
 void ls_ledger_destroy(ls_ledger **self)
 {
     if (!*self)
         return;
     assert(TAILQ_EMPTY(&(*self)->open));
     ls_buffer_free(&(*self)->message);
+    free((*self)->metrics);
     free(*self);
     *self = NULL;
 }

@@ -2,6 +2,7 @@
  * sees that it gets exactly one ending, and bounds what they hold together. For one thread. */
 #pragma once
 #include "coordinator/front/workers.h"
+#include "coordinator/metrics.h"
 #include "coordinator/schedule/engine.h"
 #include "transport/zmq/server.h"
 
@@ -46,6 +47,7 @@ void ls_ledger_forget(ls_ledger *self, ls_peer *peer);
 void ls_ledger_fail_all(ls_ledger *self, const ls_refusal *refusal);
 
 ls_ledger_counts ls_ledger_count(const ls_ledger *self);
+const ls_metrics *ls_ledger_metrics(const ls_ledger *self);
 
 /* Nothing may be open. Clears *self, which may be NULL. */
 void ls_ledger_destroy(ls_ledger **self);

@@ -368,6 +368,11 @@ size_t ls_server_backlog(const ls_server *self)
     return atomic_load(self->backlog) - 1;
 }
 
+bool ls_peer_is_local(const ls_peer *peer)
+{
+    return peer->descriptor < 0;
+}
+
 void **ls_peer_state(ls_peer *peer)
 {
     return &peer->state;

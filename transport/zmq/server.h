@@ -47,6 +47,9 @@ void ls_server_send(ls_server *self, ls_peer *peer, const ls_buffer *message);
 size_t ls_peer_backlog(const ls_peer *peer);
 size_t ls_server_backlog(const ls_server *self);
 
+/* Whether the client is a thread of this process. */
+bool ls_peer_is_local(const ls_peer *peer);
+
 /* A pointer for the caller's use, NULL at first. */
 void **ls_peer_state(ls_peer *peer);
 

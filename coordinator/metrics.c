@@ -1,0 +1,207 @@
+#include "coordinator/metrics.h"
+
+#include <inttypes.h>
+
+#include "common/memory.h"
+
+#define BUCKETS_MAX 32
+
+/* Upper bounds, up to a 0. vLLM's are all among them, since alerts name a bucket by its bound. */
+static const double first_token_bounds[BUCKETS_MAX] = {
+    0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75,
+    1,     2.5,   5,    7.5,  10,   20,   40,   80,  160,  640, 2560};
+static const double token_bounds[BUCKETS_MAX] = {
+    0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3,
+    0.4,   0.5,    0.75,  1,    2.5,   5,    7.5,   10,  20,   40,  80};
+static const double request_bounds[BUCKETS_MAX] = {
+    0.3, 0.5, 0.8, 1, 1.5, 2, 2.5, 5, 10, 15, 20, 30, 40, 50, 60, 120, 240, 480, 960, 1920, 7680};
+static const double length_bounds[BUCKETS_MAX] = {1,   2,   5,   10,  20,  50,  100, 200, 500, 1e3,
+                                                  2e3, 5e3, 1e4, 2e4, 5e4, 1e5, 2e5, 5e5, 1e6};
+
+enum {
+    FIRST_TOKEN,
+    INTER_TOKEN,
+    MEAN_TOKEN,
+    WHOLE_REQUEST,
+    DECODE,
+    PROMPT_LENGTH,
+    ANSWER_LENGTH,
+    HISTOGRAM_COUNT
+};
+
+static const struct {
+    const char *name, *former_name;
+    const double *bounds;
+    const char *help;
+} histograms[HISTOGRAM_COUNT] = {
+    [FIRST_TOKEN] = {"vllm:time_to_first_token_seconds", NULL, first_token_bounds,
+                     "From a request's arrival to its first token."},
+    [INTER_TOKEN] = {"vllm:inter_token_latency_seconds", "vllm:time_per_output_token_seconds",
+                     token_bounds, "Between two steps that bring a sequence tokens."},
+    [MEAN_TOKEN] = {"vllm:request_time_per_output_token_seconds", NULL, token_bounds,
+                    "A finished sequence's mean time for a token after the first."},
+    [WHOLE_REQUEST] = {"vllm:e2e_request_latency_seconds", NULL, request_bounds,
+                       "From a request's arrival to its finish."},
+    [DECODE] = {"vllm:request_decode_time_seconds", NULL, request_bounds,
+                "From a finished sequence's first token to its last."},
+    [PROMPT_LENGTH] = {"vllm:request_prompt_tokens", NULL, length_bounds,
+                       "Tokens in a finished sequence's prompt."},
+    [ANSWER_LENGTH] = {"vllm:request_generation_tokens", NULL, length_bounds,
+                       "Tokens that a finished sequence sampled."},
+};
+
+/* Figures of `status`. */
+static const struct {
+    const char *field, *name, *type, *help;
+} figures[] = {
+    {"running", "vllm:num_requests_running", "gauge", "Sequences that have a slot."},
+    {"waiting", "vllm:num_requests_waiting", "gauge", "Sequences that wait for one."},
+    {"preemptions", "vllm:num_preemptions_total", "counter", "Sequences sent back to wait."},
+    {"prompt_tokens", "vllm:prompt_tokens_total", "counter", "Prompt tokens, cached or not."},
+    {"sampled_tokens", "vllm:generation_tokens_total", "counter", "Tokens sampled."},
+    {"prompt_tokens", "vllm:prefix_cache_queries_total", "counter", "Tokens sought in the cache."},
+    {"cached_tokens", "vllm:prefix_cache_hits_total", "counter", "Tokens found there."},
+    {"steps", "lockstep:steps_total", "counter", "Steps of the model."},
+    {"requests_open", "lockstep:requests_open", "gauge", "Requests that have not ended."},
+    {"requests_done", "lockstep:requests_done_total", "counter", "Requests answered."},
+    {"requests_failed", "lockstep:requests_failed_total", "counter", "Requests refused or failed."},
+    {"requests_cancelled", "lockstep:requests_cancelled_total", "counter", "Requests cancelled."},
+    {"queued_sequences", "lockstep:queued_sequences", "gauge", "Unfinished sequences."},
+};
+
+static const char *const reasons[] = {[LS_FINISH_STOP] = "stop",
+                                      [LS_FINISH_LENGTH] = "length",
+                                      [LS_FINISH_CANCELLED] = "abort",
+                                      [LS_FINISH_NAN] = "error"};
+
+typedef struct histogram {
+    uint64_t counts[BUCKETS_MAX]; /* Each bucket's own. */
+    double sum;
+} histogram;
+
+struct ls_metrics {
+    histogram histograms[HISTOGRAM_COUNT];
+    uint64_t finishes[LS_COUNT(reasons)];
+};
+
+ls_metrics *ls_metrics_create(void)
+{
+    return LS_NEW(ls_metrics, 1);
+}
+
+static void observe(ls_metrics *self, int which, double value)
+{
+    const double *bounds = histograms[which].bounds;
+    int bucket = 0;
+    while (bounds[bucket] > 0 && value > bounds[bucket])
+        bucket++;
+    self->histograms[which].counts[bucket]++;
+    self->histograms[which].sum += value;
+}
+
+void ls_metrics_note_tokens(ls_metrics *self, ls_timeline *sequence, int32_t count, double now)
+{
+    if (count == 0)
+        return;
+    if (sequence->sampled_tokens == 0) {
+        sequence->first_token = now;
+        observe(self, FIRST_TOKEN, now - sequence->arrival);
+    } else {
+        observe(self, INTER_TOKEN, now - sequence->last_token);
+    }
+    sequence->sampled_tokens += count;
+    sequence->last_token = now;
+}
+
+void ls_metrics_note_finish(ls_metrics *self, const ls_timeline *sequence, ls_finish finish,
+                            double now)
+{
+    finish = finish == LS_FINISH_NONE ? LS_FINISH_STOP : finish;
+    self->finishes[LS_MIN(finish, LS_FINISH_NAN)]++;
+    if (finish != LS_FINISH_STOP && finish != LS_FINISH_LENGTH)
+        return;
+    double decode = sequence->last_token - sequence->first_token;
+    observe(self, WHOLE_REQUEST, now - sequence->arrival);
+    observe(self, DECODE, decode);
+    observe(self, PROMPT_LENGTH, sequence->prompt_tokens);
+    observe(self, ANSWER_LENGTH, sequence->sampled_tokens);
+    if (sequence->sampled_tokens > 1)
+        observe(self, MEAN_TOKEN, decode / (sequence->sampled_tokens - 1));
+}
+
+static void announce(const char *name, const char *type, const char *help, ls_buffer *out)
+{
+    ls_buffer_append_format(out, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, type);
+}
+
+static void format_histogram(const ls_metrics *self, int which, const char *name,
+                             const char *labels, ls_buffer *out)
+{
+    announce(name, "histogram", histograms[which].help, out);
+    uint64_t count = 0;
+    for (int bucket = 0;; bucket++) {
+        double bound = histograms[which].bounds[bucket];
+        count += self->histograms[which].counts[bucket];
+        ls_buffer_append_format(out, "%s_bucket{%s,le=\"", name, labels);
+        /* As Python spells it: to older versions of Prometheus, "1" is not "1.0". */
+        if (bound > 0)
+            ls_buffer_append_format(out, "%.7g%s", bound, bound == (int)bound ? ".0" : "");
+        ls_buffer_append_format(out, "%s\"} %" PRIu64 "\n", bound > 0 ? "" : "+Inf", count);
+        if (bound == 0)
+            break;
+    }
+    ls_buffer_append_format(out, "%s_count{%s} %" PRIu64 "\n%s_sum{%s} %.17g\n", name, labels,
+                            count, name, labels, self->histograms[which].sum);
+}
+
+static intmax_t figure(const json_t *status, const char *field)
+{
+    return json_integer_value(json_object_get(status, field));
+}
+
+static void format_cache(const json_t *status, const char *labels, ls_buffer *out)
+{
+    static const char *const names[] = {"vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"};
+    intmax_t total = figure(status, "blocks_total"), used = total - figure(status, "blocks_free");
+    for (size_t i = 0; i < LS_COUNT(names); i++) {
+        announce(names[i], "gauge", "The share of KV blocks that sequences hold, up to 1.", out);
+        ls_buffer_append_format(out, "%s{%s} %g\n", names[i], labels,
+                                (double)used / (double)LS_MAX(total, 1));
+    }
+    if (total == 0)
+        return; /* Still loading. */
+    announce("vllm:cache_config_info", "gauge", "The KV cache's size, in its labels.", out);
+    ls_buffer_append_format(
+        out, "vllm:cache_config_info{%s,block_size=\"%d\",num_gpu_blocks=\"%jd\"} 1\n", labels,
+        LS_BLOCK_TOKENS, total);
+}
+
+void ls_metrics_format(const ls_metrics *self, const json_t *status, ls_buffer *out)
+{
+    ls_buffer labels = {0};
+    ls_buffer_append_text(&labels, "engine=\"0\",model_name=\"");
+    for (const char *at = json_string_value(json_object_get(status, "model")); at && *at; at++) {
+        if (*at == '"' || *at == '\\' || *at == '\n')
+            ls_buffer_append_text(&labels, "\\");
+        ls_buffer_append(&labels, *at == '\n' ? "n" : at, 1);
+    }
+    ls_buffer_append_text(&labels, "\"");
+
+    for (size_t i = 0; i < LS_COUNT(figures); i++) {
+        announce(figures[i].name, figures[i].type, figures[i].help, out);
+        ls_buffer_append_format(out, "%s{%s} %jd\n", figures[i].name, labels.data,
+                                figure(status, figures[i].field));
+    }
+    format_cache(status, labels.data, out);
+    announce("vllm:request_success_total", "counter", "Sequences, by how they ended.", out);
+    for (size_t finish = LS_FINISH_STOP; finish < LS_COUNT(reasons); finish++)
+        ls_buffer_append_format(
+            out, "vllm:request_success_total{%s,finished_reason=\"%s\"} %" PRIu64 "\n", labels.data,
+            reasons[finish], self->finishes[finish]);
+    for (int which = 0; which < HISTOGRAM_COUNT; which++) {
+        format_histogram(self, which, histograms[which].name, labels.data, out);
+        if (histograms[which].former_name)
+            format_histogram(self, which, histograms[which].former_name, labels.data, out);
+    }
+    ls_buffer_free(&labels);
+}
