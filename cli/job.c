@@ -7,6 +7,7 @@
 
 #include "checkpoint/hub/hub.h"
 #include "cli/job/device.h"
+#include "cli/job/http.h"
 #include "cli/job/model_files.h"
 #include "cli/job/step_loop.h"
 #include "common/clock.h"
@@ -37,13 +38,15 @@ struct job {
     ls_rank *rank;
     ls_queue *plans, *results; /* Like the coordinator, on rank 0 alone. */
     ls_coordinator *coordinator;
+    ls_gateway *gateway;
 };
 
 /* What the threads of rank 0 tell each other. */
 static struct {
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    ls_coordinator *coordinator; /* While the watchdog may use it. */
+    ls_coordinator *coordinator; /* While the watchdog may use them. */
+    ls_gateway *gateway;
     bool ready, ending, signalled, failed;
     bool running; /* A task is. */
 } shared = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
@@ -74,10 +77,11 @@ void ls_job_await_ending(void)
     pthread_mutex_unlock(&shared.lock);
 }
 
-static void share_coordinator(ls_coordinator *coordinator)
+static void share(ls_coordinator *coordinator, ls_gateway *gateway)
 {
     pthread_mutex_lock(&shared.lock);
     shared.coordinator = coordinator;
+    shared.gateway = gateway;
     pthread_mutex_unlock(&shared.lock);
 }
 
@@ -113,6 +117,8 @@ static void on_failure(void *context, const char *message)
     pthread_mutex_lock(&shared.lock);
     if (shared.coordinator)
         ls_coordinator_fail(shared.coordinator, message, REPLY_SECONDS);
+    if (shared.gateway)
+        ls_gateway_flush(shared.gateway, REPLY_SECONDS);
     pthread_mutex_unlock(&shared.lock);
     double end = ls_clock_now() + SAVE_SECONDS;
     while (get(&shared.ready) && get(&shared.running) && ls_clock_now() < end)
@@ -162,6 +168,7 @@ static ls_status run_command(job *self, ls_error *err)
                         .rank_count = self->session.world->size,
                         .device = self->device.info.name,
                         .endpoint = ls_coordinator_endpoint(self->coordinator),
+                        .http_url = self->gateway ? ls_gateway_url(self->gateway) : NULL,
                         .curve_key = ls_coordinator_curve_key(self->coordinator),
                         .members = self->session.world->members};
     ls_client_config local = {.endpoint = ls_coordinator_local_endpoint(self->coordinator)};
@@ -198,6 +205,7 @@ static ls_status create_coordinator(job *self, ls_error *err)
         .seeded = ls_options_given(options, "seed"),
         .seed = (uint64_t)options->seed,
         .bind = options->command == LS_CMD_SERVE ? options->bind : NULL,
+        .bind_may_move = ls_job_port_may_move(options, "bind"),
         .access = {options->api_keys.items, options->api_keys.count, options->api_key_file,
                    options->admin_key, options->admin_key_file},
         .curve = options->curve,
@@ -205,9 +213,21 @@ static ls_status create_coordinator(job *self, ls_error *err)
         .on_shutdown = on_shutdown,
     };
     ls_status status = ls_coordinator_create(&settings, &self->coordinator, err);
-    share_coordinator(self->coordinator);
+    if (status == LS_OK)
+        status = ls_job_open_gateway(options, self->coordinator, &self->gateway, err);
+    share(self->coordinator, self->gateway);
     free(tokenizer);
     return status;
+}
+
+/* The coordinator ends the requests that are still open, and the gateway passes that on. */
+static ls_status destroy_coordinator(job *self, ls_error *err)
+{
+    share(NULL, NULL);
+    if (self->gateway)
+        ls_coordinator_stop(self->coordinator, 0);
+    ls_gateway_destroy(&self->gateway);
+    return ls_coordinator_destroy(&self->coordinator, err);
 }
 
 /* All that can be refused without a weight: input, config, port, tokenizer, cards and links. */
@@ -305,10 +325,9 @@ static ls_status serve(job *self, ls_error *err)
         return LS_OK;
     set(&shared.ending, true);
     ls_status status = await_task(&command, err);
-    share_coordinator(NULL);
     /* If the engine failed, that is why the command did. */
     ls_error engine;
-    if (ls_coordinator_destroy(&self->coordinator, &engine) == LS_OK)
+    if (destroy_coordinator(self, &engine) == LS_OK)
         return status;
     *err = engine;
     return engine.status;
@@ -336,8 +355,7 @@ ls_status ls_job_run(const ls_options *options, const ls_job_command *command, l
         pause(); /* The watchdog has made its report, and ends the process. */
     status = ls_session_settle(&self.session, status, err);
 
-    share_coordinator(NULL);
-    ls_coordinator_destroy(&self.coordinator, &(ls_error){0});
+    destroy_coordinator(&self, &(ls_error){0});
     ls_queue_destroy(&self.plans, free_buffer);
     ls_queue_destroy(&self.results, free_buffer);
     ls_rank_destroy(&self.rank);

@@ -13,7 +13,8 @@ typedef struct ls_job_view {
     int rank_count;
     const char *device;       /* Rank 0's, as in "NVIDIA H100 80GB HBM3". */
     const char *endpoint;     /* Where the coordinator listens, for `serve`. */
-    const char *curve_key;    /* Its public key; NULL without encryption. */
+    const char *http_url;     /* Where the gateway does; NULL if there is none. */
+    const char *curve_key;    /* The coordinator's public key; NULL without encryption. */
     const ls_member *members; /* By rank. */
 } ls_job_view;
 

@@ -47,6 +47,11 @@ enum {
     LS_CACHE_FP8_E5M2
 };
 
+enum {
+    LS_TRANSPORT_ZMQ,
+    LS_TRANSPORT_HTTP
+};
+
 #define LS_OPTIONS_MAX 256
 
 /* Every value is within the table's range, and every option that the command requires is there.
@@ -107,6 +112,15 @@ typedef struct ls_options { // NOLINT(clang-analyzer-optin.performance.Padding):
     int64_t max_reply_backlog;
     int max_in_flight;
 
+    /* HTTP. */
+    const char *host, *root_path;
+    int port, max_connections, max_length;
+    double http_timeout;
+    ls_texts allowed_origins, allowed_methods, allowed_headers;
+    bool allow_credentials, enable_request_id_headers;
+    const char *ssl_certfile, *ssl_keyfile, *ssl_ca_certs;
+    int ssl_cert_reqs;
+
     /* generate; submit takes the same, and tokenize takes chat and text. Sampling settings mean
      * something only if ls_options_given says so. */
     const char *prompt, *system;
@@ -122,7 +136,7 @@ typedef struct ls_options { // NOLINT(clang-analyzer-optin.performance.Padding):
 
     /* bench */
     const char *phase, *batch, *length; /* Lists, with commas. */
-    int steps;
+    int steps, transport;
     int input_len, output_len, num_prompts, max_concurrency;
     double request_rate; /* 0: all at once. */
 

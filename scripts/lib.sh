@@ -32,8 +32,10 @@ has() { command -v "$1"; }
         libopenmpi-dev has_mpi_headers
         libcurl4-openssl-dev pkg-config libcurl
         libssl-dev pkg-config libcrypto
+        libgnutls28-dev pkg-config gnutls
         libhwloc-dev pkg-config hwloc
         libjansson-dev pkg-config jansson
+        libmicrohttpd-dev pkg-config libmicrohttpd
         libmsgpack-c-dev/libmsgpack-dev has_msgpack
         libpcre2-dev pkg-config libpcre2-8
         libsodium-dev pkg-config libsodium

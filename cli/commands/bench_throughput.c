@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "cli/commands/bench.h"
+#include "cli/commands/bench_http.h"
 #include "cli/commands/commands.h"
 #include "common/clock.h"
 #include "common/memory.h"
@@ -18,6 +19,7 @@ typedef struct request_times {
 
 typedef struct load {
     const ls_job_view *job;
+    ls_http_load *http; /* NULL: through ZeroMQ. */
     int sent, ended;
     double start, next_arrival, seconds;
     request_times *times;
@@ -52,7 +54,11 @@ static ls_status send_next(load *self, ls_error *err)
     json_t *request = ls_bench_request(options, options->output_len, true);
     ls_bench_add_prompt(request, self->job, number, options->input_len);
     self->times[number].sent = ls_clock_now();
-    ls_status status = ls_client_send(self->job->client, id, "completion", request, err);
+    ls_status status = LS_OK;
+    if (self->http)
+        ls_http_load_send(self->http, id, request);
+    else
+        status = ls_client_send(self->job->client, id, "completion", request, err);
     json_decref(request);
     if (options->request_rate > 0) {
         double unit = ls_random_unit(ls_random(~options->seed, number));
@@ -94,7 +100,8 @@ static ls_status drive(load *self, ls_error *err)
         if (patience == 0)
             LS_TRY(send_next(self, err));
         ls_reply reply;
-        LS_TRY(ls_client_receive(self->job->client, patience, &reply, err));
+        LS_TRY(self->http ? ls_http_load_receive(self->http, patience, &reply, err)
+                          : ls_client_receive(self->job->client, patience, &reply, err));
         if (reply.event == LS_REPLY_ERROR)
             return ls_reply_fail(&reply, err);
         if (reply.event != LS_REPLY_NONE)
@@ -135,6 +142,7 @@ static ls_status report(load *self, json_int_t preemptions, ls_error *err)
             "total_tokens_per_second", total_rate, "requests_per_second", request_rate, "ttft_ms",
             latencies_json(&self->first_token), "itl_ms", latencies_json(&self->inter_token),
             "e2e_ms", latencies_json(&self->whole_request), "preemptions", preemptions);
+        json_object_set_new(line, "transport", json_string(self->http ? "http" : "zmq"));
         return ls_bench_print_json(line, self->job, err);
     }
     printf("%d requests of %d + %d tokens in %.2f s, with %jd preemptions\n"
@@ -151,6 +159,8 @@ static ls_status report(load *self, json_int_t preemptions, ls_error *err)
 static ls_status measure(load *self, ls_error *err)
 {
     LS_TRY(warm_up(self->job, err));
+    if (self->job->http_url)
+        LS_TRY(ls_http_load_create(self->job->http_url, &self->http, err));
     LS_TRY(drive(self, err));
     json_t *status;
     LS_TRY(ls_client_call(self->job->client, "status", NULL, &status, err));
@@ -164,6 +174,7 @@ static ls_status run_load(void *context, const ls_job_view *job, ls_error *err)
     (void)context;
     load self = {.job = job, .times = LS_NEW(request_times, job->options->num_prompts)};
     ls_status status = measure(&self, err);
+    ls_http_load_destroy(&self.http);
     free(self.times);
     ls_timings_free(&self.first_token);
     ls_timings_free(&self.inter_token);
@@ -185,6 +196,7 @@ ls_status ls_command_bench_throughput(const ls_options *options, ls_error *err)
         sized.max_num_seqs = LS_MIN(concurrency(options), SLOTS_MAX);
     if (!ls_options_given(options, "max-model-len"))
         sized.max_model_len = options->input_len + options->output_len;
+    sized.max_connections = 2 * concurrency(options); /* A close may be noticed late. */
     ls_job_command command = {.context = &sized, .prepare = announce, .run = run_load};
     return ls_job_run(&sized, &command, err);
 }

@@ -1,4 +1,4 @@
-/* lockstep serve: the coordinator does the serving; this tells clients where it is. */
+/* lockstep serve: the coordinator and the gateway do the serving; this tells clients where. */
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -78,8 +78,8 @@ static json_t *describe(const ls_job_view *job)
         json_array_append_new(ranks, json_pack("{s:i,s:s,s:i,s:s}", "rank", rank, "host", it->host,
                                                "pid", it->pid, "device", it->device));
     }
-    return json_pack("{s:s,s:s*,s:o}", "zmq", job->endpoint, "curve_server_key", job->curve_key,
-                     "ranks", ranks);
+    return json_pack("{s:s,s:s,s:s*,s:o}", "zmq", job->endpoint, "http", job->http_url,
+                     "curve_server_key", job->curve_key, "ranks", ranks);
 }
 
 static ls_status run(void *context, const ls_job_view *job, ls_error *err)
@@ -91,7 +91,8 @@ static ls_status run(void *context, const ls_job_view *job, ls_error *err)
         json_decref(content);
         LS_TRY(status);
     }
-    ls_log(LS_LOG_INFO, "serving %s on %s", job->options->model, job->endpoint);
+    ls_log(LS_LOG_INFO, "serving %s on %s and %s", job->options->model, job->endpoint,
+           job->http_url);
     ls_job_await_ending();
     /* A later server may have taken the file over. */
     if (path && owner_of(path) == getpid())

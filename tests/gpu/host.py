@@ -124,7 +124,8 @@ class Host:
         endpoint.unlink(missing_ok=True)
         with self.start(
             *(self.program("lockstep"), "serve", "--model", model, "--device", self.device),
-            *("--bind", "tcp://127.0.0.1:0", "--endpoint-file", endpoint, *options),
+            *("--bind", "tcp://127.0.0.1:0", "--port", "0", "--endpoint-file", endpoint),
+            *options,
         ) as process:
             deadline = time.monotonic() + self.timeout
             while not endpoint.exists():

@@ -75,9 +75,11 @@ def test_step_refuses_a_case_that_it_cannot_measure(bench, line, words):
     assert refusal.stdout == ""
 
 
-def test_throughput(bench):
+@pytest.mark.parametrize("transport", ["zmq", "http"])
+def test_throughput(bench, transport):
     line = "throughput --json --input-len 20 --output-len 30 --num-prompts 25"
-    report = json.loads(bench(line).stdout)
+    report = json.loads(bench(f"{line} --transport {transport}").stdout)
+    assert report["transport"] == transport
     assert report["output_tokens"] == 25 * 30
     assert report["output_tokens_per_second"] == pytest.approx(750 / report["seconds"], rel=1e-4)
     assert report["preemptions"] == 0

@@ -130,7 +130,7 @@ def run(*arguments, expect=0, timeout=120, **options):
 class Server(Job):
     """`lockstep serve --model MODEL ARGUMENTS` on a free port, ready once constructed.
 
-    `info` is the endpoint file's content and `endpoint` its ZeroMQ address.
+    `info` is the endpoint file's content, `endpoint` its ZeroMQ address and `url` its HTTP one.
     """
 
     def __init__(self, model, *arguments, timeout=120, **options):
@@ -138,7 +138,7 @@ class Server(Job):
         folder = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="lockstep-"))
         self.endpoint_file = Path(folder) / "endpoint.json"
         super().__init__(
-            *("serve", "--model", model, "--bind", "tcp://127.0.0.1:0"),
+            *("serve", "--model", model, "--bind", "tcp://127.0.0.1:0", "--port", 0),
             *("--endpoint-file", self.endpoint_file, *arguments),
             **options,
         )
@@ -150,6 +150,7 @@ class Server(Job):
             self.close()
             raise
         self.endpoint = self.info["zmq"]
+        self.url = self.info["http"]
 
     def _is_ready(self):
         assert self.process.poll() is None, f"exit code {self.process.returncode}:\n{self.stderr}"
