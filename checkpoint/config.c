@@ -172,6 +172,9 @@ ls_status ls_config_parse(const char *config, const char *generation, const char
             apply_overrides(model, changes);
         status = read_config(&(ls_fields){model, "config.json", err},
                              &(ls_fields){suggestions, "generation_config.json", err}, out);
+        if (status != LS_OK && changes)
+            ls_error_record(err, status, "with --hf-overrides or --rope-scaling applied, %s",
+                            err->message);
     }
     json_decref(model);
     json_decref(suggestions);

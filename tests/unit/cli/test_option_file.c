@@ -86,6 +86,7 @@ static void test_mistakes_name_their_line(void **state)
         {"api-key: []", "--api-key is empty"},
         {"seed: 1\n\tthreads: 2", "line 2: found a tab"},
         {"seed: 1\n---\nseed: 2", "line 3: a second document"},
+        {"seed:\u00A01\nthreads: 2", "no-break spaces"},
         {"config: other.yaml", "belongs on the command line"},
         {"hf-overrides.a: 1", "not the name of an option"},
         {"revision: caf\xE9\n", "save it as UTF-8"},
