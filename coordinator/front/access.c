@@ -97,7 +97,8 @@ static ls_status add_api_keys(ls_buffer *keys, const ls_access_options *options,
     if (options->api_key_file)
         LS_TRY(add_file(keys, options->api_key_file, true, err));
     LS_TRY(add_variable_if_none(keys, "LOCKSTEP_API_KEY", err));
-    return add_variable_if_none(keys, "VLLM_API_KEY", err);
+    LS_TRY(add_variable_if_none(keys, "VLLM_API_KEY", err));
+    return add_variable_if_none(keys, "APHRODITE_API_KEY", err);
 }
 
 static ls_status add_admin_keys(ls_buffer *keys, const ls_access_options *options, ls_error *err)
@@ -106,7 +107,8 @@ static ls_status add_admin_keys(ls_buffer *keys, const ls_access_options *option
         LS_TRY(add_key(keys, options->admin_key, strlen(options->admin_key), "--admin-key", err));
     if (options->admin_key_file)
         LS_TRY(add_file(keys, options->admin_key_file, true, err));
-    return add_variable_if_none(keys, "LOCKSTEP_ADMIN_KEY", err);
+    LS_TRY(add_variable_if_none(keys, "LOCKSTEP_ADMIN_KEY", err));
+    return add_variable_if_none(keys, "APHRODITE_ADMIN_KEY", err);
 }
 
 static grant grant_for(const char *key, size_t size, ls_role role)

@@ -18,9 +18,10 @@ typedef enum ls_role {
     LS_ROLE_ADMIN,
 } ls_role;
 
-/* A file holds a key a line. With neither flag nor file, API keys come from LOCKSTEP_API_KEY or
- * VLLM_API_KEY, and the admin key from LOCKSTEP_ADMIN_KEY. Without options there are no keys at
- * all. The caller owns *out, which is NULL on failure. */
+/* A file holds a key a line. With neither flag nor file, API keys come from LOCKSTEP_API_KEY,
+ * VLLM_API_KEY or APHRODITE_API_KEY, and the admin key from LOCKSTEP_ADMIN_KEY or
+ * APHRODITE_ADMIN_KEY. Without options there are no keys at all. The caller owns *out, which is
+ * NULL on failure. */
 ls_status ls_access_load(const ls_access_options *options, ls_access **out, ls_error *err);
 
 /* The one key that a client shows: an admin key if the options name one, else the first API key

@@ -25,7 +25,9 @@ static ls_role role_of(const ls_access *access, const char *key)
 static int clear_environment(void **state)
 {
     (void)state;
-    return unsetenv("LOCKSTEP_API_KEY") | unsetenv("VLLM_API_KEY") | unsetenv("LOCKSTEP_ADMIN_KEY");
+    return unsetenv("LOCKSTEP_API_KEY") | unsetenv("VLLM_API_KEY") |
+           unsetenv("LOCKSTEP_ADMIN_KEY") | unsetenv("APHRODITE_API_KEY") |
+           unsetenv("APHRODITE_ADMIN_KEY");
 }
 
 static void test_files_as_people_save_them(void **state)
@@ -58,6 +60,14 @@ static void test_options_come_before_the_environment(void **state)
     ls_error err;
     ls_access *access;
     char *key;
+    setenv("APHRODITE_API_KEY", "user", 1);
+    setenv("APHRODITE_ADMIN_KEY", "admin", 1);
+    LS_EXPECT_OK(ls_access_load(&(ls_access_options){0}, &access, &err));
+    assert_int_equal(role_of(access, NULL), LS_ROLE_NONE);
+    assert_int_equal(role_of(access, "user"), LS_ROLE_USER);
+    assert_int_equal(role_of(access, "admin"), LS_ROLE_ADMIN);
+    ls_access_destroy(&access);
+
     setenv("VLLM_API_KEY", "vllm", 1);
     setenv("LOCKSTEP_API_KEY", "ours", 1);
     setenv("LOCKSTEP_ADMIN_KEY", "root", 1);

@@ -45,6 +45,7 @@ static int set_up(void **state)
     rig *self = *state = LS_NEW(rig, 1);
     unsetenv("LOCKSTEP_API_KEY");
     unsetenv("VLLM_API_KEY");
+    unsetenv("APHRODITE_API_KEY");
     ls_coordinator_options options = {.config = &config,
                                       .model_names = (const char *[]){"model"},
                                       .model_name_count = 1,

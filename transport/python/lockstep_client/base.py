@@ -32,7 +32,7 @@ class BaseClient:
     ) -> None:
         """The server is at `endpoint`, or where `endpoint_file` says, or at tcp://127.0.0.1:5555.
 
-        key       or the first of `key_file`, or LOCKSTEP_API_KEY, or VLLM_API_KEY
+        key       or the first of `key_file`, or LOCKSTEP_API_KEY, VLLM_API_KEY or APHRODITE_API_KEY
         timeout   seconds that a request may take in all, unless it has a timeout of its own
         patience  seconds of silence after which a server counts as stopped
         wait      seconds for which a server that is not there yet is waited for

@@ -9,6 +9,7 @@ from .errors import ServerLost
 
 DEFAULT_ENDPOINT = "tcp://127.0.0.1:5555"
 KEY_BYTES_MAX = 4096
+KEY_VARIABLES = ("LOCKSTEP_API_KEY", "VLLM_API_KEY", "APHRODITE_API_KEY")
 
 PathLike = str | os.PathLike[str]
 
@@ -59,7 +60,7 @@ def find_key(key: str | None, key_file: PathLike | None) -> str | None:
     if key_file is not None:
         key = next(iter(Path(key_file).read_text(encoding="utf-8-sig").split()), "")
     elif key is None:
-        key = os.environ.get("LOCKSTEP_API_KEY", os.environ.get("VLLM_API_KEY"))
+        key = next((os.environ[name] for name in KEY_VARIABLES if name in os.environ), None)
     if key is not None and not 0 < len(key.encode()) <= KEY_BYTES_MAX:
         raise ValueError(
             f"the key is empty or longer than {KEY_BYTES_MAX} bytes; check key, key_file and "
