@@ -304,19 +304,3 @@ const ls_option_row ls_option_table[] = {
 };
 
 _Static_assert(LS_COUNT(ls_option_table) <= LS_OPTIONS_MAX, "raise LS_OPTIONS_MAX");
-
-const ls_refusal_row ls_refusal_table[] = {
-    {"enable-lora|lora-modules|max-loras|max-cpu-loras|max-lora-rank|lora-extra-vocab-size",
-     "adapters cannot be loaded; merge them into the model"},
-    {"speculative-config|speculative-model|num-speculative-tokens",
-     "there is no speculative decoding; leave it out"},
-    {"deterministic", "results may differ in their last bits from batch to batch; leave it out"},
-    {"swap-space|cpu-offload-gb",
-     "nothing moves to host memory, and preempted sequences are recomputed; leave it out"},
-    {"disable-custom-all-reduce", "NCCL does every all-reduce; leave it out"},
-    {"distributed-executor-backend|worker-use-ray", "MPI starts the ranks; leave it out"},
-    {"enable-auto-tool-choice|tool-call-parser|reasoning-parser",
-     "answers are not parsed for tool calls or reasoning; parse them in the client"},
-    {"config", "options are not read from a file; give them on the command line"},
-    {0},
-};

@@ -34,15 +34,8 @@ typedef struct ls_option_row {
     const char *heading; /* Of the rows from this one on; or NULL. */
 } ls_option_row;
 
-/* An option of other engines that lockstep knows, and turns down. */
-typedef struct ls_refusal_row {
-    const char *names; /* Joined by '|'. */
-    const char *reason;
-} ls_refusal_row;
-
 /* By ls_command_id. */
 extern const ls_command_row ls_command_table[LS_CMD_COUNT];
 
-/* Each ends in a row of zeros. */
+/* Ends in a row of zeros. */
 extern const ls_option_row ls_option_table[];
-extern const ls_refusal_row ls_refusal_table[];

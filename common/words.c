@@ -59,9 +59,12 @@ static int distance(const char *a, const char *b)
 
 void ls_suggestion_consider(ls_suggestion *best, const char *typed, const char *name)
 {
-    int size = (int)strlen(typed), cost = distance(typed, name);
-    bool near = cost <= LS_MAX(1, size / 3) || (size >= 3 && strncmp(name, typed, size) == 0);
-    if (near && (!*best->name || cost < best->cost)) {
+    int size = (int)strlen(typed), slips = LS_MAX(1, size / 3);
+    bool begins = size >= 3 && strncmp(name, typed, size) == 0;
+    if (!begins && abs((int)strlen(name) - size) > slips)
+        return;
+    int cost = distance(typed, name);
+    if ((begins || cost <= slips) && (!*best->name || cost < best->cost)) {
         snprintf(best->name, sizeof best->name, "%s", name);
         best->cost = cost;
     }

@@ -133,7 +133,8 @@ ls_status ls_option_file_read(ls_settings *settings, ls_error *err)
     yaml_parser_delete(&parser);
     /* They come with text from web pages, and cannot be seen. */
     if (status != LS_OK && strstr(ls_buffer_text(text), "\xC2\xA0"))
-        return ls_fail(err, status, "%s; the file has no-break spaces, which YAML takes for letters",
+        return ls_fail(err, status,
+                       "%s; the file has no-break spaces, which YAML takes for letters",
                        err->message);
     return status;
 }

@@ -1,6 +1,5 @@
-/* From the launch options of vLLM 0.4.2, 0.4.3, 0.10.0 and 0.35.0, and Aphrodite 0.5.0 to 0.5.3. An
- * option that only tunes a missing feature is noted: the one that turns the feature on is refused.
- */
+/* From the launch options of vLLM 0.4.0 to 0.4.3, 0.10.0 and 0.35.0, and Aphrodite 0.5.0 to 0.5.3.
+ * A refused option lists its default there, so that a file which spells out every default loads. */
 #include "cli/options/foreign_table.h"
 
 const ls_foreign_row ls_foreign_table[] = {
@@ -21,16 +20,14 @@ const ls_foreign_row ls_foreign_table[] = {
     {LS_REFUSED,
      "data-parallel-rank=0 data-parallel-start-rank=0 data-parallel-size-local=1 "
      "data-parallel-hybrid-lb data-parallel-external-lb data-parallel-multi-port-external-lb "
-     "enable-elastic-ep enable-fault-tolerance",
-     "a job is one replica; start a server for each, behind a load balancer"},
-    {LS_NOTED,
-     "data-parallel-address= data-parallel-rpc-port= data-parallel-backend= "
-     "data-parallel-coordinator-startup-timeout-seconds= data-parallel-supervisor-port= "
-     "dp-supervisor-probe-interval-s= dp-supervisor-probe-timeout-s= "
-     "dp-supervisor-probe-failure-threshold= dp-sync-interval= "
+     "enable-elastic-ep enable-fault-tolerance data-parallel-address= data-parallel-rpc-port= "
+     "data-parallel-backend=mp data-parallel-coordinator-startup-timeout-seconds=120 "
+     "data-parallel-supervisor-port=9256 dp-supervisor-probe-interval-s=5 "
+     "dp-supervisor-probe-timeout-s=5 dp-supervisor-probe-failure-threshold=3 dp-sync-interval=16 "
      "disable-nccl-for-dp-synchronization elastic-ep-max-dp-size= fault-tolerance-config= "
-     "aggregate-engine-logging pp-microbatch-min-tokens=",
-     "a job is one replica of one stage"},
+     "aggregate-engine-logging",
+     "there is no data parallelism; start a server for each replica, behind a load balancer"},
+    {LS_REFUSED, "pp-microbatch-min-tokens=4096", "there is no pipeline parallelism; leave it out"},
     {LS_REFUSED, "decode-context-parallel-size=1 prefill-context-parallel-size=1",
      "a context is not split over ranks; give them to --tensor-parallel-size"},
     {LS_NOTED,
@@ -120,10 +117,12 @@ const ls_foreign_row ls_foreign_table[] = {
     {LS_REFUSED,
      "quantization-param-path= kv-quant-params-path= calculate-kv-scales "
      "kv-cache-dtype-skip-layers...",
-     "an 8-bit KV cache has no scales, and holds every layer; leave it out"},
-    {LS_NOTED, "swap-space=", "preempted sequences are recomputed, so no host memory is set aside"},
-    {LS_REFUSED, "preemption-mode=recompute kv-offloading-size=0 kv-transfer-config=",
-     "KV blocks never leave their card, and preempted sequences are recomputed; leave it out"},
+     "an 8-bit KV cache holds every layer, and takes its scales from the checkpoint alone; leave "
+     "it "
+     "out"},
+    {LS_REFUSED, "swap-space=0 preemption-mode=recompute kv-offloading-size=0 kv-transfer-config=",
+     "KV blocks are never swapped or sent away, and preempted sequences are recomputed; leave it "
+     "out"},
     {LS_REFUSED, "cpu-offload-gb=0 offload-group-size=0",
      "weights never move to host memory; use more cards or a quantized checkpoint"},
     {LS_REFUSED, "enable-sleep-mode checkpoint-prepare-on-startup weight-transfer-config=",
@@ -154,23 +153,20 @@ const ls_foreign_row ls_foreign_table[] = {
      "max-num-queued-tokens=", "the queue is bounded in sequences; use --max-queued-sequences"},
 
     /* Adapters and drafts. */
-    {LS_REFUSED, "enable-lora lora-modules... enable-prompt-adapter",
-     "adapters cannot be loaded; merge them into the model"},
-    {LS_NOTED,
-     "max-loras= max-cpu-loras= max-lora-rank= max-expert-lora-rank= lora-extra-vocab-size= "
-     "lora-dtype= fully-sharded-loras long-lora-scaling-factors= enable-lora-bias "
-     "lora-split-k-reduction= enable-tower-connector-lora lora-target-modules... "
+    {LS_REFUSED,
+     "enable-lora lora-modules... enable-prompt-adapter max-loras=1 max-cpu-loras= "
+     "max-lora-rank=16 max-expert-lora-rank= lora-extra-vocab-size=256 lora-dtype=auto "
+     "fully-sharded-loras long-lora-scaling-factors= enable-lora-bias "
+     "lora-split-k-reduction=atomic enable-tower-connector-lora lora-target-modules... "
      "enable-lora-embedding-modules specialize-active-lora enable-mixed-moe-lora-format "
      "enable-moe-shared-loras max-lora-cls-labels=",
-     "no adapters are loaded"},
+     "adapters cannot be loaded; merge them into the model"},
     {LS_REFUSED,
      "speculative-config= speculative-model= num-speculative-tokens=0 spec-method= spec-model= "
-     "spec-tokens=0",
+     "spec-tokens=0 speculative-max-model-len= speculative-disable-by-batch-size= "
+     "ngram-prompt-lookup-max= ngram-prompt-lookup-min= num-lookahead-slots=0 "
+     "per-request-spec-decode-metrics=",
      "there is no speculative decoding; leave it out"},
-    {LS_NOTED,
-     "speculative-max-model-len= speculative-disable-by-batch-size= ngram-prompt-lookup-max= "
-     "ngram-prompt-lookup-min= num-lookahead-slots= per-request-spec-decode-metrics=",
-     "there is no speculative decoding"},
 
     /* Requests and replies. */
     {LS_NOTED,
@@ -234,6 +230,7 @@ const ls_foreign_row ls_foreign_table[] = {
     /* Batches. */
     {LS_REFUSED, "enable-metrics", "a batch opens no port; read its progress in the log"},
     {LS_NOTED, "url= output-tmp-dir=", "a batch opens no port, and writes straight to its output"},
+    {LS_NOTED, "max-inflight=", "a batch reads ahead as far as keeps the engine full"},
     {0},
 };
 
@@ -247,6 +244,7 @@ const ls_alias_row ls_alias_table[] = {
     {"api-keys", "api-key"},
     {"context-shift", "enable-prefix-caching"},
     {"device-memory-utilization", "gpu-memory-utilization"},
+    {"forced-num-gpu-blocks", "num-gpu-blocks-override"},
     {"gmu", "gpu-memory-utilization"},
     {"ep", "enable-expert-parallel"},
     {"kv-cache-memory", "kv-cache-memory-bytes"},
@@ -289,13 +287,15 @@ const ls_foreign_value_row ls_foreign_value_table[] = {
      "only safetensors and GGUF are read; leave it out if the model has those too, or save it with "
      "the save_pretrained of transformers"},
     {"kv-cache-dtype", "float16|bfloat16", "auto", "a 16-bit cache has the type of --dtype"},
-    {"kv-cache-dtype", "int8|int8_per_token_head|fp8_per_token_head|fp8_inc", NULL,
-     "the cache has no scales; fp8 takes as little memory"},
+    {"kv-cache-dtype", "int8|int8_per_token_head|fp8_per_token_head|fp8_inc|fp8_ds_mla", NULL,
+     "the cache has no such layout; fp8 takes as little memory"},
+    {"quantization", "moe_wna16|gptq_bitblas", "",
+     "it names a kernel, and the checkpoint's format is detected"},
     {"pipeline-parallel-size", "2:1024", NULL,
-     "a model is not cut into stages; give those ranks to --tensor-parallel-size, which takes any "
-     "number"},
+     "there is no pipeline parallelism; give those ranks to --tensor-parallel-size, which takes "
+     "any number"},
     {"data-parallel-size", "2:1024", NULL,
-     "a job is one replica; start a server for each, behind a load balancer"},
+     "there is no data parallelism; start a server for each replica, behind a load balancer"},
     {"log-level", "critical", "error", NULL},
     {"log-level", "warn", "warning", NULL},
     {"log-level", "trace", "debug", NULL},

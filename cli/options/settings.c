@@ -128,19 +128,58 @@ static void add_note(ls_options *options, char *note)
     ls_texts_add(&options->notes, ls_options_keep(options, note));
 }
 
+static const ls_foreign_value_row *find_foreign_value(const char *name, const char *value)
+{
+    for (const ls_foreign_value_row *row = ls_foreign_value_table; row->names; row++) {
+        if (ls_word_find(row->names, name) >= 0 && ls_word_matches(row->values, value))
+            return row;
+    }
+    return NULL;
+}
+
+static bool is_refused(const ls_option_name *option, const char *value)
+{
+    if (!option->foreign) {
+        const ls_foreign_value_row *other = find_foreign_value(option->name, value);
+        return other && !other->becomes;
+    }
+    const char *nothing = option->arity == LS_ARITY_NONE ? "false" : "|None|null|{}|[]";
+    return option->foreign->verdict == LS_REFUSED && ls_word_find(nothing, value) < 0 &&
+           !ls_word_matches(option->harmless, value);
+}
+
+/* The value that asks for what only other engines have, or NULL. */
+static const char *refused_value(const ls_setting *setting)
+{
+    for (int i = 0; i < setting->values.count; i++) {
+        if (is_refused(&setting->option, setting->values.items[i]))
+            return setting->values.items[i];
+    }
+    return NULL;
+}
+
+/* So that a launch line is mended at one go, not once for each job that waits in a queue. */
+static ls_status name_later_refusals(const ls_settings *self, int failed, ls_error *err)
+{
+    const char *lead = ". Also not supported:";
+    for (int i = failed + 1; i < self->count; i++) {
+        if (!refused_value(&self->items[i]))
+            continue;
+        ls_error_record(err, err->status, "%s%s --%s", err->message, lead,
+                        self->items[i].option.name);
+        lead = ",";
+    }
+    return err->status;
+}
+
 static ls_status apply_foreign(ls_options *options, const ls_setting *setting, ls_error *err)
 {
     const ls_option_name *option = &setting->option;
-    const char *reason = option->foreign->reason;
-    const char *nothing = option->arity == LS_ARITY_NONE ? "false" : "|None|null|{}|[]";
-    for (int i = 0; option->foreign->verdict == LS_REFUSED && i < setting->values.count; i++) {
-        const char *value = setting->values.items[i];
-        /* Other values are not repeated: they may hold secrets. */
-        bool listed = *option->harmless;
-        if (ls_word_find(nothing, value) < 0 && !ls_word_matches(option->harmless, value))
-            return ls_fail(err, LS_ERR_OPTION, "--%s%s%.64s is not supported: %s", option->name,
-                           listed ? " " : "", listed ? value : "", reason);
-    }
+    const char *reason = option->foreign->reason, *value = refused_value(setting);
+    bool listed = *option->harmless; /* Other values are not repeated: they may hold secrets. */
+    if (value)
+        return ls_fail(err, LS_ERR_OPTION, "--%s%s%.64s is not supported: %s", option->name,
+                       listed ? " " : "", listed ? value : "", reason);
     size_t size = option->foreign->verdict == LS_REFUSED ? strcspn(reason, ";") : strlen(reason);
     add_note(options,
              ls_string_format("--%s changes nothing here: %.*s", option->name, (int)size, reason));
@@ -150,11 +189,8 @@ static ls_status apply_foreign(ls_options *options, const ls_setting *setting, l
 static ls_status apply_value(ls_options *options, const ls_option_row *row, const char *value,
                              ls_error *err)
 {
-    const ls_foreign_value_row *other = ls_foreign_value_table;
-    while (other->names &&
-           (ls_word_find(other->names, row->name) < 0 || !ls_word_matches(other->values, value)))
-        other++;
-    if (other->names) {
+    const ls_foreign_value_row *other = find_foreign_value(row->name, value);
+    if (other) {
         if (!other->becomes)
             return ls_fail(err, LS_ERR_OPTION, "--%s %s is not supported: %s", row->name, value,
                            other->reason);
@@ -249,8 +285,11 @@ ls_status ls_settings_apply(ls_settings *self, ls_error *err)
         if (self->items[i].option.bundle)
             LS_TRY(ls_settings_locate(self, line, unbundle(self, self->items[i], err), err));
     }
-    for (const ls_setting *each = self->items; each && each < self->items + self->count; each++)
-        LS_TRY(ls_settings_locate(self, each->line, apply(self->options, each, err), err));
+    for (int i = 0; i < self->count; i++) {
+        const ls_setting *each = &self->items[i];
+        if (ls_settings_locate(self, each->line, apply(self->options, each, err), err) != LS_OK)
+            return name_later_refusals(self, i, err);
+    }
     return fold_rope(self->options, err);
 }
 
