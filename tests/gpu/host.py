@@ -65,7 +65,8 @@ class Host:
                     stdin=a,
                     stdout=b,
                     stderr=c,
-                    env=ENVIRONMENT | dict(os.environ),
+                    # One mpirun's end can remove the session folder that another is entering.
+                    env=ENVIRONMENT | dict(os.environ, TMPDIR=folder),
                     start_new_session=True,
                 )
             process.texts = lambda: [path.read_text(errors="replace") for path in outputs]
