@@ -8,6 +8,7 @@ common_sources = files(
   'memory.c',
   'plan.c',
   'queue.c',
+  'rules.c',
   'status.c',
   'words.c',
 )

@@ -5,14 +5,21 @@
 #include <string.h>
 
 #define PLAN_MAGIC 0x4E4C504Cu   /* "LPLN" */
+#define MASKS_MAGIC 0x4B534D4Cu  /* "LMSK" */
 #define RESULT_MAGIC 0x5345524Cu /* "LRES" */
 
 typedef struct plan_header {
     uint32_t magic, version;
     uint64_t step;
     int32_t microbatch, bucket;
-    int32_t admissions, releases, rows, commands, tokens, blocks;
+    int32_t admissions, releases, rows, commands, tokens, blocks, rules, reserved;
 } plan_header;
+
+typedef struct masks_header {
+    uint32_t magic, version;
+    uint64_t step;
+    int32_t outputs, masks;
+} masks_header;
 
 typedef struct result_header {
     uint32_t magic, version;
@@ -21,8 +28,8 @@ typedef struct result_header {
 } result_header;
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "plans are little-endian");
-static_assert(sizeof(plan_header) == 48 && sizeof(ls_admission) == 160 && sizeof(ls_row) == 44 &&
-                  sizeof(ls_command) == 16 && sizeof(ls_output) == 12,
+static_assert(sizeof(plan_header) == 56 && sizeof(ls_admission) == 192 && sizeof(ls_row) == 44 &&
+                  sizeof(ls_command) == 16 && sizeof(ls_output) == 20,
               "a changed layout needs a new LS_PLAN_VERSION");
 
 int ls_bucket_for(int row_count, const ls_capacity *capacity)
@@ -60,7 +67,8 @@ void ls_plan_encode(const ls_plan *plan, ls_buffer *out)
                           .rows = plan->row_count,
                           .commands = plan->command_count,
                           .tokens = plan->token_count,
-                          .blocks = plan->block_count};
+                          .blocks = plan->block_count,
+                          .rules = plan->rule_count};
     APPEND(out, &header, 1);
     APPEND(out, plan->admissions, plan->admission_count);
     APPEND(out, plan->releases, plan->release_count);
@@ -68,6 +76,19 @@ void ls_plan_encode(const ls_plan *plan, ls_buffer *out)
     APPEND(out, plan->commands, plan->command_count);
     APPEND(out, plan->tokens, plan->token_count);
     APPEND(out, plan->blocks, plan->block_count);
+    APPEND(out, plan->rules, plan->rule_count);
+}
+
+void ls_masks_encode(const ls_masks *masks, const ls_capacity *capacity, ls_buffer *out)
+{
+    masks_header header = {.magic = MASKS_MAGIC,
+                           .version = LS_PLAN_VERSION,
+                           .step = masks->step,
+                           .outputs = masks->output_count,
+                           .masks = masks->mask_count};
+    APPEND(out, &header, 1);
+    APPEND(out, masks->outputs, masks->output_count);
+    APPEND(out, masks->masks, (size_t)masks->mask_count * ls_set_words(capacity->vocabulary));
 }
 
 void ls_result_encode(const ls_result *result, ls_buffer *out)
@@ -122,7 +143,10 @@ static bool admission_fits(const ls_admission *it, const ls_plan *plan, const ls
            fits(it->tokens.first, it->tokens.count, plan->token_count) &&
            it->tokens.count <= capacity->context_tokens && it->prompt_tokens >= 1 &&
            it->prompt_tokens <= it->tokens.count && it->sampling.logprobs >= -1 &&
-           it->sampling.logprobs <= LS_LOGPROBS_MAX && it->sampling.top_k >= 0;
+           it->sampling.logprobs <= LS_LOGPROBS_MAX && it->sampling.top_k >= 0 &&
+           fits(it->first_rule, 0, plan->rule_count) &&
+           ls_rules_fit(plan->rules + it->first_rule, plan->rule_count - it->first_rule, it->rules,
+                        capacity->vocabulary);
 }
 
 static bool row_fits(const ls_row *it, const ls_plan *plan, const ls_capacity *capacity)
@@ -144,6 +168,7 @@ static const char *plan_flaw(const ls_plan *plan, const ls_capacity *capacity)
     int64_t table_blocks = LS_CEIL_DIV(capacity->context_tokens, LS_BLOCK_TOKENS);
     if (plan->admission_count > capacity->slots || plan->row_count > capacity->slots ||
         plan->token_count > capacity->admitted_tokens ||
+        plan->rule_count > ls_plan_rule_words(capacity->vocabulary) ||
         plan->block_count > capacity->slots * table_blocks || plan->microbatch != 0)
         return "header";
     if (!all_below(plan->releases, plan->release_count, capacity->slots))
@@ -187,7 +212,8 @@ ls_status ls_plan_decode(const void *bytes, size_t size, const ls_capacity *capa
 {
     reader in = {.at = bytes, .left = size};
     const plan_header *header = take(&in, 1, sizeof *header);
-    if (in.overrun || header->magic != PLAN_MAGIC || header->version != LS_PLAN_VERSION)
+    if (in.overrun || header->magic != PLAN_MAGIC || header->version != LS_PLAN_VERSION ||
+        header->reserved != 0)
         return unreadable("plan", size, err);
     *out = (ls_plan){.step = header->step,
                      .microbatch = header->microbatch,
@@ -197,13 +223,15 @@ ls_status ls_plan_decode(const void *bytes, size_t size, const ls_capacity *capa
                      .row_count = header->rows,
                      .command_count = header->commands,
                      .token_count = header->tokens,
-                     .block_count = header->blocks};
+                     .block_count = header->blocks,
+                     .rule_count = header->rules};
     out->admissions = take(&in, header->admissions, sizeof(ls_admission));
     out->releases = take(&in, header->releases, sizeof(int32_t));
     out->rows = take(&in, header->rows, sizeof(ls_row));
     out->commands = take(&in, header->commands, sizeof(ls_command));
     out->tokens = take(&in, header->tokens, sizeof(int32_t));
     out->blocks = take(&in, header->blocks, sizeof(int32_t));
+    out->rules = take(&in, header->rules, sizeof(int32_t));
     if (in.overrun || in.left > 0)
         return unreadable("plan", size, err);
 
@@ -212,6 +240,27 @@ ls_status ls_plan_decode(const void *bytes, size_t size, const ls_capacity *capa
         return ls_fail(err, LS_ERR_RANK, "the plan of step %ju has bad %s; please report this bug",
                        (uintmax_t)out->step, flaw);
     return LS_OK;
+}
+
+ls_status ls_masks_decode(const void *bytes, size_t size, const ls_capacity *capacity,
+                          ls_masks *out, ls_error *err)
+{
+    reader in = {.at = bytes, .left = size};
+    const masks_header *header = take(&in, 1, sizeof *header);
+    if (in.overrun || header->magic != MASKS_MAGIC || header->version != LS_PLAN_VERSION)
+        return unreadable("mask", size, err);
+    *out = (ls_masks){
+        .step = header->step, .output_count = header->outputs, .mask_count = header->masks};
+    out->outputs = take(&in, header->outputs, sizeof(ls_masked_output));
+    out->masks = take(&in, header->masks, ls_set_words(capacity->vocabulary) * sizeof(int32_t));
+    bool sound = !in.overrun && in.left == 0 && out->output_count >= LS_MAX(out->mask_count, 1) &&
+                 out->output_count <= capacity->slots;
+    for (int i = 0; sound && i < out->output_count; i++) {
+        ls_masked_output it = out->outputs[i];
+        sound = fits(it.output, 1, capacity->step_outputs) &&
+                (it.mask == LS_NO_MASK || fits(it.mask, 1, out->mask_count));
+    }
+    return sound ? LS_OK : unreadable("mask", size, err);
 }
 
 ls_status ls_result_decode(const void *bytes, size_t size, ls_result *out, ls_error *err)

@@ -5,13 +5,16 @@
  * then runs rows, then obeys commands. A sampled token is appended to its slot on the device, so
  * the next plan can name its position before the coordinator has learnt its value.
  *
- * Plans and results travel as versioned bytes that can be recorded and replayed. */
+ * A slot with a grammar is `masked`. A plan in which such a slot samples is followed, before the
+ * next plan, by messages of masks. The step's forward half and its other rows do not wait for them.
+ *
+ * Plans, masks and results travel as versioned bytes that can be recorded and replayed. */
 #pragma once
 #include "common/buffer.h"
-#include "common/sampling.h"
+#include "common/rules.h"
 #include "common/status.h"
 
-#define LS_PLAN_VERSION 2
+#define LS_PLAN_VERSION 3
 #define LS_BLOCK_TOKENS 16   /* Tokens in a KV block. */
 #define LS_STEPS_IN_FLIGHT 2 /* Plans sent whose results have not come back. */
 
@@ -33,9 +36,20 @@ typedef struct ls_admission {
     int32_t slot;
     uint32_t generation;   /* Counts the slot's admissions, to catch a row of a former tenant. */
     int32_t prompt_tokens; /* Any tokens after those were sampled before a preemption. */
-    int32_t reserved;      /* 0. */
-    ls_range tokens;       /* Of ls_plan.tokens: all that the sequence has so far. */
+    int32_t masked;
+    ls_range tokens;    /* Of ls_plan.tokens: all that the sequence has so far. */
+    float mirostat_mu;  /* As its last output left it. */
+    int32_t first_rule; /* Of ls_plan.rules. */
+    ls_rule_sizes rules;
+    int32_t reserved; /* 0. */
 } ls_admission;
+
+/* Whether steps 1 to 3 of common/sampling.h may change its logits. */
+LS_PORTABLE bool ls_needs_edits(const ls_admission *it)
+{
+    return it->masked || ls_rule_words(it->rules) > 0 || it->sampling.dry_multiplier > 0 ||
+           it->sampling.no_repeat_ngram_size > 0;
+}
 
 /* Runs the slot's tokens [position, position + token_count) and stores their keys and values.
  * It attends to blocks that it writes itself or that an earlier plan wrote, never to those that
@@ -71,23 +85,43 @@ typedef struct ls_plan {
     int32_t microbatch; /* 0: this version has one pipeline stage. */
     int32_t bucket;     /* ls_plan_bucket(). */
     int32_t admission_count, release_count, row_count, command_count, token_count, block_count;
+    int32_t rule_count;
     const ls_admission *admissions;
     const int32_t *releases; /* Slots. */
     const ls_row *rows;      /* Those of one token come first. */
     const ls_command *commands;
     const int32_t *tokens;
     const int32_t *blocks;
+    const int32_t *rules; /* At most ls_plan_rule_words(). */
 } ls_plan;
+
+typedef struct ls_masked_output {
+    int32_t output; /* Counts the step's outputs. */
+    int32_t mask;   /* Counts the message's masks. */
+} ls_masked_output;
+
+#define LS_NO_MASK (-1) /* The sequence has finished, so any token will do. */
+
+/* A view. Between them, a step's messages name each output that a masked slot samples, in order. */
+typedef struct ls_masks {
+    uint64_t step;
+    int32_t output_count, mask_count; /* Outputs may share a mask, and each mask is used. */
+    const ls_masked_output *outputs;
+    const int32_t *masks; /* Sets of the tokens that may be chosen, ls_set_words() each. */
+} ls_masks;
 
 /* Log-probabilities are the model's own, over the whole vocabulary, before any sampling setting. */
 typedef struct ls_output {
-    int32_t token; /* Sampled or scored; LS_TOKEN_NAN if the logits were not numbers. */
+    int32_t token; /* Sampled or scored, or one of the two below. */
     float logprob; /* 0 if the slot asked for none. */
     int32_t alternative_count;
+    float mirostat_mu; /* After a token that Mirostat drew; otherwise 0. */
+    int32_t rank;      /* Of a scored token: 1 + how many are likelier. 0 for a sampled one. */
 } ls_output;
 
 /* The slot then continues with token 0, until the coordinator releases it. */
-#define LS_TOKEN_NAN (-1)
+#define LS_TOKEN_NAN (-1)  /* The logits were not numbers. */
+#define LS_TOKEN_NONE (-2) /* Every token was banned. */
 
 typedef struct ls_alternative {
     int32_t token;
@@ -110,12 +144,15 @@ int ls_plan_bucket(const ls_row *rows, int row_count, const ls_capacity *capacit
 /* The least bucket that holds row_count rows, for 1 <= row_count <= capacity->slots. */
 int ls_bucket_for(int row_count, const ls_capacity *capacity);
 
-/* Both append to an empty buffer. */
+/* All append to an empty buffer. */
 void ls_plan_encode(const ls_plan *plan, ls_buffer *out);
+void ls_masks_encode(const ls_masks *masks, const ls_capacity *capacity, ls_buffer *out);
 void ls_result_encode(const ls_result *result, ls_buffer *out);
 
-/* Both point *out into bytes, which are aligned as malloc aligns. A plan that is decoded keeps
+/* All point *out into bytes, which are aligned as malloc aligns. A plan that is decoded keeps
  * within the capacity and indexes nothing out of bounds. */
 ls_status ls_plan_decode(const void *bytes, size_t size, const ls_capacity *capacity, ls_plan *out,
                          ls_error *err);
+ls_status ls_masks_decode(const void *bytes, size_t size, const ls_capacity *capacity,
+                          ls_masks *out, ls_error *err);
 ls_status ls_result_decode(const void *bytes, size_t size, ls_result *out, ls_error *err);

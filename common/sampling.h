@@ -78,6 +78,21 @@ typedef struct ls_sampling {
     int32_t min_tokens;
 } ls_sampling;
 
+LS_PORTABLE bool ls_is_fraction(float value)
+{
+    return value > 0 && value < 1;
+}
+
+/* Whether steps 5 to 15 come to more than a fixed temperature, top_k, top_p and min_p. */
+LS_PORTABLE bool ls_needs_filters(const ls_sampling *it)
+{
+    return it->temperature != 0 &&
+           (it->top_a > 0 || ls_is_fraction(it->tfs) || ls_is_fraction(it->typical_p) ||
+            it->eta_cutoff > 0 || it->epsilon_cutoff > 0 || it->nsigma > 0 ||
+            it->dynatemp_max > 0 || it->smoothing_factor > 0 || it->xtc_probability > 0 ||
+            it->mirostat_mode || it->temperature_last);
+}
+
 typedef struct ls_ids {
     const int32_t *ids;
     int32_t count;

@@ -1,9 +1,10 @@
 /* kernels/backend.h: what a device can do, as a table.
  *
  * One thread drives a backend, and operations run in submission order. A step is begin, the
- * model's operations, sample, finish, and later collect. The backend keeps the slots (tokens,
- * block tables, sampling settings) and the current step's rows, so operations take only sizes and
- * buffers, and a recorded graph can be replayed for any plan of its bucket.
+ * model's operations, sample, sample_masked if a slot has a grammar, finish, and later collect. The
+ * backend keeps the slots (tokens, block tables, sampling settings) and the current step's rows, so
+ * operations take only sizes and buffers, and a recorded graph can be replayed for any plan of its
+ * bucket.
  *
  * Buffers are the backend's memory. Activations are [rows, width] without padding, and like gains
  * and biases have the type ls_device_info.activations. Sums are fp32. Any size may be 0. */
@@ -15,7 +16,7 @@
 #include "common/weight.h"
 
 /* The plugin and the program must agree on this; raise it with any change to this file. */
-#define LS_BACKEND_VERSION 3
+#define LS_BACKEND_VERSION 4
 
 typedef struct ls_backend_options {
     /* CUDA: of weights, activations and the KV cache; 16 bits. CPU: of the KV cache alone. */
@@ -224,8 +225,12 @@ typedef struct ls_backend_ops {
     ls_status (*all_reduce)(void *context, void *values, size_t count, ls_error *err);
     ls_status (*gather)(void *context, const ls_gather_args *args, ls_error *err);
     /* Yields the step's outputs from logits [outputs, vocabulary], which it clobbers, and appends
-     * the sampled tokens to their slots. Every rank samples, and gets the same tokens. */
+     * the sampled tokens to their slots. Every rank samples, and gets the same tokens. It
+     * leaves out those that masked slots sample. */
     ls_status (*sample)(void *context, float *logits, int32_t outputs, ls_error *err);
+    /* Does the same for some of those, from the same logits, once their masks have come. Never
+     * recorded: a graph would have to wait for the host. Keeps no pointer into the masks. */
+    ls_status (*sample_masked)(void *context, float *logits, const ls_masks *masks, ls_error *err);
     ls_status (*finish)(void *context, ls_error *err);
     /* Never waits. If the oldest step not yet collected is done, sets *ready and fills *out, whose
      * arrays last until the next collect or begin. At most LS_STEPS_IN_FLIGHT steps are begun and

@@ -8,7 +8,7 @@
 #define WARM_UP_POLL_SECONDS 100e-6
 
 typedef struct slot {
-    bool taken;
+    bool taken, masked;
     uint32_t generation;
     int32_t tokens, blocks; /* That it will hold once the submitted steps are done. */
     uint64_t last_plan;     /* The last one that gave it a row, by plan_count. */
@@ -22,6 +22,9 @@ struct ls_executor {
     bool recorded;
     int in_flight;
     uint64_t plan_count;
+    /* The outputs of the current step that need masks. It is finished once all have had them. */
+    uint64_t step;
+    int32_t *masked_outputs, masked_count, masks_come;
     slot slots[];
 };
 
@@ -33,11 +36,14 @@ ls_executor *ls_executor_create(const ls_transformer *model, const ls_capacity *
     self->backend = model->backend;
     self->capacity = *capacity;
     self->progress = progress;
+    self->masked_outputs = LS_NEW(int32_t, capacity->slots);
     return self;
 }
 
 void ls_executor_destroy(ls_executor **self)
 {
+    if (*self)
+        free((*self)->masked_outputs);
     free(*self);
     *self = NULL;
 }
@@ -132,8 +138,10 @@ static ls_status mirror_plan(ls_executor *self, const ls_plan *plan, ls_error *e
             return refuse(plan, admission->slot, "a second tenant", err);
         if (plan->row_count == 0)
             return refuse(plan, admission->slot, "a tenant, but has no rows", err);
-        *it = (slot){
-            .taken = true, .generation = admission->generation, .tokens = admission->tokens.count};
+        *it = (slot){.taken = true,
+                     .masked = admission->masked,
+                     .generation = admission->generation,
+                     .tokens = admission->tokens.count};
     }
     for (int i = 0; i < plan->row_count; i++) {
         const ls_row *row = &plan->rows[i];
@@ -158,8 +166,38 @@ static ls_status run_model(const ls_executor *self, const ls_plan *plan, ls_erro
     return ls_transformer_run(self->model, tokens, outputs, err);
 }
 
+static void list_masked_outputs(ls_executor *self, const ls_plan *plan)
+{
+    self->step = plan->step;
+    self->masked_count = self->masks_come = 0;
+    for (int32_t i = 0, outputs = 0; i < plan->row_count; i++) {
+        const ls_row *row = &plan->rows[i];
+        outputs += row->output_count;
+        if (row->sample && self->slots[row->slot].masked)
+            self->masked_outputs[self->masked_count++] = outputs - 1;
+    }
+}
+
+bool ls_executor_awaits_masks(const ls_executor *self)
+{
+    return self->masks_come < self->masked_count;
+}
+
+static ls_status finish_if_whole(ls_executor *self, ls_error *err)
+{
+    if (ls_executor_awaits_masks(self))
+        return LS_OK;
+    LS_TRY(self->backend.ops->finish(self->backend.context, err));
+    self->in_flight++;
+    return LS_OK;
+}
+
 ls_status ls_executor_submit(ls_executor *self, const ls_plan *plan, ls_error *err)
 {
+    if (ls_executor_awaits_masks(self))
+        return ls_fail(err, LS_ERR_RANK,
+                       "step %ju came before the masks of step %ju; please report this bug",
+                       (uintmax_t)plan->step, (uintmax_t)self->step);
     if (plan->row_count > 0 && self->in_flight == LS_STEPS_IN_FLIGHT)
         return ls_fail(err, LS_ERR_RANK,
                        "step %ju came with %d results not yet polled; please report this bug",
@@ -169,9 +207,26 @@ ls_status ls_executor_submit(ls_executor *self, const ls_plan *plan, ls_error *e
         return LS_OK;
     LS_TRY(self->backend.ops->begin(self->backend.context, plan, err));
     LS_TRY(run_model(self, plan, err));
-    LS_TRY(self->backend.ops->finish(self->backend.context, err));
-    self->in_flight++;
-    return LS_OK;
+    list_masked_outputs(self, plan);
+    return finish_if_whole(self, err);
+}
+
+ls_status ls_executor_submit_masks(ls_executor *self, const ls_masks *masks, ls_error *err)
+{
+    bool awaited = masks->step == self->step && masks->output_count > 0 &&
+                   masks->output_count <= self->masked_count - self->masks_come;
+    for (int i = 0; awaited && i < masks->output_count; i++)
+        awaited = masks->outputs[i].output == self->masked_outputs[self->masks_come + i];
+    if (!awaited)
+        return ls_fail(err, LS_ERR_RANK,
+                       "the masks of step %ju are not those that step %ju awaits; please report "
+                       "this bug",
+                       (uintmax_t)masks->step, (uintmax_t)self->step);
+    self->masks_come += masks->output_count;
+    LS_TRY(self->backend.ops->sample_masked(
+        self->backend.context, self->model->workspace[LS_WORKSPACE_LOGITS], masks, err));
+    ls_progress_add(&self->progress->work, 1);
+    return finish_if_whole(self, err);
 }
 
 int ls_executor_in_flight(const ls_executor *self)

@@ -12,8 +12,10 @@ ls_executor *ls_executor_create(const ls_transformer *model, const ls_capacity *
 /* On a backend that records, runs a blank step of every bucket and, unless eager, records it. */
 ls_status ls_executor_warm_up(ls_executor *self, bool eager, ls_error *err);
 
-/* As ls_rank_submit, ls_rank_in_flight and ls_rank_poll. */
+/* As the functions of rank/rank.h with the same names. */
 ls_status ls_executor_submit(ls_executor *self, const ls_plan *plan, ls_error *err);
+bool ls_executor_awaits_masks(const ls_executor *self);
+ls_status ls_executor_submit_masks(ls_executor *self, const ls_masks *masks, ls_error *err);
 int ls_executor_in_flight(const ls_executor *self);
 ls_status ls_executor_poll(ls_executor *self, ls_result *out, bool *ready, ls_error *err);
 

@@ -134,8 +134,11 @@ ls_dtype ls_cache_dtype(const ls_setup *setup)
 
 size_t ls_memory_plan_backend(const ls_setup *setup, const ls_capacity *capacity)
 {
+    /* A slot's rules, and on a GPU the model's own logits of the tokens that have a bias. */
+    size_t rule_words =
+        ls_slot_rule_words(capacity->vocabulary) + (setup->on_gpu ? LS_BIASES_MAX : 0);
     return (size_t)(SLOT_BYTES_A_TOKEN * capacity->slots * capacity->context_tokens) +
-           (setup->on_gpu ? CUDA_SCRATCH : 0);
+           capacity->slots * rule_words * sizeof(int32_t) + (setup->on_gpu ? CUDA_SCRATCH : 0);
 }
 
 ls_memory_plan ls_memory_plan_of(const ls_setup *setup, const ls_capacity *capacity,

@@ -239,6 +239,16 @@ ls_status ls_rank_submit(ls_rank *self, const ls_plan *plan, ls_error *err)
     return ls_executor_submit(self->executor, plan, err);
 }
 
+bool ls_rank_awaits_masks(const ls_rank *self)
+{
+    return ls_executor_awaits_masks(self->executor);
+}
+
+ls_status ls_rank_submit_masks(ls_rank *self, const ls_masks *masks, ls_error *err)
+{
+    return ls_executor_submit_masks(self->executor, masks, err);
+}
+
 int ls_rank_in_flight(const ls_rank *self)
 {
     return ls_executor_in_flight(self->executor);

@@ -42,7 +42,12 @@ const ls_capacity *ls_rank_capacity(const ls_rank *self);
  * rows may be submitted and not yet polled; a plan without rows has no result. */
 ls_status ls_rank_submit(ls_rank *self, const ls_plan *plan, ls_error *err);
 
-/* Steps whose results have not been polled. */
+/* While the last step awaits masks, only they may be submitted, as ls_masks_decode accepted them.
+ */
+bool ls_rank_awaits_masks(const ls_rank *self);
+ls_status ls_rank_submit_masks(ls_rank *self, const ls_masks *masks, ls_error *err);
+
+/* Steps whose results have not been polled, less one that awaits masks. */
 int ls_rank_in_flight(const ls_rank *self);
 
 /* Never waits. Sets *ready, and if so fills *out with the oldest result, whose arrays last until

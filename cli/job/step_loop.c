@@ -48,7 +48,7 @@ static ls_status return_result(loop *self, bool *ready, ls_error *err)
     return LS_OK;
 }
 
-/* Leaves the next plan in self->plan, if one comes within `nap` seconds. */
+/* Leaves the next plan or masks in self->plan, if one comes within `nap` seconds. */
 static ls_status fetch_plan(loop *self, double nap, bool *fetched, ls_error *err)
 {
     ls_world *world = self->session->world;
@@ -81,18 +81,31 @@ static ls_status run_plan(loop *self, ls_error *err)
     return ls_rank_submit(self->rank, &plan, err);
 }
 
+static ls_status run_masks(loop *self, ls_error *err)
+{
+    ls_masks masks;
+    LS_TRY(ls_masks_decode(self->plan.data, self->plan.size, ls_rank_capacity(self->rank), &masks,
+                           err));
+    return ls_rank_submit_masks(self->rank, &masks, err);
+}
+
 /* Does one thing if it can, having `waited` so long for the chance. A result goes first, since the
  * coordinator makes the next plan from it. */
 static ls_status turn(loop *self, double waited, bool *acted, ls_error *err)
 {
     ls_session *session = self->session;
     int in_flight = ls_rank_in_flight(self->rank);
+    bool awaits_masks = ls_rank_awaits_masks(self->rank);
     double nap = ls_backoff(waited, in_flight > 0 ? DEVICE_SPIN_MAX : session->world->spin);
     if (in_flight > 0) {
         LS_TRY(return_result(self, acted, err));
         if (*acted)
             return LS_OK;
         sched_yield();
+    } else if (awaits_masks) {
+        /* Should they never come, the watchdog names rank 0, whose coordinator owes them. */
+        if (!self->plans)
+            ls_progress_add(&session->progress->work, 1);
     } else if (waited >= IDLE_AFTER) {
         ls_progress_add(&session->progress->work, 1);
         ls_session_set_phase(session, LS_PHASE_IDLE);
@@ -104,7 +117,7 @@ static ls_status turn(loop *self, double waited, bool *acted, ls_error *err)
         return LS_OK;
     }
     LS_TRY(fetch_plan(self, nap, acted, err));
-    return *acted ? run_plan(self, err) : LS_OK;
+    return !*acted ? LS_OK : awaits_masks ? run_masks(self, err) : run_plan(self, err);
 }
 
 ls_status ls_step_loop_run(ls_session *session, ls_rank *rank, ls_queue *plans, ls_queue *results,

@@ -13,11 +13,13 @@ static void start_plan(ls_draft *self)
     self->tokens_left = self->capacity.step_tokens;
     self->outputs_left = self->capacity.step_outputs;
     self->admitted_left = self->capacity.admitted_tokens;
+    self->rules_left = ls_plan_rule_words(self->capacity.vocabulary);
     self->row_count = self->short_rows = 0;
     ls_buffer_truncate(&self->releases, 0);
     ls_buffer_truncate(&self->admissions, 0);
     ls_buffer_truncate(&self->tokens, 0);
     ls_buffer_truncate(&self->blocks, 0);
+    ls_buffer_truncate(&self->rules, 0);
 }
 
 void ls_draft_init(ls_draft *self, const ls_capacity *capacity)
@@ -42,6 +44,7 @@ void ls_draft_free(ls_draft *self)
     ls_buffer_free(&self->admissions);
     ls_buffer_free(&self->tokens);
     ls_buffer_free(&self->blocks);
+    ls_buffer_free(&self->rules);
 }
 
 static ls_range append_ids(ls_buffer *to, const int32_t *ids, int32_t count)
@@ -51,17 +54,29 @@ static ls_range append_ids(ls_buffer *to, const int32_t *ids, int32_t count)
     return range;
 }
 
+bool ls_draft_can_carry(const ls_draft *self, const ls_sequence *sequence)
+{
+    return sequence->token_count <= self->admitted_left &&
+           ls_rule_words(sequence->rule_sizes) <= self->rules_left;
+}
+
 void ls_draft_admit(ls_draft *self, ls_sequence *sequence)
 {
-    assert(self->slots_left > 0 && self->admitted_left >= sequence->token_count);
+    assert(self->slots_left > 0 && ls_draft_can_carry(self, sequence));
     sequence->slot = self->free_slots[--self->slots_left];
     self->admitted_left -= sequence->token_count;
+    self->rules_left -= ls_rule_words(sequence->rule_sizes);
     ls_admission admission = {
         .sampling = sequence->sampling,
         .slot = sequence->slot,
         .generation = ++self->generations[sequence->slot],
         .prompt_tokens = sequence->prompt_tokens,
-        .tokens = append_ids(&self->tokens, sequence->tokens, sequence->token_count)};
+        .masked = sequence->matcher != NULL,
+        .tokens = append_ids(&self->tokens, sequence->tokens, sequence->token_count),
+        .mirostat_mu = sequence->mirostat_mu,
+        .first_rule = COUNT(self->rules, int32_t),
+        .rules = sequence->rule_sizes};
+    ls_buffer_append(&self->rules, sequence->rules.data, sequence->rules.size);
     ls_buffer_append(&self->admissions, &admission, sizeof admission);
 }
 
@@ -121,11 +136,13 @@ void ls_draft_send(ls_draft *self, ls_buffer *out)
                     .row_count = self->row_count,
                     .token_count = COUNT(self->tokens, int32_t),
                     .block_count = COUNT(self->blocks, int32_t),
+                    .rule_count = COUNT(self->rules, int32_t),
                     .admissions = (const ls_admission *)self->admissions.data,
                     .releases = (const int32_t *)self->releases.data,
                     .rows = self->rows,
                     .tokens = (const int32_t *)self->tokens.data,
-                    .blocks = (const int32_t *)self->blocks.data};
+                    .blocks = (const int32_t *)self->blocks.data,
+                    .rules = (const int32_t *)self->rules.data};
     ls_plan_encode(&plan, out);
     start_plan(self);
 }

@@ -6,7 +6,7 @@
 typedef struct ls_draft {
     /* For the scheduler to read. */
     uint64_t step;
-    int32_t tokens_left, outputs_left, admitted_left, slots_left;
+    int32_t tokens_left, outputs_left, admitted_left, rules_left, slots_left;
     int32_t row_count;
     ls_sequence **owners; /* Of each row. */
 
@@ -15,11 +15,14 @@ typedef struct ls_draft {
     uint32_t *generations;
     ls_row *rows;
     int32_t short_rows; /* Those of one token. */
-    ls_buffer releases, admissions, tokens, blocks;
+    ls_buffer releases, admissions, tokens, blocks, rules;
 } ls_draft;
 
 void ls_draft_init(ls_draft *self, const ls_capacity *capacity);
 void ls_draft_free(ls_draft *self);
+
+/* Whether the plan can carry the sequence's tokens and rules. */
+bool ls_draft_can_carry(const ls_draft *self, const ls_sequence *sequence);
 
 /* Gives the sequence a slot. It needs a row in this plan. */
 void ls_draft_admit(ls_draft *self, ls_sequence *sequence);

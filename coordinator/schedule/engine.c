@@ -17,6 +17,9 @@
 #define LINGER_GAP 0.0003
 #define LINGER_LIMIT 0.003
 
+/* Masks that take longer go out in several messages, so that the watchdog sees progress. */
+#define MASKS_SECONDS 0.05
+
 typedef struct message {
     enum {
         SUBMIT,
@@ -85,27 +88,49 @@ static ls_status read_results(ls_engine *self, ls_error *err)
     return status;
 }
 
-static void send_plan(ls_engine *self, ls_buffer bytes)
+static void send_bytes(ls_engine *self, ls_buffer bytes)
 {
     ls_buffer *sent = LS_NEW(ls_buffer, 1);
     *sent = bytes;
     ls_queue_push(self->plans, sent);
-    self->plans_sent++;
+}
+
+/* All that can be built now. */
+static void send_masks(ls_engine *self)
+{
+    for (;;) {
+        double deadline = ls_clock_now() + MASKS_SECONDS;
+        while (ls_scheduler_build_mask(self->scheduler) && ls_clock_now() < deadline) {
+        }
+        ls_buffer bytes = {0};
+        if (!ls_scheduler_masks(self->scheduler, &bytes))
+            return;
+        send_bytes(self, bytes);
+    }
 }
 
 static void send_plans(ls_engine *self)
 {
-    for (ls_buffer bytes = {0}; ls_scheduler_plan(self->scheduler, &bytes); bytes = (ls_buffer){0})
-        send_plan(self, bytes);
+    for (;;) {
+        send_masks(self);
+        ls_buffer bytes = {0};
+        if (!ls_scheduler_plan(self->scheduler, &bytes))
+            return;
+        send_bytes(self, bytes);
+        self->plans_sent++;
+    }
 }
 
+/* A step that awaits masks gets them first. */
 static void send_stop(ls_engine *self)
 {
+    ls_scheduler_cancel_all(self->scheduler);
+    send_masks(self);
     const ls_command stop = {.kind = LS_COMMAND_STOP};
     ls_plan plan = {.step = self->plans_sent + 1, .command_count = 1, .commands = &stop};
     ls_buffer bytes = {0};
     ls_plan_encode(&plan, &bytes);
-    send_plan(self, bytes);
+    send_bytes(self, bytes);
 }
 
 static void report(ls_engine *self)

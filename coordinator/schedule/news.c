@@ -19,7 +19,8 @@ void ls_news_add(ls_news *self, bool sampled, const ls_output *output,
         .token = output->token,
         .logprob = output->logprob,
         .alternatives = {(int32_t)(self->alternatives.size / sizeof *alternatives),
-                         output->alternative_count}};
+                         output->alternative_count},
+        .rank = output->rank};
     ls_buffer_append(&self->tokens, &token, sizeof token);
     if (output->alternative_count > 0)
         ls_buffer_append(&self->alternatives, alternatives,

@@ -1,48 +1,10 @@
-/* A plan is filled in order of claim: sequences that decode, prompts that have begun, then the
- * waiting line from its head. When a decoding sequence finds no block, the youngest running one
- * goes back to the head of that line. The oldest is thus never preempted, which rules out livelock.
- *
- * Ranks run plans in order, so whatever is let go may be given out in the very next plan, even
- * while a row that uses it is in flight. */
-#include "coordinator/schedule/scheduler.h"
-
+/* Sequences' way through the scheduler, and steps' way back. planning.c decides what runs. */
 #include <assert.h>
 #include <stdlib.h>
 
 #include "common/memory.h"
 #include "common/random.h"
-#include "coordinator/schedule/draft.h"
-#include "coordinator/schedule/news.h"
-
-#define ID_BUCKETS 4096
-
-typedef struct line {
-    TAILQ_HEAD(sequence_list, ls_sequence) members;
-    int32_t count;
-} line;
-
-/* A plan that is out. */
-typedef struct flight {
-    int32_t row_count;
-    ls_sequence **owners;
-    int32_t *outputs;
-} flight;
-
-struct ls_scheduler {
-    ls_schedule_options options;
-    ls_blocks *blocks;
-    ls_draft draft;
-    ls_news news;
-    line lines[LS_SEQUENCE_FINISHED + 1]; /* One for each state, oldest first. */
-    LIST_HEAD(id_bucket, ls_sequence) unfinished[ID_BUCKETS];
-    flight flights[LS_STEPS_IN_FLIGHT]; /* By step, modulo their number. */
-    ls_schedule_stats totals;           /* Its steps are those committed. */
-};
-
-static ls_sequence *first_in(const ls_scheduler *self, ls_sequence_state state)
-{
-    return TAILQ_FIRST(&self->lines[state].members);
-}
+#include "coordinator/schedule/state.h"
 
 static void leave_line(ls_scheduler *self, ls_sequence *sequence)
 {
@@ -50,27 +12,24 @@ static void leave_line(ls_scheduler *self, ls_sequence *sequence)
     self->lines[sequence->state].count--;
 }
 
-/* One that stops running gives up its slot and blocks; one that waits again waits first. */
-static void move(ls_scheduler *self, ls_sequence *sequence, ls_sequence_state state)
+void ls_scheduler_move(ls_scheduler *self, ls_sequence *sequence, ls_sequence_state state)
 {
     if (sequence->state == LS_SEQUENCE_RUNNING) {
         ls_draft_release(&self->draft, sequence);
         ls_sequence_rewind(sequence, self->blocks);
     }
+    ls_turns_move(&self->turns, sequence, state);
     leave_line(self, sequence);
     sequence->state = state;
     self->lines[state].count++;
-    if (state == LS_SEQUENCE_WAITING)
-        TAILQ_INSERT_HEAD(&self->lines[state].members, sequence, in_line);
-    else
-        TAILQ_INSERT_TAIL(&self->lines[state].members, sequence, in_line);
+    TAILQ_INSERT_TAIL(&self->lines[state].members, sequence, in_line);
 }
 
 static void finish(ls_scheduler *self, ls_sequence *sequence, ls_event *event, ls_finish reason)
 {
     event->finish = reason;
     LIST_REMOVE(sequence, in_bucket);
-    move(self, sequence, LS_SEQUENCE_FINISHED);
+    ls_scheduler_move(self, sequence, LS_SEQUENCE_FINISHED);
 }
 
 static void finish_now(ls_scheduler *self, ls_sequence *sequence, ls_finish reason)
@@ -101,6 +60,7 @@ void ls_scheduler_submit(ls_scheduler *self, ls_sequence *sequence)
     LIST_INSERT_HEAD(bucket_for(self, sequence->id), sequence, in_bucket);
     TAILQ_INSERT_TAIL(&self->lines[LS_SEQUENCE_WAITING].members, sequence, in_line);
     self->lines[LS_SEQUENCE_WAITING].count++;
+    ls_turns_join(&self->turns, sequence);
     if (sequence->answered == sequence->end)
         finish_now(self, sequence, LS_FINISH_LENGTH);
 }
@@ -122,157 +82,10 @@ void ls_scheduler_cancel_all(ls_scheduler *self)
     }
 }
 
-/* Planning. */
-
-static void publish(ls_scheduler *self, ls_sequence *sequence)
+void ls_scheduler_publish(ls_scheduler *self, ls_sequence *sequence)
 {
     if (self->options.prefix_caching)
         ls_sequence_publish(sequence, self->blocks);
-}
-
-/* Runs as much of the backlog as the plan has room for. */
-static void run(ls_scheduler *self, ls_sequence *sequence)
-{
-    int32_t room = ls_draft_room(&self->draft, sequence, sequence->position);
-    if (room == 0)
-        return;
-    ls_draft_add_row(&self->draft, sequence, LS_MIN(ls_sequence_backlog(sequence), room));
-    publish(self, sequence);
-}
-
-/* A sequence needs no slot to wait for its last result. */
-static void retire_planned(ls_scheduler *self)
-{
-    for (ls_sequence *it = first_in(self, LS_SEQUENCE_RUNNING), *next; it; it = next) {
-        next = TAILQ_NEXT(it, in_line);
-        if (it->position == it->end)
-            move(self, it, LS_SEQUENCE_DRAINING);
-    }
-}
-
-/* False if the sequence was itself preempted, which leaves no younger one running. */
-static bool grow(ls_scheduler *self, ls_sequence *sequence)
-{
-    while (ls_blocks_free(self->blocks) == 0) {
-        ls_sequence *youngest =
-            TAILQ_LAST(&self->lines[LS_SEQUENCE_RUNNING].members, sequence_list);
-        move(self, youngest, LS_SEQUENCE_WAITING);
-        self->totals.preemptions++;
-        if (youngest == sequence)
-            return false;
-    }
-    ls_sequence_add_block(sequence, ls_blocks_take(self->blocks));
-    return true;
-}
-
-static void plan_decoding(ls_scheduler *self)
-{
-    for (ls_sequence *it = first_in(self, LS_SEQUENCE_RUNNING); it; it = TAILQ_NEXT(it, in_line)) {
-        if (ls_sequence_backlog(it) > 1)
-            continue;
-        if (it->position == it->block_count * LS_BLOCK_TOKENS && !grow(self, it))
-            break;
-        run(self, it);
-    }
-}
-
-/* These got all their blocks on admission. */
-static void plan_begun_prompts(ls_scheduler *self)
-{
-    for (ls_sequence *it = first_in(self, LS_SEQUENCE_RUNNING); it; it = TAILQ_NEXT(it, in_line)) {
-        if (it->last_step != self->draft.step)
-            run(self, it);
-    }
-}
-
-typedef struct prefix {
-    int32_t blocks;
-    int32_t free_blocks; /* Those among them that nobody holds. */
-    bool unwritten;      /* The next one is written by a row of this very plan. */
-} prefix;
-
-/* The cache has no outputs, so the prefix ends before the first that is still needed. */
-static prefix find_prefix(ls_scheduler *self, ls_sequence *sequence)
-{
-    prefix found = {0};
-    int32_t limit = self->options.prefix_caching ? sequence->asked / LS_BLOCK_TOKENS : 0;
-    for (; found.blocks < limit; found.blocks++) {
-        int32_t block = ls_blocks_find(self->blocks, ls_sequence_key(sequence, found.blocks));
-        if (block == LS_NO_BLOCK)
-            break;
-        found.unwritten = ls_blocks_step(self->blocks, block) == self->draft.step;
-        if (found.unwritten)
-            break;
-        found.free_blocks += !ls_blocks_is_held(self->blocks, block);
-    }
-    return found;
-}
-
-/* Whether the plan has room for a first row that starts after the prefix. */
-static bool can_begin(const ls_scheduler *self, const ls_sequence *sequence, prefix found)
-{
-    const ls_capacity *capacity = &self->options.capacity;
-    int32_t first = found.blocks * LS_BLOCK_TOKENS, end = ls_sequence_backlog(sequence);
-    bool fits_a_step =
-        end - first <= capacity->step_tokens && end - sequence->asked <= capacity->step_outputs;
-    int32_t least = !self->options.chunked_prefill && fits_a_step ? end - first : 1;
-    return ls_draft_room(&self->draft, sequence, first) >= least;
-}
-
-static void admit(ls_scheduler *self, ls_sequence *sequence, prefix found, int32_t block_count)
-{
-    for (int32_t i = 0; i < found.blocks; i++) {
-        int32_t block = ls_blocks_find(self->blocks, ls_sequence_key(sequence, i));
-        ls_blocks_hold(self->blocks, block);
-        ls_sequence_add_block(sequence, block);
-    }
-    while (sequence->block_count < block_count)
-        ls_sequence_add_block(sequence, ls_blocks_take(self->blocks));
-    sequence->blocks_published = found.blocks;
-    sequence->position = found.blocks * LS_BLOCK_TOKENS;
-    if (sequence->last_step == 0) {
-        sequence->cached_tokens = sequence->position;
-        self->totals.cached_tokens += sequence->cached_tokens;
-        self->totals.prompt_tokens += sequence->prompt_tokens;
-    }
-    move(self, sequence, LS_SEQUENCE_RUNNING);
-    ls_draft_admit(&self->draft, sequence);
-    run(self, sequence);
-}
-
-static bool may_grow(const ls_sequence *sequence)
-{
-    return sequence->block_count * LS_BLOCK_TOKENS < sequence->end;
-}
-
-/* Nobody overtakes a sequence that lacks room. One that waits for a sibling's blocks is passed,
- * but a slot is kept for it. A block is left for each running sequence that may need one, or else
- * the newcomer would be preempted before it had paid for its prompt. */
-static void plan_admissions(ls_scheduler *self)
-{
-    int32_t kept_slots = 0, kept_blocks = 0;
-    for (ls_sequence *it = first_in(self, LS_SEQUENCE_RUNNING); it; it = TAILQ_NEXT(it, in_line))
-        kept_blocks += may_grow(it);
-
-    const ls_draft *draft = &self->draft;
-    for (ls_sequence *it = first_in(self, LS_SEQUENCE_WAITING), *next; it; it = next) {
-        next = TAILQ_NEXT(it, in_line);
-        /* An admission lists every token, so one that was preempted waits for its last results. */
-        if (draft->slots_left == kept_slots || draft->tokens_left == 0 ||
-            draft->admitted_left < it->token_count || it->rows_in_flight > 0)
-            break;
-        prefix found = find_prefix(self, it);
-        if (found.unwritten) {
-            kept_slots++;
-            continue;
-        }
-        int32_t block_count = LS_CEIL_DIV(ls_sequence_backlog(it), LS_BLOCK_TOKENS);
-        int32_t needed = block_count - found.blocks + found.free_blocks;
-        if (needed + kept_blocks > ls_blocks_free(self->blocks) || !can_begin(self, it, found))
-            break;
-        admit(self, it, found, block_count);
-        kept_blocks += may_grow(it);
-    }
 }
 
 static int32_t steps_in_flight(const ls_scheduler *self)
@@ -283,12 +96,9 @@ static int32_t steps_in_flight(const ls_scheduler *self)
 bool ls_scheduler_plan(ls_scheduler *self, ls_buffer *out)
 {
     sweep(self);
-    if (steps_in_flight(self) == LS_STEPS_IN_FLIGHT)
+    if (steps_in_flight(self) == LS_STEPS_IN_FLIGHT || ls_mask_debts_are_open(&self->debts))
         return false;
-    retire_planned(self);
-    plan_decoding(self);
-    plan_begun_prompts(self);
-    plan_admissions(self);
+    ls_scheduler_choose_rows(self);
 
     ls_draft *draft = &self->draft;
     if (draft->row_count == 0)
@@ -299,8 +109,19 @@ bool ls_scheduler_plan(ls_scheduler *self, ls_buffer *out)
         sent->owners[i] = draft->owners[i];
         sent->outputs[i] = draft->rows[i].output_count;
     }
+    ls_mask_debts_note(&self->debts, draft);
     ls_draft_send(draft, out);
     return true;
+}
+
+bool ls_scheduler_build_mask(ls_scheduler *self)
+{
+    return ls_mask_debts_pay(&self->debts, &self->options.capacity);
+}
+
+bool ls_scheduler_masks(ls_scheduler *self, ls_buffer *out)
+{
+    return ls_mask_debts_send(&self->debts, &self->options.capacity, out);
 }
 
 /* Results. */
@@ -314,7 +135,7 @@ static bool answers(const ls_result *result, const flight *sent, int32_t vocabul
             return false;
     }
     for (int i = 0; i < result->output_count; i++) {
-        if (result->outputs[i].token < LS_TOKEN_NAN || result->outputs[i].token >= vocabulary)
+        if (result->outputs[i].token < LS_TOKEN_NONE || result->outputs[i].token >= vocabulary)
             return false;
     }
     return true;
@@ -323,15 +144,18 @@ static bool answers(const ls_result *result, const flight *sent, int32_t vocabul
 static ls_finish accept_output(ls_scheduler *self, ls_sequence *sequence, const ls_output *output,
                                const ls_alternative *alternatives)
 {
-    if (output->token == LS_TOKEN_NAN)
-        return LS_FINISH_NAN;
-    bool sampled = ++sequence->answered >= sequence->prompt_tokens;
+    bool sampled = sequence->answered + 1 >= sequence->prompt_tokens;
+    if (sampled && sequence->without_mask != LS_FINISH_NONE)
+        return sequence->without_mask;
+    if (output->token < 0)
+        return output->token == LS_TOKEN_NAN ? LS_FINISH_NAN : LS_FINISH_DEAD_END;
+    sequence->answered++;
     ls_news_add(&self->news, sampled, output, alternatives);
     if (sampled) {
-        ls_sequence_append(sequence, output->token);
         self->totals.sampled_tokens++;
-        if (ls_sequence_stops_at(sequence, output->token))
-            return LS_FINISH_STOP;
+        ls_finish reason = ls_sequence_append(sequence, output);
+        if (reason != LS_FINISH_NONE)
+            return reason;
     }
     return sequence->answered == sequence->end ? LS_FINISH_LENGTH : LS_FINISH_NONE;
 }
@@ -345,7 +169,7 @@ static void accept_row(ls_scheduler *self, ls_sequence *sequence, const ls_outpu
         reason = accept_output(self, sequence, &outputs[i], alternatives);
         alternatives += outputs[i].alternative_count;
     }
-    publish(self, sequence);
+    ls_scheduler_publish(self, sequence);
     if (reason != LS_FINISH_NONE)
         finish(self, sequence, event, reason);
 }
@@ -354,7 +178,8 @@ ls_status ls_scheduler_commit(ls_scheduler *self, const ls_result *result, ls_er
 {
     uint64_t step = self->totals.steps + 1;
     const flight *sent = &self->flights[step % LS_STEPS_IN_FLIGHT];
-    if (steps_in_flight(self) == 0 || result->step != step ||
+    bool unmasked = step == self->debts.step && ls_mask_debts_are_open(&self->debts);
+    if (steps_in_flight(self) == 0 || result->step != step || unmasked ||
         !answers(result, sent, self->options.capacity.vocabulary))
         return ls_fail(err, LS_ERR_RANK,
                        "the result of step %ju does not answer the plan of step %ju; please report "
@@ -414,6 +239,7 @@ ls_status ls_scheduler_create(const ls_schedule_options *options, ls_scheduler *
     self->options = *options;
     self->blocks = ls_blocks_create(capacity->blocks);
     ls_draft_init(&self->draft, capacity);
+    TAILQ_INIT(&self->turns);
     for (size_t i = 0; i < LS_COUNT(self->lines); i++)
         TAILQ_INIT(&self->lines[i].members);
     for (size_t i = 0; i < LS_COUNT(self->flights); i++) {
@@ -439,6 +265,8 @@ void ls_scheduler_destroy(ls_scheduler **self)
         free(it->flights[i].owners);
         free(it->flights[i].outputs);
     }
+    ls_turns_free(&it->turns);
+    ls_mask_debts_free(&it->debts);
     ls_draft_free(&it->draft);
     ls_blocks_destroy(&it->blocks);
     free(it);

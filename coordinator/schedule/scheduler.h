@@ -17,9 +17,17 @@ void ls_scheduler_submit(ls_scheduler *self, ls_sequence *sequence);
 void ls_scheduler_cancel(ls_scheduler *self, uint64_t id);
 void ls_scheduler_cancel_all(ls_scheduler *self);
 
-/* Appends the next plan to an empty buffer. False if LS_STEPS_IN_FLIGHT plans are out, or if
- * nothing can run before the next submit, cancel or commit. */
+/* Appends the next plan to an empty buffer. False if LS_STEPS_IN_FLIGHT plans are out, if the
+ * last one is still owed masks, or if nothing can run before the next submit, cancel or commit. */
 bool ls_scheduler_plan(ls_scheduler *self, ls_buffer *out);
+
+/* Builds the next mask that the last plan is owed. False if there is none, or if it depends on a
+ * result that is not yet committed. After ls_scheduler_cancel_all none does. */
+bool ls_scheduler_build_mask(ls_scheduler *self);
+
+/* Appends a message of the masks built since the last one to an empty buffer. False if none were.
+ */
+bool ls_scheduler_masks(ls_scheduler *self, ls_buffer *out);
 
 /* Takes the result of the oldest plan that is out. One that does not answer it changes nothing. */
 ls_status ls_scheduler_commit(ls_scheduler *self, const ls_result *result, ls_error *err);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "common/memory.h"
+#include "coordinator/grammar/grammar.h"
 
 static void make_room(ls_sequence *self, int32_t tokens)
 {
@@ -55,6 +56,9 @@ ls_sequence *ls_sequence_create(const ls_sequence_spec *spec, const ls_schedule_
     ls_sequence *self = LS_NEW(ls_sequence, 1);
     *self = (ls_sequence){.id = spec->id,
                           .sampling = spec->sampling,
+                          .mirostat_mu =
+                              spec->sampling.mirostat_mode ? 2 * spec->sampling.mirostat_tau : 0,
+                          .api_key = spec->key,
                           .prompt_tokens = spec->prompt_tokens,
                           .end = spec->prompt_tokens + spec->max_tokens - 1,
                           .stop_id_count = spec->stop_id_count,
@@ -65,6 +69,11 @@ ls_sequence *ls_sequence_create(const ls_sequence_spec *spec, const ls_schedule_
                           .answered = first_output};
     for (int i = 0; i < spec->stop_id_count; i++)
         self->stop_ids[i] = spec->stop_ids[i];
+    self->rule_sizes =
+        ls_rules_pack(&spec->sampling, &spec->lists, (ls_ids){spec->stop_ids, spec->stop_id_count},
+                      options->capacity.vocabulary, &self->rules);
+    if (spec->grammar)
+        self->matcher = ls_matcher_create(spec->grammar, spec->stop_ids, spec->stop_id_count);
     make_room(self, spec->prompt_tokens);
     memcpy(self->tokens, spec->prompt, (size_t)spec->prompt_tokens * sizeof *self->tokens);
     return self;
@@ -73,6 +82,8 @@ ls_sequence *ls_sequence_create(const ls_sequence_spec *spec, const ls_schedule_
 void ls_sequence_destroy(ls_sequence *self)
 {
     assert(self->block_count == 0);
+    ls_matcher_destroy(&self->matcher);
+    ls_buffer_free(&self->rules);
     free(self->stop_ids);
     free(self->tokens);
     free(self->keys);
@@ -80,19 +91,18 @@ void ls_sequence_destroy(ls_sequence *self)
     free(self);
 }
 
-void ls_sequence_append(ls_sequence *self, int32_t token)
+ls_finish ls_sequence_append(ls_sequence *self, const ls_output *output)
 {
     make_room(self, self->token_count + 1);
-    self->tokens[self->token_count++] = token;
-}
-
-bool ls_sequence_stops_at(const ls_sequence *self, int32_t token)
-{
+    self->tokens[self->token_count++] = output->token;
+    self->mirostat_mu = output->mirostat_mu;
+    if (self->matcher && !ls_matcher_accept(self->matcher, output->token))
+        return LS_FINISH_GRAMMAR;
     for (int i = 0; i < self->stop_id_count; i++) {
-        if (self->stop_ids[i] == token)
-            return true;
+        if (self->stop_ids[i] == output->token)
+            return LS_FINISH_STOP;
     }
-    return false;
+    return LS_FINISH_NONE;
 }
 
 int32_t ls_sequence_backlog(const ls_sequence *self)

@@ -20,6 +20,14 @@ typedef enum ls_sequence_state {
 typedef struct ls_sequence {
     uint64_t id;
     ls_sampling sampling;
+    float mirostat_mu;
+    ls_rule_sizes rule_sizes;
+    ls_buffer rules;
+    struct ls_matcher *matcher; /* Has taken every sampled token that is known. Or NULL. */
+    /* Why its next sampled token has no mask. It ends there, after any scores that are in flight.
+     */
+    ls_finish without_mask;
+    uint32_t api_key;
     int32_t prompt_tokens;
     int32_t end; /* Tokens from here on are never run. */
     int32_t stop_id_count;
@@ -44,6 +52,8 @@ typedef struct ls_sequence {
 
     ls_sequence_state state;
     TAILQ_ENTRY(ls_sequence) in_line;
+    struct ls_account *account; /* Of its key, while it waits or runs. */
+    TAILQ_ENTRY(ls_sequence) in_account;
     LIST_ENTRY(ls_sequence) in_bucket;
 } ls_sequence;
 
@@ -53,8 +63,8 @@ ls_sequence *ls_sequence_create(const ls_sequence_spec *spec, const ls_schedule_
 /* It holds no blocks. */
 void ls_sequence_destroy(ls_sequence *self);
 
-void ls_sequence_append(ls_sequence *self, int32_t token);
-bool ls_sequence_stops_at(const ls_sequence *self, int32_t token);
+/* Takes a sampled token. Returns the finish that the token itself brings, if any. */
+ls_finish ls_sequence_append(ls_sequence *self, const ls_output *output);
 
 /* How many tokens from `position` on could be run once the rows in flight have. */
 int32_t ls_sequence_backlog(const ls_sequence *self);

@@ -44,6 +44,7 @@ typedef struct ls_event_token {
     int32_t token;
     float logprob;         /* 0 if sampling.logprobs is -1. */
     ls_range alternatives; /* Of ls_events.alternatives; likeliest first. */
+    int32_t rank;          /* As in ls_output. */
 } ls_event_token;
 
 /* News of one sequence. Its last event, and only that, has a finish. Preemption repeats nothing. */

@@ -182,6 +182,7 @@ const ls_backend_ops ls_backend_cpu = {
     .all_reduce = cpu_all_reduce,
     .gather = cpu_gather,
     .sample = ls_cpu_sample,
+    .sample_masked = ls_cpu_sample_masked,
     .finish = ls_cpu_finish,
     .collect = ls_cpu_collect,
 };

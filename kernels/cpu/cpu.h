@@ -7,7 +7,9 @@
 
 typedef struct ls_cpu_slot {
     ls_sampling sampling;
-    bool taken;
+    bool taken, masked, edited;
+    float mirostat_mu;
+    ls_rules rules;
     uint32_t generation;
     int32_t prompt_tokens;
     int32_t *tokens, *table;
@@ -34,7 +36,7 @@ typedef struct ls_cpu {
     ls_backend_shape shape;
 
     ls_cpu_slot *slots;
-    int32_t *slot_tokens, *slot_tables; /* What the slots point into. */
+    int32_t *slot_tokens, *slot_tables, *slot_rules; /* What the slots point into. */
 
     /* The current step. */
     bool padded;
@@ -111,5 +113,6 @@ ls_status ls_cpu_experts(void *context, const ls_experts_args *args, ls_error *e
 ls_status ls_cpu_spread(void *context, const ls_spread_args *args, ls_error *err);
 ls_status ls_cpu_temper(void *context, const ls_temper_args *args, ls_error *err);
 ls_status ls_cpu_sample(void *context, float *logits, int32_t outputs, ls_error *err);
+ls_status ls_cpu_sample_masked(void *context, float *logits, const ls_masks *masks, ls_error *err);
 ls_status ls_cpu_finish(void *context, ls_error *err);
 ls_status ls_cpu_collect(void *context, ls_result *out, bool *ready, ls_error *err);

@@ -15,7 +15,9 @@ ls_status ls_cpu_configure(void *context, const ls_backend_shape *shape, ls_erro
     size_t slots = capacity->slots, tokens = capacity->step_tokens;
     size_t table_blocks = LS_CEIL_DIV(capacity->context_tokens, LS_BLOCK_TOKENS);
     self->slot_tokens = calloc(LS_MAX(slots * capacity->context_tokens, 1), sizeof(int32_t));
-    if (!self->slot_tokens)
+    self->slot_rules =
+        calloc(LS_MAX(slots, 1), ls_slot_rule_words(capacity->vocabulary) * sizeof(int32_t));
+    if (!self->slot_tokens || !self->slot_rules)
         return ls_fail(err, LS_ERR_MEMORY,
                        "no memory for %zu sequences of %d tokens; lower --max-num-seqs or "
                        "--max-model-len",
@@ -48,6 +50,7 @@ void ls_cpu_unconfigure(ls_cpu *self)
 {
     free(self->slot_tokens);
     free(self->slot_tables);
+    free(self->slot_rules);
     free(self->slots);
     free(self->tokens);
     free(self->outputs);
@@ -62,13 +65,22 @@ void ls_cpu_unconfigure(ls_cpu *self)
     }
 }
 
-static void admit(ls_cpu_slot *slot, const ls_admission *admission, const int32_t *plan_tokens)
+static void admit(ls_cpu *self, const ls_plan *plan, const ls_admission *admission)
 {
+    ls_cpu_slot *slot = &self->slots[admission->slot];
+    int32_t *rules = self->slot_rules +
+                     (size_t)admission->slot * ls_slot_rule_words(self->shape.capacity.vocabulary);
+    for (int i = 0; i < ls_rule_words(admission->rules); i++)
+        rules[i] = plan->rules[admission->first_rule + i];
+    slot->rules = ls_rules_in(rules, admission->rules);
     slot->taken = true;
+    slot->masked = admission->masked;
+    slot->edited = ls_needs_edits(admission);
+    slot->mirostat_mu = admission->mirostat_mu;
     slot->sampling = admission->sampling;
     slot->generation = admission->generation;
     slot->prompt_tokens = admission->prompt_tokens;
-    memcpy(slot->tokens, plan_tokens + admission->tokens.first,
+    memcpy(slot->tokens, plan->tokens + admission->tokens.first,
            admission->tokens.count * sizeof(int32_t));
 }
 
@@ -101,7 +113,7 @@ ls_status ls_cpu_begin(void *context, const ls_plan *plan, ls_error *err)
     for (int i = 0; i < plan->release_count; i++)
         self->slots[plan->releases[i]].taken = false;
     for (int i = 0; i < plan->admission_count; i++)
-        admit(&self->slots[plan->admissions[i].slot], &plan->admissions[i], plan->tokens);
+        admit(self, plan, &plan->admissions[i]);
 
     ls_cpu_result *result = ls_cpu_current_result(self);
     result->step = plan->step;
@@ -121,6 +133,13 @@ ls_status ls_cpu_finish(void *context, ls_error *err)
 {
     (void)err;
     ls_cpu *self = context;
+    ls_cpu_result *result = ls_cpu_current_result(self);
+    for (size_t i = 0; i < (size_t)result->output_count; i++) {
+        int count = result->outputs[i].alternative_count;
+        memmove(result->alternatives + result->alternative_count,
+                result->alternatives + i * LS_LOGPROBS_MAX, count * sizeof(ls_alternative));
+        result->alternative_count += count;
+    }
     self->padded = false;
     self->finished++;
     ls_progress_add(&self->options.progress->steps_finished, 1);

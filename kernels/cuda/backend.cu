@@ -123,11 +123,11 @@ ls_status configure(void *context, const ls_backend_shape *shape, ls_error *err)
 {
     device &self = device_of(context);
     self.shape = *shape;
-    size_t tokens = (size_t)shape->capacity.slots * shape->capacity.context_tokens;
+    size_t raws = (size_t)shape->capacity.slots * (shape->capacity.context_tokens + LS_BIASES_MAX);
     LS_TRY(steps_configure(self, err));
     LS_TRY(attention_configure(self, err));
     LS_TRY(packed_configure(self, err));
-    LS_TRY(reserve(self, tokens, &self.raw_logits, err));
+    LS_TRY(reserve(self, raws, &self.raw_logits, err));
     return self.options.general_only ? LS_OK : cublas_open(self, err);
 }
 
@@ -223,6 +223,7 @@ extern "C" __attribute__((visibility("default"))) const ls_backend_ops ls_backen
     .all_reduce = ls::all_reduce,
     .gather = ls::gather,
     .sample = ls::sample,
+    .sample_masked = ls::sample_masked,
     .finish = ls::finish,
     .collect = ls::collect,
     .record_begin = ls::record_begin,

@@ -21,6 +21,7 @@ struct cublas_state;
  * cost a switch of engines at both ends of every step. */
 struct mailbox {
     char *plan;
+    char *masks, *masks_end; /* The step's messages so far. */
     ls_output *results;
     ls_alternative *alternatives;
     cudaEvent_t done;
@@ -32,6 +33,11 @@ struct mailbox {
 struct step_sizes {
     int bucket;
     int tokens, single_rows, prefill_tiles;
+};
+
+struct graph {
+    cudaGraphExec_t kernels;
+    float *logits; /* That it samples from, if it does. */
 };
 
 struct device {
@@ -53,11 +59,16 @@ struct device {
     mailbox mailboxes[LS_STEPS_IN_FLIGHT];
     uint64_t finished, collected;
     std::vector<ls_alternative> alternatives;
-    std::unordered_map<int, cudaGraphExec_t> graphs; /* By bucket. */
+    std::unordered_map<int, graph> graphs; /* By bucket. */
+    float *sampled_logits;                 /* Last given to sample. */
+    /* The slots that are neither plain nor masked, and what they sample in the current step. */
+    std::vector<bool> unmasked_slots;
+    std::vector<ls_masked_output> unmasked_outputs;
 
     void *decode_partials;
     unsigned *decode_arrivals;
-    float *raw_logits;       /* [slot][context_tokens]: of the slot's tokens, before penalties. */
+    /* [slot][context_tokens + LS_BIASES_MAX]: the model's own, of seen and of biased tokens. */
+    float *raw_logits;
     float *product_partials; /* For cards without clusters. */
     unsigned *product_arrivals;
     cublas_state *cublas;

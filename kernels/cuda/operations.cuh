@@ -19,6 +19,8 @@ ls_status fill_random(void *context, void *to, ls_dtype dtype, size_t count, uin
 ls_status steps_configure(device &self, ls_error *err);
 void steps_close(device &self);
 ls_status begin(void *context, const ls_plan *plan, ls_error *err);
+/* Copies them to where kernels can read them until the step ends. */
+ls_masks mail_masks(device &self, const ls_masks &masks);
 ls_status finish(void *context, ls_error *err);
 ls_status collect(void *context, ls_result *out, bool *ready, ls_error *err);
 ls_status record_begin(void *context, ls_error *err);
@@ -49,6 +51,9 @@ int decode_extra_parts(const device &self);
 
 /* sample.cu */
 ls_status sample(void *context, float *logits, int32_t outputs, ls_error *err);
+/* The step's unmasked_outputs. */
+ls_status sample_unmasked(device &self, float *logits, ls_error *err);
+ls_status sample_masked(void *context, float *logits, const ls_masks *masks, ls_error *err);
 
 /* collectives.cu */
 ls_status connect(void *context, ls_error *err);

@@ -1,5 +1,7 @@
 /* kernels/cuda/sample.cu
- * The sampler that common/plan.h defines, without sorting.
+ * The sampler that common/sampling.h defines. Here are the penalties, and a quick way for top_k,
+ * top_p and min_p; kernels/sampling has the rest. Rows that need any of that go to a second
+ * kernel, which is launched only for them and never recorded, so plain steps pay nothing for it.
  * Mapping: a block for each output, passing over its logits once if it is greedy.
  * top_k finds its bound by three histograms. top_p draws first and checks after: if the tokens
  * above the winner already weigh top_p, it draws again among them, with the same noise. That gives
@@ -8,15 +10,19 @@
 #include <cfloat>
 
 #include "kernels/cuda/operations.cuh"
-#include "kernels/cuda/primitives.cuh"
+#include "kernels/cuda/team.cuh"
+#include "kernels/sampling/edits.h"
+#include "kernels/sampling/filters.h"
 
 namespace ls
 {
 namespace
 {
 
-constexpr int THREADS = 1024;
-constexpr int COUNTERS = 8192; /* Of shared memory, for penalties and for histograms. */
+constexpr int THREADS = TEAM_THREADS;
+constexpr int COUNTERS = LS_TEAM_SCRATCH; /* Of shared memory, for penalties and for histograms. */
+
+__shared__ unsigned scratch[COUNTERS];
 
 /* The greater one has the greater value or, among equals, the lower id. 0 is below all. */
 using ranking = unsigned long long;
@@ -39,23 +45,6 @@ __device__ float score_of(ranking it)
 __device__ ranking block_best(ranking mine)
 {
     return block_reduce(mine, [](ranking a, ranking b) { return max(a, b); });
-}
-
-/* Calls visit(logit, id) for this thread's ids, which are THREADS apart. */
-template <class Visit> __device__ void each_logit(const float *logits, int count, Visit visit)
-{
-    constexpr int AT_ONCE = 16; /* Loads in flight. */
-    for (int first = threadIdx.x; first < count; first += AT_ONCE * THREADS) {
-        float loaded[AT_ONCE];
-#pragma unroll
-        for (int i = 0; i < AT_ONCE; i++)
-            loaded[i] = logits[min(first + i * THREADS, count - 1)];
-#pragma unroll
-        for (int i = 0; i < AT_ONCE; i++) {
-            if (first + i * THREADS < count)
-                visit(loaded[i], first + i * THREADS);
-        }
-    }
 }
 
 __device__ ranking thread_best(const float *logits, int count)
@@ -84,6 +73,13 @@ __device__ void list_alternatives(const float *logits, int count, int wanted, ra
             mine = next;
         }
     }
+}
+
+__device__ int rank_of(const float *logits, int count, float mine)
+{
+    int above = 0;
+    each_logit(logits, count, [&](float logit, int) { above += logit > mine; });
+    return 1 + block_reduce(above, [](int a, int b) { return a + b; });
 }
 
 /* Counts uses for a window of ids at a time. A counter's low bit says that the id occurs at all. */
@@ -193,25 +189,23 @@ __device__ int draw(const float *logits, int count, float greatest, const ls_sam
     }
 }
 
-__global__ __launch_bounds__(THREADS) void sample_outputs(step_state step, float *all_logits,
-                                                          ls_capacity capacity, float *raw_logits)
+/* Yields the step's output of this index. */
+template <bool PLAIN>
+__device__ __forceinline__ void
+yield_output(const step_state &step, const step_header &header, int index,
+             const step_output &output, const slot_settings &slot, const int *mask,
+             float *all_logits, const ls_capacity &capacity, float *raw_logits)
 {
-    __shared__ unsigned counters[COUNTERS];
     __shared__ float raw_logit;
-    const step_header header = *step.header;
-    const step_output output = step.outputs[blockIdx.x];
-    const slot_settings slot = step.slots[output.slot];
-    await_inputs();
-    if (blockIdx.x >= header.outputs)
-        return;
+    unsigned *counters = scratch;
     const ls_sampling &with = slot.sampling;
     const int count = capacity.sampled_vocabulary;
-    float *logits = all_logits + (size_t)blockIdx.x * capacity.vocabulary;
+    float *logits = all_logits + (size_t)index * capacity.vocabulary;
     int *history = step.history(output.slot);
     auto yield = [&](ls_output it) {
         if (threadIdx.x != 0)
             return;
-        header.results[blockIdx.x] = it;
+        header.results[index] = it;
         if (output.sample)
             history[output.position] = max(it.token, 0);
     };
@@ -232,32 +226,63 @@ __global__ __launch_bounds__(THREADS) void sample_outputs(step_state step, float
         normalizer = greatest + logf(block_sum(total));
         result.alternative_count = min(with.logprobs, count);
         list_alternatives(logits, count, result.alternative_count, mine, normalizer,
-                          header.alternatives + blockIdx.x * LS_LOGPROBS_MAX);
+                          header.alternatives + index * LS_LOGPROBS_MAX);
     }
 
     const bool penalized =
         output.sample &&
         (with.repetition_penalty != 1 || with.presence_penalty != 0 || with.frequency_penalty != 0);
-    float *raws = raw_logits + (size_t)output.slot * step.context_tokens;
-    if (penalized) {
-        for (int i = threadIdx.x; i < output.position && with.logprobs >= 0; i += THREADS)
-            raws[i] = logits[history[i]];
-        penalize(logits, count, slot, history, output.position, counters);
+    const bool edited = !PLAIN && slot.edited;
+    const ls_sampled_row row = {.with = &with,
+                                .rules = ls_rules_in(step.rules(output.slot), slot.rules),
+                                .mask = mask,
+                                .seen = history,
+                                .seen_count = output.position,
+                                .prompt_tokens = slot.prompt_tokens,
+                                .logits = logits,
+                                .count = count,
+                                .scratch = counters};
+    /* Only a seen or a biased token can be chosen with a logit that is not the model's own. */
+    const int changed =
+        (penalized || edited ? output.position : 0) + (edited ? slot.rules.biases / 2 : 0);
+    auto changed_id = [&](int i) {
+        return PLAIN || i < output.position ? history[i]
+                                            : row.rules.biases[2 * (i - output.position)];
+    };
+    float *raws = raw_logits + (size_t)output.slot * (step.context_tokens + LS_BIASES_MAX);
+    if (penalized || edited) {
+        for (int i = threadIdx.x; i < changed && with.logprobs >= 0; i += THREADS)
+            raws[i] = logits[changed_id(i)];
+        if (edited)
+            ls_edit_logits(&row);
+        if (penalized)
+            penalize(logits, count, slot, history, output.position, counters);
         best = block_best(thread_best(logits, count));
     }
     if (output.sample && !isfinite(score_of(best)))
-        return yield({LS_TOKEN_NAN});
-    result.token = !output.sample ? history[output.position]
-                   : with.temperature == 0
-                       ? id_of(best)
-                       : draw(logits, count, score_of(best), with, output.position, counters);
+        return yield({edited ? LS_TOKEN_NONE : LS_TOKEN_NAN});
+
+    if (PLAIN && !output.sample) {
+        result.token = history[output.position];
+        result.rank = rank_of(logits, capacity.vocabulary, logits[result.token]);
+    } else if (with.temperature == 0) {
+        result.token = id_of(best);
+    } else if (PLAIN || !ls_needs_filters(&with)) {
+        result.token = draw(logits, count, score_of(best), with, output.position, counters);
+    } else {
+        float mu = slot.mirostat_mu; /* The draw syncs, so all read it before it is stored. */
+        result.token = ls_filter_and_draw(&row, score_of(best), &mu);
+        result.mirostat_mu = mu;
+        if (threadIdx.x == 0)
+            step.slots[output.slot].mirostat_mu = mu;
+    }
 
     if (with.logprobs >= 0) {
         if (threadIdx.x == 0)
             raw_logit = logits[result.token];
         __syncthreads();
-        for (int i = threadIdx.x; i < output.position && penalized; i += THREADS) {
-            if (history[i] == result.token)
+        for (int i = threadIdx.x; i < changed; i += THREADS) {
+            if (changed_id(i) == result.token)
                 atomicExch(&raw_logit, raws[i]);
         }
         __syncthreads();
@@ -266,13 +291,57 @@ __global__ __launch_bounds__(THREADS) void sample_outputs(step_state step, float
     yield(result);
 }
 
+/* Block i has output i, unless sample_elaborate does. */
+__global__ __launch_bounds__(THREADS) void sample_plain(step_state step, float *all_logits,
+                                                        ls_capacity capacity, float *raw_logits)
+{
+    const step_header header = *step.header;
+    const step_output output = step.outputs[blockIdx.x];
+    const slot_settings slot = step.slots[output.slot];
+    await_inputs();
+    if (blockIdx.x < header.outputs && (slot.plain || !output.sample))
+        yield_output<true>(step, header, blockIdx.x, output, slot, nullptr, all_logits, capacity,
+                           raw_logits);
+}
+
+/* Block i has the i-th output that the masks name. */
+__global__ __launch_bounds__(THREADS) void sample_elaborate(step_state step, float *all_logits,
+                                                            ls_capacity capacity, float *raw_logits,
+                                                            ls_masks masks)
+{
+    const ls_masked_output mine = masks.outputs[blockIdx.x];
+    const step_output output = step.outputs[mine.output];
+    const size_t words = ls_set_words(capacity.vocabulary);
+    await_inputs();
+    yield_output<false>(step, *step.header, mine.output, output, step.slots[output.slot],
+                        mine.mask == LS_NO_MASK ? nullptr : masks.masks + mine.mask * words,
+                        all_logits, capacity, raw_logits);
+}
+
 } // namespace
 
 ls_status sample(void *context, float *logits, int32_t outputs, ls_error *err)
 {
     device &self = device_of(context);
-    return launch(self, err, sample_outputs, {(unsigned)outputs, THREADS}, self.state, logits,
-                  self.shape.capacity, self.raw_logits);
+    self.sampled_logits = logits;
+    LS_TRY(launch(self, err, sample_plain, {(unsigned)outputs, THREADS}, self.state, logits,
+                  self.shape.capacity, self.raw_logits));
+    return sample_unmasked(self, logits, err);
+}
+
+ls_status sample_unmasked(device &self, float *logits, ls_error *err)
+{
+    const ls_masks none = {.output_count = (int32_t)self.unmasked_outputs.size(),
+                           .outputs = self.unmasked_outputs.data()};
+    return none.output_count > 0 ? sample_masked(&self, logits, &none, err) : LS_OK;
+}
+
+ls_status sample_masked(void *context, float *logits, const ls_masks *masks, ls_error *err)
+{
+    device &self = device_of(context);
+    self.chained = false;
+    return launch(self, err, sample_elaborate, {(unsigned)masks->output_count, THREADS}, self.state,
+                  logits, self.shape.capacity, self.raw_logits, mail_masks(self, *masks));
 }
 
 } // namespace ls

@@ -23,15 +23,31 @@ struct placed_row {
 struct mailed_plan {
     const ls_admission *admissions;
     const placed_row *rows;
-    const int32_t *tokens, *blocks;
+    const int32_t *tokens, *blocks, *rules;
     int row_count;
 };
 
+__host__ __device__ bool is_plain(const ls_admission &it)
+{
+    return !ls_needs_edits(&it) && !ls_needs_filters(&it.sampling);
+}
+
 __global__ void admit(step_state step, mailed_plan plan)
 {
-    ls_admission it = plan.admissions[blockIdx.x];
-    if (threadIdx.x == 0)
-        step.slots[it.slot] = {it.sampling, it.prompt_tokens};
+    __shared__ ls_admission it; /* One trip to host memory. */
+    if (threadIdx.x < sizeof it / sizeof(int))
+        ((int *)&it)[threadIdx.x] = ((const int *)&plan.admissions[blockIdx.x])[threadIdx.x];
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        step.slots[it.slot] = {.sampling = it.sampling,
+                               .prompt_tokens = it.prompt_tokens,
+                               .edited = ls_needs_edits(&it),
+                               .plain = is_plain(it),
+                               .mirostat_mu = it.mirostat_mu,
+                               .rules = it.rules};
+    }
+    for (int i = threadIdx.x; i < ls_rule_words(it.rules); i += blockDim.x)
+        step.rules(it.slot)[i] = plan.rules[it.first_rule + i];
     for (int i = threadIdx.x; i < it.tokens.count; i += blockDim.x)
         step.history(it.slot)[i] = plan.tokens[it.tokens.first + i];
 }
@@ -146,7 +162,22 @@ int place_rows(device &self, const ls_plan &plan, placed_row *placed, step_heade
     return longest;
 }
 
-template <class T> T *put(char *&at, const T *items, int count)
+void list_unmasked_outputs(device &self, const ls_plan &plan)
+{
+    for (int i = 0; i < plan.admission_count; i++) {
+        const ls_admission &it = plan.admissions[i];
+        self.unmasked_slots[it.slot] = !is_plain(it) && !it.masked;
+    }
+    self.unmasked_outputs.clear();
+    for (int i = 0, outputs = 0; i < plan.row_count; i++) {
+        const ls_row &row = plan.rows[i];
+        outputs += row.output_count;
+        if (row.sample && self.unmasked_slots[row.slot])
+            self.unmasked_outputs.push_back({outputs - 1, LS_NO_MASK});
+    }
+}
+
+template <class T> T *put(char *&at, const T *items, size_t count)
 {
     T *placed = reinterpret_cast<T *>(at);
     at = reinterpret_cast<char *>(std::copy_n(items, count, placed));
@@ -167,9 +198,12 @@ ls_status open_mailbox(device &self, mailbox &box, ls_error *err)
     const ls_capacity &most = self.shape.capacity;
     size_t row_bytes =
         sizeof(ls_admission) + sizeof(placed_row) + self.state.table_blocks * sizeof(int32_t);
-    size_t plan_bytes = most.slots * row_bytes + most.admitted_tokens * sizeof(int32_t);
+    size_t words = most.admitted_tokens + ls_plan_rule_words(most.vocabulary);
+    size_t plan_bytes = most.slots * row_bytes + words * sizeof(int32_t);
+    size_t mask_bytes = sizeof(ls_masked_output) + ls_set_words(most.vocabulary) * sizeof(int32_t);
     size_t outputs = most.step_outputs;
     LS_TRY(allocate_staging(&self, plan_bytes, (void **)&box.plan, err));
+    LS_TRY(allocate_staging(&self, most.slots * mask_bytes, (void **)&box.masks, err));
     LS_TRY(allocate_staging(&self, outputs * sizeof(ls_output), (void **)&box.results, err));
     LS_TRY(allocate_staging(&self, outputs * LS_LOGPROBS_MAX * sizeof(ls_alternative),
                             (void **)&box.alternatives, err));
@@ -185,6 +219,8 @@ ls_status steps_configure(device &self, ls_error *err)
     step_state &state = self.state;
     state.context_tokens = most.context_tokens;
     state.table_blocks = LS_CEIL_DIV(most.context_tokens, LS_BLOCK_TOKENS);
+    state.rule_words = ls_slot_rule_words(most.vocabulary);
+    self.unmasked_slots.resize(most.slots);
     size_t slots = most.slots, tokens = most.step_tokens;
     size_t tiles = slots + tokens * group_size(self) / TILE_QUERIES;
     LS_TRY(reserve(self, 1, &state.header, err));
@@ -195,6 +231,7 @@ ls_status steps_configure(device &self, ls_error *err)
     LS_TRY(reserve(self, slots, &state.slots, err));
     LS_TRY(reserve(self, slots * state.context_tokens, &state.histories, err));
     LS_TRY(reserve(self, slots * state.table_blocks, &state.tables, err));
+    LS_TRY(reserve(self, slots * state.rule_words, &state.all_rules, err));
     const ls_rope ropes[] = {self.shape.rope, self.shape.local_rope};
     for (int which = 0; which < 2; which++)
         LS_TRY(reserve(self, tokens * ropes[which].width / 2, &state.turns[which], err));
@@ -207,10 +244,11 @@ ls_status steps_configure(device &self, ls_error *err)
 
 void steps_close(device &self)
 {
-    for (auto [bucket, graph] : self.graphs)
-        cudaGraphExecDestroy(graph);
+    for (auto [bucket, it] : self.graphs)
+        cudaGraphExecDestroy(it.kernels);
     for (mailbox &box : self.mailboxes) {
         cudaFreeHost(box.plan);
+        cudaFreeHost(box.masks);
         cudaFreeHost(box.results);
         cudaFreeHost(box.alternatives);
         if (box.done)
@@ -223,15 +261,18 @@ ls_status begin(void *context, const ls_plan *plan, ls_error *err)
     device &self = device_of(context);
     mailbox &box = self.mailboxes[self.finished % LS_STEPS_IN_FLIGHT];
     box.step = plan->step;
+    box.masks_end = box.masks;
     box.row_outputs.clear();
     for (int i = 0; i < plan->row_count; i++)
         box.row_outputs.push_back(plan->rows[i].output_count);
+    list_unmasked_outputs(self, *plan);
 
     char *at = box.plan;
     mailed_plan mailed = {.row_count = plan->row_count};
     mailed.admissions = put(at, plan->admissions, plan->admission_count);
     mailed.tokens = put(at, plan->tokens, plan->token_count);
     mailed.blocks = put(at, plan->blocks, plan->block_count);
+    mailed.rules = put(at, plan->rules, plan->rule_count);
     mailed.rows = reinterpret_cast<placed_row *>(at);
     step_header header = {.results = box.results, .alternatives = box.alternatives};
     int longest = place_rows(self, *plan, reinterpret_cast<placed_row *>(at), header);
@@ -241,6 +282,16 @@ ls_status begin(void *context, const ls_plan *plan, ls_error *err)
     dim3 slices(std::max(plan->row_count, 1), LS_CEIL_DIV(longest, SLICE_TOKENS));
     return launch_alone(self, err, unfold_rows, grid{slices, PLAN_THREADS}, self.state, mailed,
                         header, self.ropes, plan->step, self.progress);
+}
+
+ls_masks mail_masks(device &self, const ls_masks &masks)
+{
+    char *&at = self.mailboxes[self.finished % LS_STEPS_IN_FLIGHT].masks_end;
+    const size_t words = ls_set_words(self.shape.capacity.vocabulary);
+    ls_masks mailed = masks;
+    mailed.outputs = put(at, masks.outputs, masks.output_count);
+    mailed.masks = put(at, masks.masks, masks.mask_count * words);
+    return mailed;
 }
 
 ls_status finish(void *context, ls_error *err)
@@ -291,6 +342,7 @@ ls_status record_begin(void *context, ls_error *err)
 {
     device &self = device_of(context);
     self.chained = false;
+    self.sampled_logits = nullptr;
     LS_CUDA(cudaStreamBeginCapture(self.stream, cudaStreamCaptureModeThreadLocal));
     return LS_OK;
 }
@@ -301,13 +353,13 @@ ls_status record_end(void *context, ls_error *err)
     self.chained = false;
     cudaGraph_t recorded;
     LS_CUDA(cudaStreamEndCapture(self.stream, &recorded));
-    cudaGraphExec_t graph;
-    cudaError_t code = cudaGraphInstantiate(&graph, recorded);
+    graph added = {.logits = self.sampled_logits};
+    cudaError_t code = cudaGraphInstantiate(&added.kernels, recorded);
     cudaGraphDestroy(recorded);
     LS_TRY(cuda_status(code, "cudaGraphInstantiate", err));
-    if (cudaGraphExec_t former = std::exchange(self.graphs[self.sizes.bucket], graph))
+    if (cudaGraphExec_t former = std::exchange(self.graphs[self.sizes.bucket], added).kernels)
         cudaGraphExecDestroy(former);
-    LS_CUDA(cudaGraphUpload(graph, self.stream));
+    LS_CUDA(cudaGraphUpload(added.kernels, self.stream));
     return LS_OK;
 }
 
@@ -320,8 +372,8 @@ ls_status replay(void *context, ls_error *err)
                        "no graph was recorded for %d rows; use --enforce-eager and report it",
                        self.sizes.bucket);
     self.chained = false;
-    LS_CUDA(cudaGraphLaunch(found->second, self.stream));
-    return LS_OK;
+    LS_CUDA(cudaGraphLaunch(found->second.kernels, self.stream));
+    return found->second.logits ? sample_unmasked(self, found->second.logits, err) : LS_OK;
 }
 
 } // namespace ls

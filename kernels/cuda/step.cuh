@@ -18,6 +18,10 @@ namespace ls
 struct slot_settings {
     ls_sampling sampling;
     int prompt_tokens;
+    bool edited;
+    bool plain; /* Needs neither edits nor filters. */
+    float mirostat_mu;
+    ls_rule_sizes rules;
 };
 
 struct step_token {
@@ -64,11 +68,17 @@ struct step_state {
     slot_settings *slots;
     int *histories; /* [slot][context_tokens] */
     int *tables;    /* [slot][table_blocks] */
-    int context_tokens, table_blocks;
+    int *all_rules; /* [slot][rule_words] */
+    int context_tokens, table_blocks, rule_words;
 
     __device__ int *history(int slot) const
     {
         return histories + (size_t)slot * context_tokens;
+    }
+
+    __device__ int *rules(int slot) const
+    {
+        return all_rules + (size_t)slot * rule_words;
     }
 
     __device__ int *table(int slot) const

@@ -87,7 +87,8 @@ static void run_choice(ls_generation *generation, int32_t choice, uint64_t seed)
     for (int32_t i = 0; i < CONTEXT; i++)
         tokens[i] = (ls_event_token){(int32_t)(ls_random(seed, i) % VOCABULARY),
                                      -1,
-                                     {0, LS_MIN(LS_MAX(spec.sampling.logprobs, 0), VOCABULARY)}};
+                                     {0, LS_MIN(LS_MAX(spec.sampling.logprobs, 0), VOCABULARY)},
+                                     1};
     const ls_events events = {.tokens = tokens, .alternatives = alternatives};
     for (int32_t i = 0; !ls_generation_has_finished(generation, choice); i++) {
         ls_event event = {.scored = {0, i == 0 && spec.score_prompt ? spec.prompt_tokens - 1 : 0},

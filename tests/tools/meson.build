@@ -3,3 +3,10 @@ executable('tokenizer_driver', 'tokenizer_driver.c', dependencies: coordinator)
 shared_module('fake_cards', 'fake_cards.c', dependencies: common)
 executable('mpi_driver', 'mpi_driver.c', dependencies: transport)
 executable('grammar_driver', 'grammar_driver.c', dependencies: coordinator)
+executable(
+  'sampler_driver',
+  'sampler_driver.c',
+  '../unit/kernels/rig.c',
+  c_args: kernels_flags,
+  dependencies: [jansson, kernels],
+)

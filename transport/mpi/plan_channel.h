@@ -1,4 +1,5 @@
-/* transport/mpi/plan_channel.h: encoded plans, from rank 0 to every other rank, in order. */
+/* transport/mpi/plan_channel.h: encoded plans and masks, from rank 0 to every other rank, in order.
+ */
 #pragma once
 #include "common/buffer.h"
 #include "transport/mpi/world.h"

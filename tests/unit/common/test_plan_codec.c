@@ -16,7 +16,7 @@ typedef struct sample {
     int32_t release;
     ls_row rows[2];
     ls_command command;
-    int32_t tokens[5], blocks[2];
+    int32_t tokens[5], blocks[2], rules[9];
 } sample;
 
 /* A decode beside a new prompt. */
@@ -29,18 +29,25 @@ static void sample_init(sample *self)
                  .row_count = 2,
                  .token_count = 5,
                  .block_count = 2,
+                 .rule_count = 9,
                  .admissions = &self->admission,
                  .releases = &self->release,
                  .rows = self->rows,
                  .commands = &self->command,
                  .tokens = self->tokens,
-                 .blocks = self->blocks},
-        .admission = {{.seed = 9, .top_p = 1}, .slot = 3, .prompt_tokens = 5, .tokens = {0, 5}},
+                 .blocks = self->blocks,
+                 .rules = self->rules},
+        .admission = {{.seed = 9, .top_p = 1},
+                      .slot = 3,
+                      .prompt_tokens = 5,
+                      .tokens = {0, 5},
+                      .rules = {.allowed = 4, .biases = 2, .bad_tokens = 2, .stop_ids = 1}},
         .release = 3,
         .rows = {{0, 1, 16, 1, 1, 1, .table_first = 1, .blocks = {0, 1}},
                  {3, 0, 0, 5, 2, 1, .blocks = {1, 1}}},
         .tokens = {1, 99, 0, 4, 5},
-        .blocks = {9, 0}};
+        .blocks = {9, 0},
+        .rules = {-1, 0, 6, 1, 99, 0x3F800000, 7, ~99, 2}};
 }
 
 static void test_a_plan_comes_back_and_no_other_length_does(void **state)
@@ -59,6 +66,7 @@ static void test_a_plan_comes_back_and_no_other_length_does(void **state)
     assert_memory_equal(got.rows, sent.rows, sizeof sent.rows);
     assert_memory_equal(got.tokens, sent.tokens, sizeof sent.tokens);
     assert_memory_equal(got.blocks, sent.blocks, sizeof sent.blocks);
+    assert_memory_equal(got.rules, sent.rules, sizeof sent.rules);
 
     for (size_t size = 0; size <= bytes.size + 1; size++) {
         if (size != bytes.size)
@@ -93,6 +101,14 @@ static void test_a_plan_that_exceeds_the_capacity_is_refused(void **state)
         {AT(admission.prompt_tokens), 6, "bad admissions"},
         {AT(admission.tokens.first), INT32_MAX, "bad admissions"},
         {AT(admission.sampling.logprobs), LS_LOGPROBS_MAX + 1, "bad admissions"},
+        {AT(admission.first_rule), 1, "bad admissions"},
+        {AT(admission.first_rule), -1, "bad admissions"},
+        {AT(admission.rules.allowed), 3, "bad admissions"},
+        {AT(admission.rules.biases), 1, "bad admissions"},
+        {AT(admission.rules.stop_ids), -1, "bad admissions"},
+        {AT(rules[4]), 100, "bad admissions"},
+        {AT(rules[7]), ~100, "bad admissions"},
+        {AT(rules[8]), -1, "bad admissions"},
         {AT(rows[0].slot), 4, "bad rows"},
         {AT(rows[0].position), 31, "bad rows"}, /* The sampled token would not fit. */
         {AT(rows[0].output_count), 0, "bad rows"},
@@ -120,7 +136,7 @@ static void test_a_result_comes_back_if_its_counts_add_up(void **state)
 {
     (void)state;
     int32_t row_outputs[] = {2, 0};
-    ls_output outputs[] = {{5, -1, 1}, {LS_TOKEN_NAN, 0, 0}};
+    ls_output outputs[] = {{5, -1, 1, 2.5f, 3}, {.token = LS_TOKEN_NAN}};
     const ls_alternative alternative = {6, -0.5f};
     const ls_result sent = {7, 2, 2, 1, row_outputs, outputs, &alternative};
     ls_buffer bytes = {0};
@@ -143,6 +159,38 @@ static void test_a_result_comes_back_if_its_counts_add_up(void **state)
         LS_EXPECT_FAILURE(ls_result_decode(bytes.data, bytes.size, &got, &err), LS_ERR_RANK,
                           "not a step result");
         *counts[i] = 0;
+    }
+    ls_buffer_free(&bytes);
+}
+
+static ls_status resend(const ls_masks *sent, ls_buffer *bytes, ls_masks *got, ls_error *err)
+{
+    ls_buffer_truncate(bytes, 0);
+    ls_masks_encode(sent, &capacity, bytes);
+    return ls_masks_decode(bytes->data, bytes->size, &capacity, got, err);
+}
+
+static void test_masks_come_back_if_they_name_what_is_there(void **state)
+{
+    (void)state;
+    ls_masked_output outputs[] = {{0, 1}, {1, LS_NO_MASK}, {3, 0}};
+    const int32_t sets[] = {1, 2, 3, 4, -1, -2, -3, 5};
+    const ls_masks sent = {7, 3, 2, outputs, sets};
+    ls_buffer bytes = {0};
+    ls_error err;
+    ls_masks got;
+    LS_EXPECT_OK(resend(&sent, &bytes, &got, &err));
+    assert_true(got.step == 7 && got.output_count == 3 && got.mask_count == 2);
+    assert_memory_equal(got.outputs, outputs, sizeof outputs);
+    assert_memory_equal(got.masks, sets, sizeof sets);
+    for (size_t size = 0; size < bytes.size; size++)
+        LS_EXPECT_FAILURE(ls_masks_decode(bytes.data, size, &capacity, &got, &err), LS_ERR_RANK,
+                          "not a step mask");
+
+    const ls_masked_output flaws[] = {{4, 0}, {-1, 0}, {3, 2}, {3, -2}};
+    for (size_t i = 0; i < LS_COUNT(flaws); i++) {
+        outputs[2] = flaws[i];
+        LS_EXPECT_FAILURE(resend(&sent, &bytes, &got, &err), LS_ERR_RANK, "not a step mask");
     }
     ls_buffer_free(&bytes);
 }
@@ -170,6 +218,7 @@ int main(void)
         cmocka_unit_test(test_a_plan_comes_back_and_no_other_length_does),
         cmocka_unit_test(test_a_plan_that_exceeds_the_capacity_is_refused),
         cmocka_unit_test(test_a_result_comes_back_if_its_counts_add_up),
+        cmocka_unit_test(test_masks_come_back_if_they_name_what_is_there),
         cmocka_unit_test(test_buckets_hold_their_rows_within_the_slots),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

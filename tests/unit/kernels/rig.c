@@ -89,7 +89,8 @@ void rig_close(rig *self)
     free(self->free_blocks);
     ls_buffer *buffers[] = {
         &self->allocations, &self->host_allocations, &self->admissions, &self->releases,
-        &self->rows,        &self->tokens,           &self->blocks,     &self->encoded};
+        &self->rows,        &self->tokens,           &self->blocks,     &self->encoded,
+        &self->rules};
     for (size_t i = 0; i < LS_COUNT(buffers); i++)
         ls_buffer_free(buffers[i]);
 }
@@ -183,11 +184,22 @@ void rig_admit(rig *self, int slot, const int32_t *tokens, int count, int prompt
                               .slot = slot,
                               .generation = state->generation,
                               .prompt_tokens = prompt_tokens,
-                              .tokens = {COUNT_OF(self->tokens, int32_t), count}};
+                              .tokens = {COUNT_OF(self->tokens, int32_t), count},
+                              .mirostat_mu =
+                                  sampling.mirostat_mode ? 2 * sampling.mirostat_tau : 0};
     ls_buffer_append(&self->admissions, &admission, sizeof admission);
     int32_t *added = ls_buffer_extend(&self->tokens, count * sizeof *added);
     for (int i = 0; i < count; i++)
         added[i] = tokens ? tokens[i] : (int32_t)(ls_random(slot, i) % self->capacity.vocabulary);
+}
+
+void rig_add_rules(rig *self, const ls_token_lists *lists, ls_ids stop_ids, bool masked)
+{
+    ls_admission *it = (ls_admission *)(self->admissions.data + self->admissions.size) - 1;
+    it->masked = masked;
+    it->first_rule = COUNT_OF(self->rules, int32_t);
+    it->rules =
+        ls_rules_pack(&it->sampling, lists, stop_ids, self->capacity.vocabulary, &self->rules);
 }
 
 void rig_release(rig *self, int slot)
@@ -239,11 +251,13 @@ void rig_begin(rig *self)
                     .row_count = COUNT_OF(self->rows, ls_row),
                     .token_count = COUNT_OF(self->tokens, int32_t),
                     .block_count = COUNT_OF(self->blocks, int32_t),
+                    .rule_count = COUNT_OF(self->rules, int32_t),
                     .admissions = (ls_admission *)self->admissions.data,
                     .releases = (int32_t *)self->releases.data,
                     .rows = (ls_row *)self->rows.data,
                     .tokens = (int32_t *)self->tokens.data,
-                    .blocks = (int32_t *)self->blocks.data};
+                    .blocks = (int32_t *)self->blocks.data,
+                    .rules = (int32_t *)self->rules.data};
     plan.bucket = ls_plan_bucket(plan.rows, plan.row_count, &self->capacity);
     self->row_count = self->output_count = plan.bucket;
     for (int i = 0; i < plan.row_count && !plan.bucket; i++) {
@@ -256,8 +270,8 @@ void rig_begin(rig *self)
     if (failed(self) || ls_plan_decode(self->encoded.data, self->encoded.size, &self->capacity,
                                        &self->plan, &self->err) != LS_OK)
         self->plan = (ls_plan){0};
-    ls_buffer *parts[] = {&self->admissions, &self->releases, &self->rows, &self->tokens,
-                          &self->blocks};
+    ls_buffer *parts[] = {&self->admissions, &self->releases, &self->rows,
+                          &self->tokens,     &self->blocks,   &self->rules};
     for (size_t i = 0; i < LS_COUNT(parts); i++)
         ls_buffer_truncate(parts[i], 0);
     RIG_CALL(self, begin, &self->plan);
@@ -271,6 +285,11 @@ void rig_end(rig *self, float *logits)
                  (size_t)self->output_count * self->capacity.vocabulary, 0, 0, 0);
     }
     RIG_CALL(self, sample, logits, self->output_count);
+    rig_finish(self);
+}
+
+void rig_finish(rig *self)
+{
     if (!failed(self))
         self->ops->finish(self->context, &self->err);
     self->result = (ls_result){0};

@@ -25,7 +25,7 @@ typedef struct rig {
     rig_slot *slots;
     int32_t *free_blocks, free_count; /* Shuffled. */
     float *spare_logits;
-    ls_buffer admissions, releases, rows, tokens, blocks; /* Of the next plan. */
+    ls_buffer admissions, releases, rows, tokens, blocks, rules; /* Of the next plan. */
     ls_buffer encoded;
     ls_plan plan;                    /* The last one begun. */
     int32_t row_count, output_count; /* Of its activations and logits, with any padding. */
@@ -87,6 +87,8 @@ float *rig_read_output(rig *self, const void *memory, size_t count, ls_dtype dty
 /* The next plan. Tokens that are NULL are random ones, keyed by the slot. */
 void rig_admit(rig *self, int slot, const int32_t *tokens, int count, int prompt_tokens,
                ls_sampling sampling);
+/* For the sequence just admitted. */
+void rig_add_rules(rig *self, const ls_token_lists *lists, ls_ids stop_ids, bool masked);
 void rig_release(rig *self, int slot);
 /* A newly admitted slot starts after the first blocks of another. */
 void rig_share(rig *self, int slot, int from_slot, int blocks);
@@ -96,6 +98,8 @@ void rig_row(rig *self, int slot, int token_count, int output_count, bool sample
 void rig_begin(rig *self);
 /* Samples from logits, or from zeros if they are NULL, and waits for self->result. */
 void rig_end(rig *self, float *logits);
+/* The same, for a step that has sampled already. */
+void rig_finish(rig *self);
 
 /* A bucket's graph is recorded between steps, from what `body` submits. rig_replay runs that graph
  * in a step of the bucket. A backend without graphs runs body there instead. */

@@ -1,4 +1,4 @@
-/* The CPU's sampler against the definition in common/plan.h, worked out by sorting. */
+/* The CPU's sampler against the definition in common/sampling.h, worked out by sorting. */
 #include <stdlib.h>
 
 #include "common/random.h"
@@ -180,6 +180,10 @@ static void test_logprobs_are_the_models_own(void **state)
                 i < PROMPT ? prompt[i] : naive_token(&sampling, logits[i], prompt, PROMPT, PROMPT);
             check_logprobs(logits[i], token, &result->outputs[i],
                            result->alternatives + (i - 1) * LS_LOGPROBS_MAX);
+            int rank = 1;
+            for (int id = 0; id < VOCABULARY; id++)
+                rank += logits[i][id] > logits[i][token];
+            assert_int_equal(result->outputs[i].rank, i < PROMPT ? rank : 0);
         }
         cpu_rig_close(&device);
     }

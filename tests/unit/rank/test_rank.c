@@ -204,6 +204,52 @@ static void test_bad_rows_never_reach_the_backend(void **state)
     LS_EXPECT_FAILURE(run_row(row, false, &err), LS_ERR_RANK, "beyond its blocks");
 }
 
+static void test_a_step_is_whole_once_its_masks_have_come(void **state)
+{
+    (void)state;
+    start(small_cache);
+    const ls_sampling greedy = {.top_p = 1, .repetition_penalty = 1, .logprobs = -1};
+    ls_admission admissions[3];
+    ls_row rows[3];
+    for (int32_t i = 0; i < 3; i++) {
+        admissions[i] = (ls_admission){greedy, .slot = i, .prompt_tokens = 2, .masked = i != 1,
+                                       .tokens = {0, 2}};
+        rows[i] =
+            (ls_row){.slot = i, .token_count = 2, .output_count = 1, .sample = 1, .blocks = {i, 1}};
+    }
+    const int32_t numbers[] = {0, 1, 2};
+    const ls_plan plan = {.step = 1,
+                          .admission_count = 3,
+                          .admissions = admissions,
+                          .row_count = 3,
+                          .rows = rows,
+                          .token_count = 2,
+                          .tokens = numbers,
+                          .block_count = 3,
+                          .blocks = numbers};
+    ls_error err;
+    LS_EXPECT_OK(ls_rank_submit(spy.rank, &plan, &err));
+
+    int32_t set[64] = {0};
+    assert_true(ls_set_words(ls_rank_capacity(spy.rank)->vocabulary) <= (int)LS_COUNT(set));
+    for (int32_t output = 0; output <= 2; output += 2) {
+        assert_true(ls_rank_awaits_masks(spy.rank) && ls_rank_in_flight(spy.rank) == 0);
+        LS_EXPECT_FAILURE(ls_rank_submit(spy.rank, &(ls_plan){.step = 2}, &err), LS_ERR_RANK,
+                          "before the masks");
+        ls_masked_output named = {1, 0};
+        const ls_masks masks = {1, 1, 1, &named, set};
+        LS_EXPECT_FAILURE(ls_rank_submit_masks(spy.rank, &masks, &err), LS_ERR_RANK, "not those");
+        named.output = output;
+        set[0] = 1 << (20 + output);
+        LS_EXPECT_OK(ls_rank_submit_masks(spy.rank, &masks, &err));
+    }
+    ls_result result;
+    bool ready;
+    LS_EXPECT_OK(ls_rank_poll(spy.rank, &result, &ready, &err));
+    assert_true(ready && !ls_rank_awaits_masks(spy.rank));
+    assert_true(result.outputs[0].token == 20 && result.outputs[2].token == 22);
+}
+
 static void test_a_card_is_filled_to_its_utilization(void **state)
 {
     (void)state;
@@ -230,6 +276,7 @@ int main(void)
         cmocka_unit_test_teardown(test_eager_records_nothing, stop),
         cmocka_unit_test_teardown(test_only_outputs_pass_the_last_attention, stop),
         cmocka_unit_test_teardown(test_bad_rows_never_reach_the_backend, stop),
+        cmocka_unit_test_teardown(test_a_step_is_whole_once_its_masks_have_come, stop),
         cmocka_unit_test_teardown(test_a_card_is_filled_to_its_utilization, stop),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

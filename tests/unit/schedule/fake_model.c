@@ -4,9 +4,15 @@
 
 #include "common/memory.h"
 #include "common/random.h"
+#include "coordinator/grammar/grammar.h"
 #include "tests/unit/expect.h"
 
 #define SPOILT 1
+
+typedef struct fake_mask {
+    int32_t output;
+    uint64_t tokens;
+} fake_mask;
 
 typedef struct prediction {
     ls_output output;
@@ -28,20 +34,37 @@ static uint64_t attend(uint64_t before, uint64_t value)
     return before == SPOILT || value == SPOILT ? SPOILT : ls_random(before, value);
 }
 
+/* With rules, everything is banned at one position in a hundred. */
+static int32_t choose(fake_slot *slot, uint64_t seen, uint64_t mask)
+{
+    uint64_t bits =
+        ls_random(seen + slot->rules + (uint64_t)slot->mirostat_mu, slot->sampling.seed);
+    if (slot->sampling.mirostat_mode)
+        slot->mirostat_mu = (float)(bits >> 48);
+    if (slot->rules && (bits >> 20) % 100 == 0)
+        return LS_TOKEN_NONE;
+    assert_true(mask & (((uint64_t)1 << FAKE_VOCABULARY) - 1));
+    while (!(mask >> bits % FAKE_VOCABULARY & 1))
+        bits++;
+    return (int32_t)(bits % FAKE_VOCABULARY);
+}
+
 /* The output at a position. A sampled token goes into the slot. */
 static prediction predict(const fake_model *self, fake_slot *slot, int position, uint64_t seen,
-                          bool sample)
+                          bool sample, uint64_t mask)
 {
     prediction it = {0};
     bool nan = seen == SPOILT || (self->nan_odds && seen % self->nan_odds == 0);
+    it.output.token = nan      ? LS_TOKEN_NAN
+                      : sample ? choose(slot, seen, mask)
+                               : slot->tokens[position + 1];
     if (sample) {
         assert_int_equal(slot->token_count, position + 1);
-        slot->tokens[slot->token_count++] =
-            nan ? 0 : (int32_t)(ls_random(seen, slot->sampling.seed) % FAKE_VOCABULARY);
+        slot->tokens[slot->token_count++] = LS_MAX(it.output.token, 0);
+        it.output.mirostat_mu = slot->mirostat_mu;
     }
     assert_true(position + 1 < slot->token_count);
-    it.output.token = nan ? LS_TOKEN_NAN : slot->tokens[position + 1];
-    if (!nan && slot->sampling.logprobs >= 0) {
+    if (it.output.token >= 0 && slot->sampling.logprobs >= 0) {
         it.output.logprob = -(float)(seen & 0xFFFF);
         it.output.alternative_count = slot->sampling.logprobs;
         for (int i = 0; i < slot->sampling.logprobs; i++)
@@ -61,6 +84,12 @@ static void fill_slot(fake_slot *slot, const ls_sampling *sampling, int prompt_t
     memcpy(slot->tokens, tokens, (size_t)token_count * sizeof *tokens);
 }
 
+static void hash_rules(fake_slot *slot, const int32_t *words, int32_t first, ls_rule_sizes sizes)
+{
+    for (int i = 0; i < ls_rule_words(sizes); i++)
+        slot->rules = ls_random(slot->rules, words[first + i]);
+}
+
 static void change_slots(fake_model *self, const ls_plan *plan)
 {
     for (int i = 0; i < plan->release_count; i++) {
@@ -76,6 +105,9 @@ static void change_slots(fake_model *self, const ls_plan *plan)
         assert_false(slot->taken);
         fill_slot(slot, &it->sampling, it->prompt_tokens, plan->tokens + it->tokens.first,
                   it->tokens.count);
+        slot->masked = it->masked;
+        slot->mirostat_mu = it->mirostat_mu;
+        hash_rules(slot, plan->rules, it->first_rule, it->rules);
         assert_int_equal(it->generation, slot->generation);
     }
 }
@@ -101,6 +133,28 @@ static void begin_row(fake_model *self, const ls_plan *plan, const ls_row *row)
     assert_int_equal(slot->table_count, LS_CEIL_DIV(slot->position, LS_BLOCK_TOKENS));
 }
 
+void fake_model_add_masks(fake_model *self, const ls_buffer *masks)
+{
+    ls_error err;
+    ls_masks it;
+    LS_EXPECT_OK(ls_masks_decode(masks->data, masks->size, &self->options.capacity, &it, &err));
+    assert_int_equal(it.step, self->step + 1);
+    for (int i = 0; i < it.output_count; i++) {
+        fake_mask added = {it.outputs[i].output, UINT64_MAX};
+        if (it.outputs[i].mask != LS_NO_MASK)
+            memcpy(&added.tokens, it.masks + 2 * it.outputs[i].mask, sizeof added.tokens);
+        ls_buffer_append(&self->masks, &added, sizeof added);
+    }
+}
+
+static uint64_t take_mask(fake_model *self, size_t output)
+{
+    assert_true(self->masks_used < self->masks.size / sizeof(fake_mask));
+    const fake_mask *it = (const fake_mask *)self->masks.data + self->masks_used++;
+    assert_int_equal(it->output, output);
+    return it->tokens;
+}
+
 static void run_row(fake_model *self, const ls_row *row, ls_buffer *outputs,
                     ls_buffer *alternatives)
 {
@@ -118,7 +172,10 @@ static void run_row(fake_model *self, const ls_row *row, ls_buffer *outputs,
         seen = attend(seen, *value);
         if (position >= slot->position - row->output_count) {
             bool sample = row->sample && position == slot->position - 1;
-            prediction it = predict(self, slot, position, seen, sample);
+            uint64_t mask = sample && slot->masked
+                                ? take_mask(self, outputs->size / sizeof(ls_output))
+                                : UINT64_MAX;
+            prediction it = predict(self, slot, position, seen, sample, mask);
             ls_buffer_append(outputs, &it.output, sizeof it.output);
             ls_buffer_append(alternatives, it.alternatives,
                              it.output.alternative_count * sizeof(ls_alternative));
@@ -145,6 +202,8 @@ bool fake_model_run(fake_model *self, const ls_buffer *plan, ls_buffer *result)
         run_row(self, &it.rows[i], &outputs, &alternatives);
         ls_buffer_append(&counts, &it.rows[i].output_count, sizeof(int32_t));
     }
+    assert_int_equal(self->masks_used, self->masks.size / sizeof(fake_mask));
+    ls_buffer_truncate(&self->masks, self->masks_used = 0);
     ls_result_encode(
         &(ls_result){.step = it.step,
                      .row_count = it.row_count,
@@ -170,6 +229,7 @@ void fake_model_init(fake_model *self, const ls_schedule_options *options)
 
 void fake_model_free(fake_model *self)
 {
+    ls_buffer_free(&self->masks);
     free(self->slots);
     free(self->blocks);
 }
@@ -204,12 +264,33 @@ void fake_answer_add(fake_answer *self, const ls_events *batch, const ls_event *
     }
 }
 
+/* Returns why the sequence ends here, if it does. */
+static ls_finish mask_alone(ls_matcher *matcher, uint64_t *mask)
+{
+    ls_error err;
+    uint32_t words[2];
+    if (ls_matcher_fill(matcher, words, LS_COUNT(words), &err) != LS_OK)
+        return LS_FINISH_GRAMMAR;
+    memcpy(mask, words, sizeof words);
+    return *mask ? LS_FINISH_NONE : LS_FINISH_LENGTH;
+}
+
 /* Stops as if cancelled once it has `most` outputs. */
 static fake_answer answer_alone(const fake_model *model, const ls_sequence_spec *spec, int most)
 {
     fake_answer it = {0};
     fake_slot slot = {0};
     fill_slot(&slot, &spec->sampling, spec->prompt_tokens, spec->prompt, spec->prompt_tokens);
+    slot.mirostat_mu = spec->sampling.mirostat_mode ? 2 * spec->sampling.mirostat_tau : 0;
+    ls_buffer rules = {0};
+    ls_rule_sizes sizes =
+        ls_rules_pack(&spec->sampling, &spec->lists, (ls_ids){spec->stop_ids, spec->stop_id_count},
+                      FAKE_VOCABULARY, &rules);
+    hash_rules(&slot, (const int32_t *)rules.data, 0, sizes);
+    ls_buffer_free(&rules);
+    ls_matcher *matcher =
+        spec->grammar ? ls_matcher_create(spec->grammar, spec->stop_ids, spec->stop_id_count)
+                      : NULL;
     uint64_t seen = 0;
     for (int position = 0; !it.finish; position++) {
         bool sample = position + 1 >= spec->prompt_tokens;
@@ -224,11 +305,16 @@ static fake_answer answer_alone(const fake_model *model, const ls_sequence_spec 
             it.finish = LS_FINISH_CANCELLED;
             break;
         }
-        prediction next = predict(model, &slot, position, seen, sample);
-        if (next.output.token == LS_TOKEN_NAN) {
-            it.finish = LS_FINISH_NAN;
+        uint64_t mask = UINT64_MAX;
+        it.finish = sample && matcher ? mask_alone(matcher, &mask) : LS_FINISH_NONE;
+        if (it.finish)
+            break;
+        prediction next = predict(model, &slot, position, seen, sample, mask);
+        if (next.output.token < 0) {
+            it.finish = next.output.token == LS_TOKEN_NAN ? LS_FINISH_NAN : LS_FINISH_DEAD_END;
             break;
         }
+        assert_true(!sample || !matcher || ls_matcher_accept(matcher, next.output.token));
         note(&it, sample, next.output.token, next.output.logprob, next.alternatives,
              (ls_range){0, next.output.alternative_count});
         for (int i = 0; sample && i < spec->stop_id_count; i++) {
@@ -236,6 +322,7 @@ static fake_answer answer_alone(const fake_model *model, const ls_sequence_spec 
                 it.finish = LS_FINISH_STOP;
         }
     }
+    ls_matcher_destroy(&matcher);
     return it;
 }
 

@@ -3,7 +3,8 @@
  *
  * Its "keys and values" are hashes, and an output depends on every one that the block table leads
  * to. They also depend on the length that a growing RoPE sees, and on the low byte of the seed,
- * which tests use to stand for the salt. So a block wrongly shared or reused changes the tokens. */
+ * which tests use to stand for the salt. So a block wrongly shared or reused changes the tokens.
+ * So do a slot's rules, its masks and Mirostat's mu, which each sampled token moves on. */
 #pragma once
 #include "coordinator/schedule/terms.h"
 
@@ -15,6 +16,9 @@ typedef struct fake_slot {
     uint32_t generation;
     uint64_t last_step;
     ls_sampling sampling;
+    bool masked;
+    float mirostat_mu;
+    uint64_t rules; /* Their hash. */
     int32_t prompt_tokens, token_count, position, table_count;
     int32_t tokens[FAKE_CONTEXT_MAX];
     int32_t table[FAKE_CONTEXT_MAX / LS_BLOCK_TOKENS];
@@ -30,12 +34,17 @@ typedef struct fake_model {
     int32_t nan_odds;     /* One output in this many is NaN, always the same ones; 0: none. */
     uint64_t spoilt_step; /* What this step stores is NaN. */
     uint64_t step, tokens_run;
+    ls_buffer masks; /* For the next step. */
+    size_t masks_used;
     fake_slot *slots;
     fake_block *blocks;
 } fake_model;
 
 void fake_model_init(fake_model *self, const ls_schedule_options *options);
 void fake_model_free(fake_model *self);
+
+/* Takes a message of masks for the next plan that it will run. */
+void fake_model_add_masks(fake_model *self, const ls_buffer *masks);
 
 /* Appends the result to an empty buffer. False, with no result, for a plan that stops. */
 bool fake_model_run(fake_model *self, const ls_buffer *plan, ls_buffer *result);

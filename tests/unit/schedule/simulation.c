@@ -76,8 +76,26 @@ void simulation_cancel(simulation *self, uint64_t id)
     assert_int_not_equal(self->sequences[id].answer.finish, LS_FINISH_NONE);
 }
 
+bool simulation_send_masks(simulation *self, int most)
+{
+    for (int i = 0; i < most && ls_scheduler_build_mask(self->scheduler); i++) {
+    }
+    ls_buffer masks = {0};
+    if (!ls_scheduler_masks(self->scheduler, &masks))
+        return false;
+    if (self->plan_count == 1) {
+        fake_model_add_masks(&self->model, &masks);
+        ls_buffer_free(&masks);
+    } else {
+        self->early_masks[self->early_count++] = masks;
+    }
+    read_events(self);
+    return true;
+}
+
 bool simulation_plan(simulation *self)
 {
+    simulation_send_masks(self, SIMULATED_MAX);
     ls_buffer plan = {0};
     if (!ls_scheduler_plan(self->scheduler, &plan)) {
         assert_true(self->plan_count > 0 || self->finished == self->count); /* No deadlock. */
@@ -92,6 +110,8 @@ bool simulation_commit(simulation *self)
 {
     if (self->plan_count == 0)
         return false;
+    if (self->plan_count == 1)
+        simulation_send_masks(self, SIMULATED_MAX);
     ls_error err;
     ls_buffer bytes = {0};
     ls_result result;
@@ -102,6 +122,11 @@ bool simulation_commit(simulation *self)
     ls_buffer_free(&bytes);
     ls_buffer_free(&self->plans[0]);
     memmove(self->plans, self->plans + 1, --self->plan_count * sizeof *self->plans);
+    for (int i = 0; i < self->early_count; i++) {
+        fake_model_add_masks(&self->model, &self->early_masks[i]);
+        ls_buffer_free(&self->early_masks[i]);
+    }
+    self->early_count = 0;
     read_events(self);
     return true;
 }

@@ -17,6 +17,8 @@ typedef struct simulation {
     fake_model model;
     ls_buffer plans[LS_STEPS_IN_FLIGHT]; /* Those in flight, oldest first. */
     int plan_count;
+    ls_buffer early_masks[SIMULATED_MAX]; /* Of the second plan, before the first has run. */
+    int early_count;
     simulated_sequence sequences[SIMULATED_MAX];
     int count, finished;
 } simulation;
@@ -37,6 +39,8 @@ void simulation_cancel(simulation *self, uint64_t id);
 /* Each is false if there was nothing to do. */
 bool simulation_plan(simulation *self);
 bool simulation_commit(simulation *self);
+/* Sends up to so many masks in a message. The two above send all that they need by themselves. */
+bool simulation_send_masks(simulation *self, int most);
 
 /* The newest plan in flight. */
 ls_plan simulation_last_plan(const simulation *self);

@@ -6,6 +6,7 @@
 #include "common/memory.h"
 #include "coordinator/schedule/engine.h"
 #include "tests/unit/expect.h"
+#include "tests/unit/schedule/fake_grammar.h"
 #include "tests/unit/schedule/simulation.h"
 
 #define PATIENCE 60.0
@@ -131,6 +132,68 @@ static void test_stopping_finishes_all_and_stops_the_ranks(void **state)
     assert_null(ls_queue_pop(it->plans, 0));
 }
 
+static void take_masks(rig *it)
+{
+    ls_buffer *masks = ls_queue_pop(it->plans, PATIENCE);
+    assert_non_null(masks);
+    fake_model_add_masks(&it->model, masks);
+    discard(masks);
+}
+
+/* Takes the plan's masks, in so many messages, and runs it. */
+static ls_buffer *run_masked(rig *it, ls_buffer *plan, int messages)
+{
+    ls_buffer *result = LS_NEW(ls_buffer, 1);
+    assert_non_null(plan);
+    for (int i = 0; i < messages; i++)
+        take_masks(it);
+    assert_true(fake_model_run(&it->model, plan, result));
+    discard(plan);
+    return result;
+}
+
+static void test_a_plan_goes_ahead_of_its_masks_and_a_stop_waits_for_them(void **state)
+{
+    ls_error err;
+    rig *it = *state;
+    ls_sequence_spec spec = spec_for(0);
+    spec.grammar = &fake_grammars[0];
+    ls_engine_submit(it->engine, &spec, 1);
+    ls_buffer *plan = ls_queue_pop(it->plans, PATIENCE);
+    for (int step = 0; step < 5; step++) {
+        ls_buffer *result = run_masked(it, plan, 1);
+        plan = ls_queue_pop(it->plans, PATIENCE); /* Before the token that its mask depends on. */
+        assert_null(ls_queue_pop(it->plans, 0));
+        if (step == 4) {
+            discard(result);
+            break;
+        }
+        ls_queue_push(it->results, result);
+        assert_int_equal(read_batch(it), 0);
+    }
+    LS_EXPECT_OK(ls_engine_stop(it->engine, &err));
+    discard(run_masked(it, plan, 1));
+    assert_null(run_plan(it));
+    assert_int_equal(read_batch(it), 1);
+    assert_int_equal(it->answers[0].sampled, 4);
+    fake_answer_check(&it->answers[0], &it->model, &spec);
+}
+
+static void test_slow_masks_go_out_in_several_messages(void **state)
+{
+    rig *it = *state;
+    static ls_grammar slow = {.length = 9, .seconds = 0.06};
+    ls_sequence_spec specs[4];
+    for (int id = 0; id < 4; id++) {
+        specs[id] = simulation_spec(0, 5, 1);
+        specs[id].id = id;
+        specs[id].grammar = &slow;
+    }
+    ls_engine_submit(it->engine, specs, 4);
+    ls_queue_push(it->results, run_masked(it, ls_queue_pop(it->plans, PATIENCE), 4));
+    assert_int_equal(read_batch(it), 4);
+}
+
 static void test_a_bad_result_stops_it(void **state)
 {
     ls_error err;
@@ -163,6 +226,10 @@ int main(void)
         cmocka_unit_test_setup_teardown(test_two_plans_go_out_and_a_cancel_waits_for_neither,
                                         set_up, tear_down),
         cmocka_unit_test_setup_teardown(test_stopping_finishes_all_and_stops_the_ranks, set_up,
+                                        tear_down),
+        cmocka_unit_test_setup_teardown(
+            test_a_plan_goes_ahead_of_its_masks_and_a_stop_waits_for_them, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(test_slow_masks_go_out_in_several_messages, set_up,
                                         tear_down),
         cmocka_unit_test_setup_teardown(test_a_bad_result_stops_it, set_up, tear_down),
         cmocka_unit_test_setup_teardown(test_waiting_takes_no_processor_time, set_up, tear_down),

@@ -4,6 +4,7 @@
 
 #include "common/random.h"
 #include "tests/unit/expect.h"
+#include "tests/unit/schedule/fake_grammar.h"
 #include "tests/unit/schedule/simulation.h"
 
 static uint64_t seed, draws, runs;
@@ -35,7 +36,7 @@ static ls_schedule_options random_options(void)
 }
 
 /* Often it begins as an earlier one did, and goes on with what that one sampled. */
-static void submit_random(simulation *sim)
+static void submit_random(simulation *sim, int keys)
 {
     static const int32_t stop_ids[] = {3, 17};
     int context = sim->model.options.capacity.context_tokens;
@@ -60,6 +61,12 @@ static void submit_random(simulation *sim)
     spec.stop_id_count = one_in(2) ? between(1, 2) : 0;
     spec.score_prompt = one_in(4);
     spec.sampling.logprobs = between(spec.score_prompt ? 0 : -1, 3);
+    spec.key = between(0, keys - 1);
+    spec.grammar = one_in(3) ? &fake_grammars[between(0, LS_COUNT(fake_grammars) - 1)] : NULL;
+    spec.sampling.mirostat_mode = one_in(3) ? 2 : 0;
+    spec.sampling.mirostat_tau = (float)between(1, 9);
+    spec.sampling.min_tokens = one_in(6);
+    spec.lists.allowed = (ls_ids){stop_ids, one_in(4) ? between(1, 2) : 0};
     for (int n = one_in(5) ? 3 : 1; n > 0; n--) {
         spec.sampling.seed = (uint64_t)between(0, 2) << 8 | spec.salt_size;
         simulation_submit(sim, spec);
@@ -71,19 +78,21 @@ static void test_every_sequence_gets_its_own_answer(void **state)
     (void)state;
     const char *wanted = getenv("LOCKSTEP_SIMULATIONS");
     runs = wanted ? strtoull(wanted, NULL, 10) : 1000;
-    uint64_t preemptions = 0, cached_tokens = 0, finishes[LS_FINISH_NAN + 1] = {0};
+    uint64_t preemptions = 0, cached_tokens = 0, finishes[LS_FINISH_GRAMMAR + 1] = {0};
     for (seed = 0; seed < runs; seed++) {
         draws = 0;
         ls_schedule_options options = random_options();
         simulation *sim = simulation_create(&options);
         sim->model.nan_odds = one_in(4) ? 200 : 0;
-        int pace = between(2, 40);
+        int pace = between(2, 40), keys = between(1, 4);
         while (sim->count < 30) {
             if (one_in(pace))
-                submit_random(sim);
+                submit_random(sim, keys);
             if (sim->count > 0 && one_in(3 * pace))
                 simulation_cancel(sim, between(LS_MAX(sim->count - 12, 0), sim->count - 1));
-            if (one_in(3))
+            if (one_in(4))
+                simulation_send_masks(sim, between(1, 3));
+            else if (one_in(3))
                 simulation_commit(sim);
             else
                 simulation_plan(sim);
@@ -96,9 +105,10 @@ static void test_every_sequence_gets_its_own_answer(void **state)
         preemptions += stats.preemptions;
         cached_tokens += stats.cached_tokens;
     }
+    assert_int_equal(fake_matchers, 0);
     /* The workloads reach what they are meant to. */
     assert_true(preemptions > runs && cached_tokens > 16 * runs);
-    for (ls_finish finish = LS_FINISH_STOP; finish <= LS_FINISH_NAN; finish++)
+    for (ls_finish finish = LS_FINISH_STOP; finish <= LS_FINISH_GRAMMAR; finish++)
         assert_true(finishes[finish] > runs / 2);
 }
 
