@@ -1,7 +1,7 @@
 /* grammar_driver TOKENIZER: answers each line of JSON on standard input with one line, for
  * tests/support/grammar.py and benchmarks/grammar.py.
  *   {"compile": SPEC}                 {"micros"}
- *   {"follow": TEXT}                  {"matches", "tokens", "micros": [for each mask]}
+ *   {"follow": TEXT}                  {"matches", "bytes", "micros": [for each mask]}
  *   {"write": SEED, "limit", "check"} {"text", "finished"}
  * or with {"error": MESSAGE}. A SPEC has ls_grammar_spec's fields, with the kind's name as "kind".
  * It aborts if a mask disagrees with what the matcher accepts. */
@@ -83,7 +83,7 @@ static json_t *follow(driver *self, ls_matcher *matcher, const json_t *text)
         ls_tokenizer_encode(self->tokenizer, json_string_value(text), json_string_length(text),
                             false, SIZE_MAX, &tokens, &self->err);
     json_t *times = json_array();
-    size_t at = 0;
+    size_t at = 0, bytes = 0;
     for (; at <= tokens.count && status == LS_OK; at++) {
         int32_t token = at < tokens.count ? tokens.ids[at] : self->end;
         double start = micros();
@@ -93,10 +93,11 @@ static json_t *follow(driver *self, ls_matcher *matcher, const json_t *text)
         assert(status != LS_OK || accepted == is_allowed(self, token));
         if (!accepted)
             break;
+        bytes += strlen(ls_tokenizer_bytes(self->tokenizer, token, NULL));
     }
     free(tokens.ids);
     json_t *answer =
-        json_pack("{sb si so}", "matches", at > tokens.count, "tokens", (int)at, "micros", times);
+        json_pack("{sb si so}", "matches", at > tokens.count, "bytes", (int)bytes, "micros", times);
     if (status == LS_OK)
         return answer;
     json_decref(answer);

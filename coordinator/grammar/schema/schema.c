@@ -1,37 +1,48 @@
-#include "coordinator/grammar/schema/schema.h"
+#include <stdlib.h>
 
-#include "coordinator/grammar/syntax/regex.h"
+#include "coordinator/grammar/schema/formula.h"
 
 void schema_tables_free(schema_tables *self)
 {
-    pool_free(&self->keys);
+    pool_free(&self->formulas);
+    pool_free(&self->words);
+    pool_free(&self->questions);
+    free(self->answers.at);
+    free(self->marks.at);
+    free(self->results.at);
+    free(self->slots.at);
+    *self = (schema_tables){0};
 }
 
-static term enclose(term_store *s, char open, term item, term space)
+static compiler start(term_store *s, schema_tables *tables, term space)
 {
-    term comma = TERM_SEQUENCE(s, space, term_range(s, ',', ','), space, item);
-    term items = TERM_SEQUENCE(s, item, term_repeat(s, comma, 0, TERM_UNBOUNDED), space);
-    return TERM_SEQUENCE(s, term_range(s, open, open), space, term_or(s, items, TERM_EMPTY),
-                         term_range(s, open + 2, open + 2));
+    schema_tables_free(tables);
+    compiler c = {.s = s, .run = &s->run, .tables = tables, .space = space};
+    c.character = characters_any(s, SPELL_JSON);
+    formulas_start(&c);
+    return c;
+}
+
+static term finish(compiler *c, formula f)
+{
+    term t = value_term(c, f);
+    containers_finish(c);
+    return t;
 }
 
 term schema_any_object(term_store *s, schema_tables *tables, term space)
 {
-    (void)tables;
-    term value = term_rule(s);
-    term string =
-        characters_quoted(s, term_repeat(s, characters_any(s, SPELL_JSON), 0, TERM_UNBOUNDED));
-    term object = enclose(
-        s, '{', TERM_SEQUENCE(s, string, space, term_range(s, ':', ':'), space, value), space);
-    term word = regex_read(s, LS_SLICE("null|true|false|-?(0|[1-9][0-9]{0,17})(\\.[0-9]+)?"),
-                           (regex_options){0});
-    term kinds[] = {word, string, object, enclose(s, '[', value, space)};
-    term_define(s, value, term_any_of(s, kinds, LS_COUNT(kinds)));
-    return object;
+    compiler c = start(s, tables, space);
+    return finish(&c, formula_only(&c, TYPE_OBJECT, FORMULA_TRUE));
 }
 
 term schema_compile(term_store *s, schema_tables *tables, const json_t *schema, term space)
 {
-    (void)tables, (void)schema, (void)space;
-    run_fail(&s->run, "JSON schemas are not supported; ask for any JSON object, or give a grammar");
+    compiler c = start(s, tables, space);
+    const char *excess = s->run.excess;
+    s->run.excess = "the schema is too large, or too many of its oneOf, anyOf, not, if or pattern "
+                    "keywords overlap; split it, or tell its choices apart by a required const";
+    term t = finish(&c, schema_read(&c, place_root(&c, schema)));
+    s->run.excess = excess;
+    return t;
 }
