@@ -204,6 +204,7 @@ static ls_status create_coordinator(job *self, ls_error *err)
         .backlog_max = options->max_reply_backlog,
         .seeded = ls_options_given(options, "seed"),
         .seed = (uint64_t)options->seed,
+        .requests = options->requests,
         .bind = options->command == LS_CMD_SERVE ? options->bind : NULL,
         .bind_may_move = ls_job_port_may_move(options, "bind"),
         .access = {options->api_keys.items, options->api_keys.count, options->api_key_file,

@@ -4,6 +4,7 @@
 #pragma once
 #include "common/buffer.h"
 #include "common/status.h"
+#include "coordinator/front/settings.h"
 #include "rank/memory_plan.h"
 
 typedef enum ls_command_id {
@@ -98,6 +99,9 @@ typedef struct ls_options { // NOLINT(clang-analyzer-optin.performance.Padding):
     int threads; /* 0: from the affinity mask, the CPU quota and the ranks on the host. */
     bool share_gpu, enable_expert_parallel;
     double watchdog_timeout, startup_timeout;
+
+    /* Requests. */
+    ls_request_settings requests;
 
     /* Servers and their clients. */
     const char *bind, *connect, *endpoint_file;

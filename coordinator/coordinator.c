@@ -74,8 +74,11 @@ static ls_status assemble(ls_coordinator *self, const ls_coordinator_options *op
 {
     LS_TRY(listen_for_clients(self, options, err));
     LS_TRY(ls_served_load(options->config, options->model_names, options->model_name_count,
-                          options->tokenizer_folder, options->chat_template, &self->served, err));
+                          options->tokenizer_folder, options->chat_template, &options->requests,
+                          &self->served, err));
     self->served.logging = options->logging;
+    if (options->bind && self->served.tool_style)
+        ls_log(LS_LOG_INFO, "tool calls are read in the %s style", self->served.tool_style->name);
     LS_TRY(ls_workers_create(&self->workers, err));
 
     size_t backlog = options->backlog_max > 0 ? (size_t)options->backlog_max : BACKLOG_MAX_DEFAULT;
@@ -86,6 +89,7 @@ static ls_status assemble(ls_coordinator *self, const ls_coordinator_options *op
         .access = self->access,
         .limits = {.sequences = options->queue_max > 0 ? options->queue_max : QUEUE_MAX_DEFAULT,
                    .held_bytes = HELD_BYTES_MAX,
+                   .keys = ls_access_key_count(self->access),
                    .peer_backlog = backlog,
                    .all_backlog = 4 * LS_MAX(backlog, BACKLOG_MAX_DEFAULT)},
         .seed = options->seed,

@@ -6,6 +6,7 @@
 #include "common/queue.h"
 #include "coordinator/front/access.h"
 #include "coordinator/front/request_log.h"
+#include "coordinator/front/settings.h"
 #include "coordinator/schedule/terms.h"
 
 typedef struct ls_coordinator ls_coordinator;
@@ -22,6 +23,7 @@ typedef struct ls_coordinator_options {
     int64_t backlog_max; /* Bytes of replies held for one client; 0: 256 MiB. */
     bool seeded; /* Requests without a seed draw one from `seed`, in their order of arrival. */
     uint64_t seed;
+    ls_request_settings requests;
 
     /* NULL: only this process can connect, needs no key, and the rest is not read. */
     const char *bind;

@@ -33,7 +33,7 @@ static ls_status load(checker *self, ls_error *err)
                        options->max_model_len, config.context_tokens);
     LS_TRY(ls_served_load(&config, names->count ? names->items : &options->model,
                           LS_MAX(names->count, 1), self->tokenizer, options->chat_template,
-                          &self->served, err));
+                          &options->requests, &self->served, err));
     if (options->max_model_len > 0)
         self->served.context_tokens = options->max_model_len;
     return LS_OK;
@@ -46,7 +46,7 @@ static void count_tokens(checker *self, const ls_request *request, int64_t line)
         json_int_t tokens = (json_int_t)prompt->tokens.count;
         self->prompt_tokens += tokens;
         self->output_tokens_max +=
-            request->fields.n * ls_request_max_tokens(request, &self->served, prompt);
+            request->fields.best_of * ls_request_max_tokens(request, &self->served, prompt);
         if (tokens > self->longest) {
             self->longest = tokens;
             self->longest_line = line;
@@ -75,7 +75,7 @@ static void check(checker *self, const ls_batch_item *item)
     ls_status status = ls_batch_line_parse(item, &line, &refusal.error);
     refusal.code = line.code;
     if (status == LS_OK)
-        status = ls_request_read(&self->served, strcmp(line.op, "chat") == 0, line.body, 0,
+        status = ls_request_read(&self->served, strcmp(line.op, "chat") == 0, line.body, 0, true,
                                  &request, &refusal);
     if (status == LS_OK)
         count_tokens(self, request, item->line.number);

@@ -203,6 +203,24 @@ ls_role ls_access_role(const ls_access *self, const char *key, size_t size)
     return role == LS_ROLE_NONE && !ls_access_has_key(self, LS_ROLE_USER) ? LS_ROLE_USER : role;
 }
 
+uint32_t ls_access_key_count(const ls_access *self)
+{
+    return (uint32_t)(self->grants.size / sizeof(grant));
+}
+
+uint32_t ls_access_key_number(const ls_access *self, const char *key, size_t size)
+{
+    if (!key || self->grants.size == 0)
+        return 0;
+    const grant shown = grant_for(key, size, LS_ROLE_NONE), *grants = (grant *)self->grants.data;
+    uint32_t number = 0;
+    for (uint32_t i = 0; i < ls_access_key_count(self); i++) {
+        uint32_t differs = (uint32_t)sodium_memcmp(shown.hash, grants[i].hash, sizeof shown.hash);
+        number = (number & differs) | ((i + 1) & ~differs);
+    }
+    return number;
+}
+
 void ls_access_destroy(ls_access **self)
 {
     if (!*self)

@@ -37,5 +37,9 @@ bool ls_access_has_key(const ls_access *self, ls_role role);
 /* key may be NULL. Where there are no API keys, everyone is a user. */
 ls_role ls_access_role(const ls_access *self, const char *key, size_t size);
 
+/* Keys that the server knows are numbered from 1 up to their count. Any other, or none, is 0. */
+uint32_t ls_access_key_number(const ls_access *self, const char *key, size_t size);
+uint32_t ls_access_key_count(const ls_access *self);
+
 /* Clears *self, which may be NULL. */
 void ls_access_destroy(ls_access **self);

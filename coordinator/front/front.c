@@ -202,7 +202,7 @@ static ls_status expect_no_fields(ls_bytes packed, ls_refusal *refusal)
     if (packed.size > 4096 || ls_unpack(packed, few, &body, &refusal->error) != LS_OK)
         return ls_refuse(refusal, LS_ERROR_INVALID, "invalid_message", "body",
                          "this operation takes no body; leave it out");
-    ls_status status = ls_fields_read(LS_FORM_EMPTY, body, &(ls_fields){0}, refusal);
+    ls_status status = ls_fields_read(LS_FORM_EMPTY, body, false, &(ls_fields){0}, refusal);
     json_decref(body);
     return status;
 }
@@ -244,7 +244,9 @@ static ls_status dispatch(ls_front *self, ls_peer *peer, const ls_envelope *requ
         bool samples = op->task == LS_TASK_COMPLETION || op->task == LS_TASK_CHAT;
         int64_t seed =
             samples ? (int64_t)(ls_random(self->options.seed, self->seeds_drawn++) >> 11) : 0;
-        ls_ledger_open(self->ledger, peer, request->id, op->task, request->body, seed);
+        uint32_t key = ls_access_key_number(self->options.access, json_string_value(request->key),
+                                            json_string_length(request->key));
+        ls_ledger_open(self->ledger, peer, request->id, op->task, request->body, seed, key);
     } else if (op->action == ACTION_STATUS) {
         answer(self, peer, request->id, describe_status(self));
     } else if (op->action == ACTION_METRICS) {

@@ -22,6 +22,7 @@ typedef struct exchange {
     TAILQ_ENTRY(exchange) link;
     ls_peer *peer; /* Its state is a tsearch tree of its exchanges, by id. */
     json_t *id;
+    uint32_t key;
     ls_task *task;       /* While the workers have it ... */
     ls_request *request; /* ... and from then on. */
     ls_generation *generation;
@@ -31,6 +32,11 @@ typedef struct exchange {
     ls_timeline *timelines; /* Of its sequences. */
 } exchange;
 
+/* What one API key has in the queue. */
+typedef struct holding {
+    int64_t sequences, bytes;
+} holding;
+
 struct ls_ledger {
     ls_server *server;
     ls_workers *workers;
@@ -39,6 +45,7 @@ struct ls_ledger {
     ls_ledger_limits limits;
     ls_ledger_counts counts;
     ls_metrics *metrics;
+    holding *holdings; /* By the number of the key. */
     TAILQ_HEAD(, exchange) open;
     void *by_sequence; /* A tsearch tree of the exchanges that the engine has. */
     uint64_t next_sequence;
@@ -79,6 +86,7 @@ ls_ledger *ls_ledger_create(ls_server *server, ls_workers *workers, const ls_ser
     ls_ledger *self = LS_NEW(ls_ledger, 1);
     *self = (ls_ledger){.server = server, .workers = workers, .served = served, .limits = limits};
     self->metrics = ls_metrics_create();
+    self->holdings = LS_NEW(holding, limits.keys + 1);
     TAILQ_INIT(&self->open);
     return self;
 }
@@ -158,6 +166,14 @@ void ls_ledger_answer(ls_ledger *self, ls_peer *peer, const json_t *id, const js
     ls_server_send(self->server, peer, &self->message);
 }
 
+static void hold(ls_ledger *self, uint32_t key, int64_t sequences, int64_t bytes)
+{
+    self->counts.sequences += sequences;
+    self->counts.held_bytes += bytes;
+    self->holdings[key].sequences += sequences;
+    self->holdings[key].bytes += bytes;
+}
+
 static void close_exchange(ls_ledger *self, exchange *each)
 {
     if (each->task) { /* It stays counted until it comes back. */
@@ -171,8 +187,8 @@ static void close_exchange(ls_ledger *self, exchange *each)
             ls_engine_cancel(self->engine, each->first_sequence + i);
             ls_metrics_note_finish(self->metrics, &each->timelines[i], LS_FINISH_CANCELLED, 0);
         }
-        self->counts.sequences -= ls_generation_unfinished(each->generation);
-        self->counts.held_bytes -= each->request->weight;
+        hold(self, each->key, -ls_generation_unfinished(each->generation),
+             -(int64_t)each->request->weight);
         tdelete(each, &self->by_sequence, compare_sequences);
     }
     tdelete(each, ls_peer_state(each->peer), compare_ids);
@@ -198,7 +214,7 @@ static void end_with_message(ls_ledger *self, exchange *each)
     close_exchange(self, each);
 }
 
-static ls_status check_room(const ls_ledger *self, int64_t sequences, size_t bytes,
+static ls_status check_room(const ls_ledger *self, uint32_t key, int64_t sequences, size_t bytes,
                             ls_refusal *refusal)
 {
     if (sequences > self->limits.sequences)
@@ -206,6 +222,12 @@ static ls_status check_room(const ls_ledger *self, int64_t sequences, size_t byt
                          "the request has %jd choices, and the queue holds %jd; split it, or raise "
                          "--max-queued-sequences",
                          (intmax_t)sequences, (intmax_t)self->limits.sequences);
+    const ls_ledger_limits *limits = &self->limits;
+    const holding *held = &self->holdings[key];
+    if (key > 0 && limits->keys > 1 &&
+        held->sequences + sequences <= LS_MAX(limits->sequences / limits->keys, 1) &&
+        held->bytes + bytes <= limits->held_bytes / limits->keys)
+        return LS_OK;
     if (self->counts.sequences + sequences > self->limits.sequences)
         return ls_refuse(refusal, LS_ERROR_BUSY, "queue_full", NULL,
                          "the queue is full, with %jd sequences; try again later, or raise "
@@ -219,25 +241,24 @@ static ls_status check_room(const ls_ledger *self, int64_t sequences, size_t byt
 }
 
 void ls_ledger_open(ls_ledger *self, ls_peer *peer, json_t *id, ls_task_kind kind, ls_bytes body,
-                    int64_t seed)
+                    int64_t seed, uint32_t key)
 {
     ls_refusal refusal;
     if (check_backlog(self, peer, &refusal) != LS_OK ||
-        check_room(self, 1, body.size, &refusal) != LS_OK) {
+        check_room(self, key, 1, body.size, &refusal) != LS_OK) {
         ls_ledger_refuse(self, peer, id, &refusal);
         return;
     }
     exchange *opened = LS_NEW(exchange, 1);
     ls_task *task = LS_NEW(ls_task, 1);
-    *opened = (exchange){.peer = peer, .id = json_incref(id), .task = task};
-    *task = (ls_task){.kind = kind, .seed = seed, .owner = opened};
+    *opened = (exchange){.peer = peer, .id = json_incref(id), .key = key, .task = task};
+    *task = (ls_task){.kind = kind, .seed = seed, .key = key, .owner = opened};
     opened->arrival = ls_clock_now();
     ls_buffer_append(&task->body, body.data, body.size);
     tsearch(opened, ls_peer_state(peer), compare_ids);
     TAILQ_INSERT_TAIL(&self->open, opened, link);
     self->counts.open++;
-    self->counts.sequences++;
-    self->counts.held_bytes += body.size;
+    hold(self, key, 1, (int64_t)body.size);
     ls_workers_submit(self->workers, task);
 }
 
@@ -252,8 +273,7 @@ static void start_generation(ls_ledger *self, exchange *each)
     each->first_sequence = self->next_sequence;
     each->sequence_count = each->request->choice_count;
     self->next_sequence += each->sequence_count;
-    self->counts.sequences += each->sequence_count;
-    self->counts.held_bytes += each->request->weight;
+    hold(self, each->key, each->sequence_count, (int64_t)each->request->weight);
     tsearch(each, &self->by_sequence, compare_sequences);
 
     ls_sequence_spec *specs = LS_NEW(ls_sequence_spec, each->sequence_count);
@@ -263,6 +283,7 @@ static void start_generation(ls_ledger *self, exchange *each)
         specs[i].id = each->first_sequence + i;
         each->timelines[i] =
             (ls_timeline){.arrival = each->arrival, .prompt_tokens = specs[i].prompt_tokens};
+        specs[i].key = each->key;
     }
     ls_engine_submit(self->engine, specs, each->sequence_count);
     free(specs);
@@ -271,8 +292,7 @@ static void start_generation(ls_ledger *self, exchange *each)
 static void take_task(ls_ledger *self, ls_task *task)
 {
     exchange *each = task->owner;
-    self->counts.sequences--;
-    self->counts.held_bytes -= task->body.size;
+    hold(self, task->key, -1, -(int64_t)task->body.size);
     if (!each)
         return;
     each->task = NULL;
@@ -281,7 +301,7 @@ static void take_task(ls_ledger *self, ls_task *task)
 
     ls_status status = task->status;
     if (status == LS_OK)
-        status = each->request ? check_room(self, each->request->choice_count,
+        status = each->request ? check_room(self, each->key, each->request->choice_count,
                                             each->request->weight, &task->refusal)
                                : check_backlog(self, each->peer, &task->refusal);
     if (status != LS_OK) {
@@ -312,7 +332,7 @@ static void take_event(ls_ledger *self, const ls_events *events, const ls_event 
     ls_metrics_note_tokens(self->metrics, &each->timelines[choice], event->sampled.count, now);
     if (ls_generation_has_finished(each->generation, choice)) {
         ls_metrics_note_finish(self->metrics, &each->timelines[choice], event->finish, now);
-        self->counts.sequences--;
+        hold(self, each->key, -1, 0);
         if (!event->finish)
             ls_engine_cancel(self->engine, event->id);
     }
@@ -393,6 +413,7 @@ void ls_ledger_destroy(ls_ledger **self)
     assert(TAILQ_EMPTY(&(*self)->open));
     ls_buffer_free(&(*self)->message);
     free((*self)->metrics);
+    free((*self)->holdings);
     free(*self);
     *self = NULL;
 }

@@ -11,6 +11,7 @@ typedef struct ls_ledger ls_ledger;
 typedef struct ls_ledger_limits {
     int64_t sequences;   /* Unfinished; a request that is still being read counts as one. */
     size_t held_bytes;   /* Bodies and prompts of open requests. */
+    uint32_t keys;       /* Even when either is full, each API key may fill its share of both. */
     size_t peer_backlog; /* Unsent replies for one client ... */
     size_t all_backlog;  /* ... and for all, beyond which each client may have only a little. */
 } ls_ledger_limits;
@@ -28,9 +29,10 @@ ls_ledger *ls_ledger_create(ls_server *server, ls_workers *workers, const ls_ser
 /* Call it before the first ls_ledger_advance. */
 void ls_ledger_set_engine(ls_ledger *self, ls_engine *engine);
 
-/* Takes on a request whose id is not open for this client, or refuses it. Copies the body. */
+/* Takes on a request whose id is not open for this client, or refuses it. Copies the body.
+ * `key` is the number of its API key. */
 void ls_ledger_open(ls_ledger *self, ls_peer *peer, json_t *id, ls_task_kind kind, ls_bytes body,
-                    int64_t seed);
+                    int64_t seed, uint32_t key);
 
 bool ls_ledger_is_open(ls_peer *peer, const json_t *id);
 

@@ -1,16 +1,21 @@
 /* coordinator/front/served.h: what requests need to know of the model. It does not change once
  * serving has begun, so every thread may read it. */
 #pragma once
-#include "checkpoint/config.h"
+#include "coordinator/front/read/defaults.h"
 #include "coordinator/front/request_log.h"
-#include "coordinator/text/chat_template.h"
+#include "coordinator/grammar/grammar.h"
+#include "coordinator/tools/style.h"
 
 typedef struct ls_served {
-    json_t *names;                   /* Strings, at least one. */
-    ls_tokenizer *tokenizer;         /* May be NULL ... */
-    ls_chat_template *chat_template; /* ... and then this is too. */
+    json_t *names;                       /* Strings, at least one. */
+    ls_tokenizer *tokenizer;             /* May be NULL ... */
+    ls_chat_template *chat_template;     /* ... and then these two are too. */
+    ls_grammars *grammars;               /* Has a lock of its own. */
+    const ls_tool_style *tool_style;     /* Or NULL. */
+    const ls_reasoning_style *reasoning; /* Or NULL. */
+    ls_request_settings settings;        /* Only its flags may be read. */
     ls_request_logging logging;
-    ls_suggested_sampling suggested;
+    ls_defaults defaults;
     int32_t vocabulary, context_tokens;
     int32_t eos_count;
     int32_t eos[LS_EOS_MAX + 1]; /* The configuration's, and the tokenizer's. */
@@ -18,8 +23,8 @@ typedef struct ls_served {
 
 /* tokenizer_folder and chat_template may be NULL. Free *out even after a failure. */
 ls_status ls_served_load(const ls_config *config, const char *const *names, int name_count,
-                         const char *tokenizer_folder, const char *chat_template, ls_served *out,
-                         ls_error *err);
+                         const char *tokenizer_folder, const char *chat_template,
+                         const ls_request_settings *settings, ls_served *out, ls_error *err);
 void ls_served_free(ls_served *self);
 
 bool ls_served_is_eos(const ls_served *self, int32_t token);

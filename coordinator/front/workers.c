@@ -5,25 +5,26 @@
 #include <string.h>
 
 #include "common/memory.h"
+#include "coordinator/front/read/tokenize.h"
 
 #define SMALL_BYTES_MAX (64 << 10)
-#define THREADS 3 /* The first takes the small tasks. */
+#define THREADS 5 /* One for small tasks, two for large ones, two for grammars. */
 
 typedef struct worker {
     pthread_t thread;
-    ls_queue *tasks, *finished;
+    ls_queue *tasks, *grammars, *finished;
     const ls_served *served;
 } worker;
 
 struct ls_workers {
-    ls_queue *small, *large, *finished;
+    ls_queue *small, *large, *grammars, *finished;
     worker threads[THREADS];
     int started;
 };
 
 static char last_task; /* Its address ends the thread that pops it. */
 
-void ls_task_run(ls_task *self, const ls_served *served)
+void ls_task_run(ls_task *self, const ls_served *served, bool may_compile)
 {
     json_t *body;
     ls_refusal *refusal = &self->refusal;
@@ -38,7 +39,7 @@ void ls_task_run(ls_task *self, const ls_served *served)
         self->status = ls_answer_detokenize(served, body, &self->answer, refusal);
     else
         self->status = ls_request_read(served, self->kind == LS_TASK_CHAT, body, self->seed,
-                                       &self->request, refusal);
+                                       may_compile, &self->request, refusal);
     if (self->request)
         ls_request_log(served->logging, body);
     json_decref(body);
@@ -60,9 +61,11 @@ static void *work(void *argument)
         ls_task *task = next;
         if (!task)
             continue;
-        if (!atomic_load(&task->abandoned))
-            ls_task_run(task, self->served);
-        ls_queue_push(self->finished, task);
+        bool wanted = !atomic_load(&task->abandoned);
+        if (wanted)
+            ls_task_run(task, self->served, self->tasks == self->grammars);
+        ls_queue_push(wanted && task->status == LS_ERR_BUSY ? self->grammars : self->finished,
+                      task);
     }
     return NULL;
 }
@@ -72,6 +75,7 @@ ls_status ls_workers_create(ls_workers **out, ls_error *err)
     ls_workers *self = *out = LS_NEW(ls_workers, 1);
     if (ls_queue_create(&self->small, err) == LS_OK &&
         ls_queue_create(&self->large, err) == LS_OK &&
+        ls_queue_create(&self->grammars, err) == LS_OK &&
         ls_queue_create(&self->finished, err) == LS_OK)
         return LS_OK;
     ls_workers_destroy(out);
@@ -82,7 +86,10 @@ ls_status ls_workers_start(ls_workers *self, const ls_served *served, ls_error *
 {
     for (; self->started < THREADS; self->started++) {
         worker *each = &self->threads[self->started];
-        *each = (worker){.tasks = self->started == 0 ? self->small : self->large,
+        *each = (worker){.tasks = self->started == 0   ? self->small
+                                  : self->started <= 2 ? self->large
+                                                       : self->grammars,
+                         .grammars = self->grammars,
                          .finished = self->finished,
                          .served = served};
         int failure = pthread_create(&each->thread, NULL, work, each);
@@ -115,6 +122,7 @@ void ls_workers_destroy(ls_workers **self)
         pthread_join(workers->threads[i].thread, NULL);
     ls_queue_destroy(&workers->small, ls_task_free);
     ls_queue_destroy(&workers->large, ls_task_free);
+    ls_queue_destroy(&workers->grammars, ls_task_free);
     ls_queue_destroy(&workers->finished, ls_task_free);
     free(workers);
     *self = NULL;

@@ -1,6 +1,6 @@
 /* coordinator/front/workers.h: threads that read requests, so that no prompt, however long, delays
  * a token. Small requests have a thread of their own, and so keep their order and never wait behind
- * a large one. */
+ * a large one. Nor behind a grammar: requests with one move to threads that do nothing else. */
 #pragma once
 #include <stdatomic.h>
 
@@ -18,7 +18,8 @@ typedef struct ls_task {
     ls_task_kind kind;
     ls_buffer body; /* Packed. */
     int64_t seed;
-    void *owner;           /* The workers never look at it. */
+    uint32_t key;          /* The workers look at neither this ... */
+    void *owner;           /* ... nor this. */
     atomic_bool abandoned; /* Set it to have the task come back undone. */
 
     /* The outcome: a refusal, a request for the engine, or else the body of a `done`. */
@@ -30,8 +31,9 @@ typedef struct ls_task {
 
 typedef struct ls_workers ls_workers;
 
-/* Does a task's work on the calling thread. */
-void ls_task_run(ls_task *self, const ls_served *served);
+/* Does a task's work on the calling thread. Without may_compile, one that needs a grammar is left
+ * undone, with the status LS_ERR_BUSY. */
+void ls_task_run(ls_task *self, const ls_served *served, bool may_compile);
 
 /* Takes a heap ls_task *; it fits ls_queue_destroy. */
 void ls_task_free(void *task);

@@ -43,6 +43,8 @@ static void load(ls_served *served)
         .eos = {1},
         .suggested = {.temperature = 1, .top_p = 1, .repetition_penalty = 1},
     };
+    static const ls_request_settings settings = {
+        .tool_call_parser = "hermes", .reasoning_parser = "qwen3", .auto_tool_choice = true};
     char folder[] = "/tmp/lockstep-fuzz-XXXXXX";
     require(mkdtemp(folder));
     char *path = ls_string_format("%s/tokenizer.json", folder);
@@ -51,8 +53,8 @@ static void load(ls_served *served)
     ls_error err;
     ls_status status = ls_served_load(
         &config, (const char *[]){"m"}, 1, folder,
-        "{% for m in messages %}{{ m.content }}{% endfor %}{{ tools | tojson | length }}", served,
-        &err);
+        "{% for m in messages %}{{ m.content }}{% endfor %}{{ tools | tojson | length }}",
+        &settings, served, &err);
     unlink(path);
     rmdir(folder);
     free(path);
@@ -126,7 +128,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         ls_task *task = LS_NEW(ls_task, 1);
         task->kind = kind;
         ls_pack_json(&task->body, body);
-        ls_task_run(task, &served);
+        ls_task_run(task, &served, true);
         check_body(&task->answer);
         if (task->request && task->request->choice_count <= 8)
             generate(task->request, &served, size);

@@ -124,7 +124,7 @@ def test_nesting_past_msgpack_cs_32_levels_is_read(client):
     for _ in range(50):
         schema = {"items": schema}
     tool = {"type": "function", "function": {"name": "f", "parameters": schema}}
-    body = {"messages": [{"role": "user", "content": "1"}], "tools": [tool]}
+    body = {"messages": [{"role": "user", "content": "1"}], "tools": [tool], "tool_choice": "none"}
     assert client.call("chat", body)["choices"][0]["message"]["content"] == "p"
 
 

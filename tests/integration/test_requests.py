@@ -1,16 +1,17 @@
 """What completion, chat and the other operations answer, on a model whose tokens are scripted."""
 
+import functools
 import json
 import random
 
-import jsonschema
 import numpy as np
 import pytest
-import yaml
 from tokenizers import Tokenizer
 
 from support import scripted
+from support.openapi import check_schema, load_schemas
 from support.program import Server
+from support.replies import both_ways, chat, complete, join
 from support.scripted import EMOJI, LOGPROBS, TOKENIZER, ids
 
 BOS = ids("<s>")[0]
@@ -33,49 +34,6 @@ def server(model):
 def client(server):
     with server.client() as client:
         yield client
-
-
-def chat(content, **fields):
-    return {"messages": [{"role": "user", "content": content}], **fields}
-
-
-def join(chunks):
-    """The choices that a stream adds up to, in the form of a plain reply."""
-
-    def add(whole, part):
-        for key, value in part.items():
-            if isinstance(value, dict):
-                add(whole.setdefault("message" if key == "delta" else key, {}), value)
-            elif key in ("text", "content") or isinstance(value, list):
-                whole[key] = whole[key] + value if key in whole else value
-            else:
-                whole[key] = value
-
-    choices = {}
-    for chunk in chunks:
-        for choice in chunk["choices"]:
-            whole = choices.setdefault(choice["index"], {})
-            assert whole.get("finish_reason") is None, "a chunk after the finish"
-            add(whole, choice)
-    return [choices[index] for index in range(len(choices))]
-
-
-def both_ways(client, op, body):
-    """The plain reply, once it is seen to be strict JSON and to equal the stream."""
-    body = {"temperature": 0, "seed": 1, "return_token_ids": True, **body}
-    reply = client.call(op, body)
-    json.dumps(reply, allow_nan=False)
-    streamed = join(client.stream(op, body))
-    for choice in streamed:
-        if "message" in choice:
-            choice["message"]["refusal"] = None
-    assert streamed == reply["choices"]
-    return reply
-
-
-def complete(client, prompt, **fields):
-    (choice,) = both_ways(client, "completion", {"prompt": prompt, **fields})["choices"]
-    return choice
 
 
 def outcome(choice):
@@ -246,7 +204,7 @@ def test_logprobs_are_the_models_own_whatever_is_sampled(client):
 
 def test_tools_and_template_arguments_reach_the_prompt(client):
     tool = {"type": "function", "function": {"name": "f", "parameters": {"z": 1, "a": 1.0}}}
-    body = chat("1", tools=[tool], chat_template_kwargs={"preface": "hi "})
+    body = chat("1", tools=[tool], tool_choice="none", chat_template_kwargs={"preface": "hi "})
     expected = TOKENIZER.encode(f"[{json.dumps(tool)}]hi user=1").ids
     (choice,) = both_ways(client, "chat", body)["choices"]
     assert choice["prompt_token_ids"] == expected == client.call("tokenize", body)["tokens"]
@@ -314,17 +272,32 @@ BAD_FIELDS = [
     ("completion", "cache_salt", [""]),
     ("completion", "messages", [[]]),
     ("completion", "temprature", [1, None]),
-    ("completion", "logit_bias", [{5: -100}]),
-    ("completion", "best_of", [2]),
-    ("completion", "min_tokens", [1]),
-    ("completion", "guided_regex", ["("]),
+    ("completion", "logit_bias", [{"a": 1}, {"05": 1}, {scripted.WIDTH: 1}, {5: "1"}, []]),
+    ("completion", "best_of", [0]),
+    ("completion", "min_tokens", [-1, 17]),
+    ("completion", "allowed_token_ids", [[], [-1]]),
+    ("completion", "custom_token_bans", [["a"]]),
+    ("completion", "bad_words", [[""], [1], ["x" * 1000] * 2 + ["y" * 1000] * 2 + ["z" * 99]]),
+    ("completion", "mirostat_mode", [1, 3]),
+    ("completion", "dynatemp_min", [1]),
+    ("completion", "prompt_logprobs", [21]),
+    ("completion", "truncation_side", ["middle"]),
+    ("completion", "request_id", ["a\nb"]),
+    ("completion", "use_beam_search", [True]),
+    ("completion", "sampler_priority", [[1, 0]]),
+    ("completion", "guided_regex", ["(", 1]),
+    ("completion", "guided_json", ["{", [], {"type": "text"}]),
+    ("completion", "guided_choice", [[], [1]]),
+    ("completion", "guided_grammar", ["root ::= missing"]),
+    ("completion", "structured_outputs", [{"regex": "("}, {"regex": "a", "choice": ["a"]}, "a"]),
     ("chat", "messages", [None, [], "hi", [{"content": "no role"}]]),
     ("chat", "max_tokens", [0]),
     ("chat", "max_completion_tokens", [CONTEXT]),
     ("chat", "top_logprobs", [2]),
     ("chat", "tools", ["none"]),
     ("chat", "tool_choice", ["required"]),
-    ("chat", "response_format", [{"type": "json_object"}]),
+    ("chat", "response_format", [{}, {"type": "xml"}, {"type": "json_schema"}]),
+    ("chat", "response_format", [{"type": "json_schema", "json_schema": {"type": "object"}}]),
     ("chat", "chat_template", ["{{ 1 }}"]),
     ("tokenize", "prompt", [[1]]),
     ("detokenize", "tokens", [None, [10**9]]),
@@ -345,12 +318,6 @@ def test_bad_fields_are_named_and_disturb_no_stream(client):
         assert choice["text"] == "bcda" * 100
 
 
-@pytest.fixture(scope="module")
-def schemas(data):
-    text = (data / "openai-openapi" / "openapi.yaml").read_text()
-    return yaml.load(text[text.index("\ncomponents:") :], yaml.CSafeLoader)["components"]["schemas"]
-
-
 def properties_of(schema, schemas):
     if "$ref" in schema:
         return properties_of(schemas[schema["$ref"].rpartition("/")[2]], schemas)
@@ -364,7 +331,8 @@ def properties_of(schema, schemas):
     ("op", "name"),
     [("completion", "CreateCompletionRequest"), ("chat", "CreateChatCompletionRequest")],
 )
-def test_every_field_of_openai_is_known_and_its_default_accepted(client, schemas, op, name):
+def test_every_field_of_openai_is_known_and_its_default_accepted(client, data, op, name):
+    schemas = load_schemas(data)
     base = {"prompt": "1"} if op == "completion" else chat("1")
     fields = properties_of(schemas[name], schemas)
     assert len(fields) > 15
@@ -372,22 +340,8 @@ def test_every_field_of_openai_is_known_and_its_default_accepted(client, schemas
         assert client.call(op, defaults | base)["usage"]["completion_tokens"] == 2
 
 
-def test_replies_fit_openais_schemas(client, schemas):
-    def modern(node):
-        """The file mixes two versions of OpenAPI; the older says `nullable`."""
-        if isinstance(node, list):
-            return [modern(item) for item in node]
-        if not isinstance(node, dict):
-            return node
-        rest = {key: modern(value) for key, value in node.items()}
-        return {"anyOf": [rest, {"type": "null"}]} if node.get("nullable") is True else rest
-
-    components = {"schemas": modern(schemas)}
-
-    def check(name, body):
-        schema = {"$ref": f"#/components/schemas/{name}", "components": components}
-        jsonschema.Draft202012Validator(schema).validate(body)
-
+def test_replies_fit_openais_schemas(client, data):
+    check = functools.partial(check_schema, data)
     check("CreateCompletionResponse", client.call("completion", {"prompt": "U", "logprobs": 2}))
     check("ListModelsResponse", client.call("models"))
     check("ErrorResponse", {"error": client.refusal("chat", {})})

@@ -1,180 +1,40 @@
 #include "coordinator/front/read/fields.h"
 
 #include <math.h>
+#include <stdatomic.h>
 #include <string.h>
 
-#include "common/plan.h"
-
-typedef enum field_type {
-    BOOLEAN,
-    INTEGER,
-    NUMBER,
-    TEXT,
-    LIST,
-    TEXT_OR_LIST,
-    OBJECT,
-    TEMPLATE,    /* The chat template checks and reads it. */
-    UNSUPPORTED, /* Refused unless it is neutral. */
-} field_type;
-
-typedef struct field {
-    const char *name;
-    unsigned forms;
-    field_type type;
-    ptrdiff_t offset;    /* In ls_fields; -1 if it is not kept. */
-    double least, most;  /* Of a number; `most` also bounds the length of a text or a list. */
-    const char *neutral; /* The values that change nothing, as a JSON array. */
-} field;
-
-enum {
-    COMPLETION = LS_FORM_COMPLETION,
-    CHAT = LS_FORM_CHAT,
-    GENERATING = COMPLETION | CHAT,
-    TOKENIZING = LS_FORM_TOKENIZE | LS_FORM_TOKENIZE_CHAT,
-    TEMPLATED = CHAT | LS_FORM_TOKENIZE_CHAT,
-    STREAM_OPTIONS = LS_FORM_EMPTY << 1,
-};
-
-// clang-format off
-#define FIELD(name, forms, type, least, most) \
-    {#name, forms, type, offsetof(ls_fields, name), least, most, NULL}
-#define FLAG(name, forms) FIELD(name, forms, BOOLEAN, 0, 0)
-/* The client's own note on a request, which no server lets change the answer. */
-#define LABEL(name, type) {#name, GENERATING, type, -1, 0, INFINITY, NULL}
-#define FOR_TEMPLATE(name) {#name, TEMPLATED, TEMPLATE, -1, 0, 0, NULL}
-#define ONLY(name, forms, ...) {#name, forms, UNSUPPORTED, -1, 0, 0, "[" #__VA_ARGS__ "]"}
-#define NEVER(name, forms) {#name, forms, UNSUPPORTED, -1, 0, 0, "[]"}
-
-static const field table[] = {
-    FIELD(model, GENERATING | TOKENIZING | LS_FORM_DETOKENIZE, TEXT, 0, INFINITY),
-    FIELD(prompt, COMPLETION, TEXT_OR_LIST, 0, INFINITY),
-    FIELD(prompt, LS_FORM_TOKENIZE, TEXT, 0, INFINITY),
-    FIELD(messages, TEMPLATED, LIST, 0, INFINITY),
-    FIELD(tokens, LS_FORM_DETOKENIZE, LIST, 0, INFINITY),
-    FIELD(max_tokens, COMPLETION, INTEGER, 0, INT32_MAX),
-    FIELD(max_tokens, CHAT, INTEGER, 1, INT32_MAX),
-    FIELD(max_completion_tokens, CHAT, INTEGER, 1, INT32_MAX),
-    FIELD(n, GENERATING, INTEGER, 1, 16384),
-    FIELD(seed, GENERATING, INTEGER, -INFINITY, INFINITY),
-    FIELD(temperature, GENERATING, NUMBER, 0, 1000),
-    FIELD(top_k, GENERATING, INTEGER, -1, INT32_MAX),
-    FIELD(top_p, GENERATING, NUMBER, 0, 1),
-    FIELD(min_p, GENERATING, NUMBER, 0, 1),
-    FIELD(repetition_penalty, GENERATING, NUMBER, 0.001, 1000),
-    FIELD(presence_penalty, GENERATING, NUMBER, -2, 2),
-    FIELD(frequency_penalty, GENERATING, NUMBER, -2, 2),
-    FIELD(stop, GENERATING, TEXT_OR_LIST, 0, 1024),
-    FIELD(stop_token_ids, GENERATING, LIST, 0, 1024),
-    FIELD(cache_salt, GENERATING, TEXT, 0, 1024),
-    FIELD(top_logprobs, CHAT, INTEGER, 0, LS_LOGPROBS_MAX),
-    {"logprobs", COMPLETION, INTEGER, offsetof(ls_fields, top_logprobs), 0, LS_LOGPROBS_MAX, NULL},
-    FLAG(logprobs, CHAT),
-    FLAG(echo, COMPLETION),
-    FLAG(ignore_eos, GENERATING),
-    FLAG(include_stop_str_in_output, GENERATING),
-    FLAG(add_special_tokens, GENERATING | TOKENIZING),
-    FLAG(skip_special_tokens, GENERATING | LS_FORM_DETOKENIZE),
-    FLAG(return_token_ids, GENERATING),
-    FLAG(return_tokens_as_token_ids, GENERATING),
-    FLAG(return_token_strs, TOKENIZING),
-    FLAG(stream, GENERATING),
-    FIELD(stream_options, GENERATING, OBJECT, 0, 0),
-    FLAG(include_usage, STREAM_OPTIONS),
-    FLAG(continuous_usage_stats, STREAM_OPTIONS),
-
-    FOR_TEMPLATE(tools),
-    FOR_TEMPLATE(documents),
-    FOR_TEMPLATE(add_generation_prompt),
-    FOR_TEMPLATE(continue_final_message),
-    FOR_TEMPLATE(reasoning_effort),
-    FOR_TEMPLATE(chat_template_kwargs),
-
-    LABEL(user, TEXT),
-    LABEL(safety_identifier, TEXT),
-    LABEL(prompt_cache_key, TEXT),
-    LABEL(metadata, OBJECT),
-
-    /* OpenAI's. */
-    ONLY(best_of, GENERATING, 1),
-    ONLY(suffix, COMPLETION, ""),
-    ONLY(logit_bias, GENERATING, {}),
-    ONLY(response_format, GENERATING, {"type": "text"}),
-    ONLY(tool_choice, CHAT, "auto", "none"),
-    ONLY(parallel_tool_calls, CHAT, true),
-    ONLY(functions, CHAT, []),
-    ONLY(function_call, CHAT, "auto", "none"),
-    ONLY(modalities, CHAT, ["text"]),
-    ONLY(service_tier, CHAT, "auto", "default"),
-    ONLY(store, CHAT, false),
-    ONLY(verbosity, CHAT, "medium"),
-    ONLY(prompt_cache_retention, CHAT, "in_memory"),
-    ONLY(prompt_cache_options, CHAT, {}),
-    ONLY(include_obfuscation, STREAM_OPTIONS, false),
-    NEVER(audio, CHAT),
-    NEVER(moderation, CHAT),
-    NEVER(prediction, CHAT),
-    NEVER(web_search_options, CHAT),
-
-    /* vLLM's. */
-    ONLY(echo, CHAT, false),
-    ONLY(min_tokens, GENERATING, 0),
-    ONLY(use_beam_search, GENERATING, false),
-    ONLY(length_penalty, GENERATING, 1),
-    ONLY(early_stopping, GENERATING, false),
-    ONLY(spaces_between_special_tokens, GENERATING, true),
-    ONLY(bad_words, GENERATING, []),
-    ONLY(logits_processors, GENERATING, []),
-    ONLY(priority, GENERATING, 0),
-    ONLY(include_reasoning, CHAT, true),
-    NEVER(allowed_token_ids, GENERATING),
-    NEVER(prompt_logprobs, GENERATING),
-    NEVER(prompt_embeds, COMPLETION),
-    NEVER(truncate_prompt_tokens, GENERATING),
-    NEVER(request_id, GENERATING),
-    NEVER(chat_template, TEMPLATED),
-    NEVER(structured_outputs, GENERATING),
-    NEVER(guided_json, GENERATING),
-    NEVER(guided_regex, GENERATING),
-    NEVER(guided_choice, GENERATING),
-    NEVER(guided_grammar, GENERATING),
-
-    /* Aphrodite's. */
-    ONLY(top_a, GENERATING, 0),
-    ONLY(tfs, GENERATING, 1),
-    ONLY(typical_p, GENERATING, 1),
-    ONLY(eta_cutoff, GENERATING, 0),
-    ONLY(epsilon_cutoff, GENERATING, 0),
-    ONLY(smoothing_factor, GENERATING, 0),
-    ONLY(mirostat_mode, GENERATING, 0),
-    ONLY(xtc_probability, GENERATING, 0),
-    ONLY(dry_multiplier, GENERATING, 0),
-    ONLY(nsigma, GENERATING, 0),
-    ONLY(no_repeat_ngram_size, GENERATING, 0),
-    ONLY(temperature_last, GENERATING, false),
-};
-// clang-format on
+#include "common/log.h"
+#include "common/random.h"
+#include "common/words.h"
+#include "coordinator/front/read/field_table.h"
 
 #define INVALID(...) ls_refuse(refusal, LS_ERROR_INVALID, "invalid_value", row->name, __VA_ARGS__)
 
-static ls_status check_neutral(const field *row, const json_t *value, ls_refusal *refusal)
+/* The values read so far, by their row's offset: some fields have several spellings. */
+typedef const json_t *values_seen[sizeof(ls_fields)];
+
+static bool are_equal(const json_t *a, const json_t *b)
+{
+    return json_is_number(a) && json_is_number(b) ? json_number_value(a) == json_number_value(b)
+                                                  : json_equal(a, b);
+}
+
+static ls_status check_neutral(const ls_field_row *row, const json_t *value, ls_refusal *refusal)
 {
     json_t *neutrals = json_loads(row->neutral, 0, NULL);
     bool neutral = false, any = json_array_size(neutrals) > 0;
-    for (size_t i = 0; i < json_array_size(neutrals); i++) {
-        const json_t *each = json_array_get(neutrals, i);
-        neutral |= json_is_number(each) && json_is_number(value)
-                       ? json_number_value(each) == json_number_value(value)
-                       : json_equal(each, value);
-    }
+    for (size_t i = 0; i < json_array_size(neutrals); i++)
+        neutral |= are_equal(json_array_get(neutrals, i), value);
     json_decref(neutrals);
     if (neutral)
         return LS_OK;
     return ls_refuse(refusal, LS_ERROR_INVALID, "unsupported_parameter", row->name,
-                     "%s is not supported; leave it out%s%.*s", row->name, any ? ", or give " : "",
-                     (int)strlen(row->neutral) - 2, row->neutral + 1);
+                     "%s is not supported: %s; leave it out%s%.*s", row->name, row->reason,
+                     any ? ", or give " : "", (int)strlen(row->neutral) - 2, row->neutral + 1);
 }
 
-static ls_status read_integer(const field *row, const json_t *value, int64_t *out,
+static ls_status read_integer(const ls_field_row *row, const json_t *value, int64_t *out,
                               ls_refusal *refusal)
 {
     /* Some clients write every number as a real. */
@@ -189,88 +49,152 @@ static ls_status read_integer(const field *row, const json_t *value, int64_t *ou
     return LS_OK;
 }
 
-static ls_status check_shape(const field *row, const json_t *value, ls_refusal *refusal)
+static ls_status check_shape(const ls_field_row *row, const json_t *value, ls_refusal *refusal)
 {
-    static const char *const wanted[] = {[TEXT] = "a string",
-                                         [LIST] = "an array",
-                                         [TEXT_OR_LIST] = "a string or an array",
-                                         [OBJECT] = "an object"};
-    bool fits = json_is_string(value)  ? row->type == TEXT || row->type == TEXT_OR_LIST
-                : json_is_array(value) ? row->type == LIST || row->type == TEXT_OR_LIST
-                                       : row->type == OBJECT && json_is_object(value);
-    if (!fits)
-        return INVALID("%s must be %s", row->name, wanted[row->type]);
-    if ((double)(json_string_length(value) + json_array_size(value)) > row->most)
+    static const char *const wanted[] = {[LS_FIELD_TEXT] = "a string",
+                                         [LS_FIELD_LIST] = "an array",
+                                         [LS_FIELD_TEXT_OR_LIST] = "a string or an array",
+                                         [LS_FIELD_OBJECT] = "an object"};
+    ls_field_type type = row->type;
+    bool fits = json_is_string(value)  ? type == LS_FIELD_TEXT || type == LS_FIELD_TEXT_OR_LIST
+                : json_is_array(value) ? type == LS_FIELD_LIST || type == LS_FIELD_TEXT_OR_LIST
+                                       : type == LS_FIELD_OBJECT && json_is_object(value);
+    if (!fits && type != LS_FIELD_ANY)
+        return INVALID("%s must be %s", row->name, wanted[type]);
+    size_t size = json_string_length(value) + json_array_size(value) + json_object_size(value);
+    if ((double)size > row->most)
         return INVALID("%s is past its limit of %.0f %s; shorten it", row->name, row->most,
-                       json_is_array(value) ? "items" : "bytes");
+                       json_is_string(value) ? "bytes" : "items");
     return LS_OK;
 }
 
-static ls_status read_field(const field *row, json_t *value, ls_fields *fields, ls_refusal *refusal)
+static ls_status read_field(const ls_field_row *row, json_t *value, ls_fields *fields,
+                            ls_refusal *refusal)
 {
-    void *place = (char *)fields + LS_MAX(row->offset, 0);
+    union {
+        bool flag;
+        int64_t wide;
+        int32_t narrow;
+        float real;
+        json_t *value;
+    } unkept = {.value = NULL};
+    void *place = row->offset < 0 ? (char *)&unkept : (char *)fields + row->offset;
+    int64_t integer;
     switch (row->type) {
-    case BOOLEAN:
+    case LS_FIELD_BOOLEAN:
         if (!json_is_boolean(value))
             return INVALID("%s must be true or false", row->name);
         *(bool *)place = json_is_true(value);
         return LS_OK;
-    case INTEGER:
+    case LS_FIELD_INT64:
         return read_integer(row, value, place, refusal);
-    case NUMBER:
+    case LS_FIELD_INT32:
+        LS_TRY(read_integer(row, value, &integer, refusal));
+        *(int32_t *)place = (int32_t)integer;
+        return LS_OK;
+    case LS_FIELD_FLOAT:
         if (!json_is_number(value) || json_number_value(value) < row->least ||
             json_number_value(value) > row->most)
             return INVALID("%s must be a number from %g to %g", row->name, row->least, row->most);
-        *(double *)place = json_number_value(value);
+        *(float *)place = row->offset < 0 ? 0 : (float)json_number_value(value);
         return LS_OK;
-    case TEMPLATE:
-        return LS_OK;
-    case UNSUPPORTED:
+    case LS_FIELD_UNSUPPORTED:
         return check_neutral(row, value, refusal);
     default:
         LS_TRY(check_shape(row, value, refusal));
-        if (row->offset >= 0)
-            *(json_t **)place = value;
+        *(json_t **)place = value;
         return LS_OK;
     }
 }
 
-static const field *find_row(const char *name, unsigned forms)
+static const ls_field_row *find_row(const char *name, unsigned forms)
 {
-    for (const field *row = table; row < table + LS_COUNT(table); row++) {
+    for (const ls_field_row *row = ls_field_table; row->name; row++) {
         if ((row->forms & forms) && strcmp(row->name, name) == 0)
             return row;
     }
     return NULL;
 }
 
-static ls_status read_object(unsigned form, const json_t *object, ls_fields *fields,
-                             ls_refusal *refusal)
+/* Names that share a hash share a warning, so that clients cannot fill the log. */
+static void warn_once(const char *name)
+{
+    static atomic_bool warned[1024];
+    uint64_t hash = 0;
+    for (const char *byte = name; *byte; byte++)
+        hash = ls_random(hash, (unsigned char)*byte);
+    if (atomic_exchange(&warned[hash % LS_COUNT(warned)], true))
+        return;
+    int size =
+        (int)strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-");
+    ls_log(LS_LOG_WARNING, "requests have the unknown field \"%.*s\", which is ignored",
+           LS_MIN(size, 64), name);
+}
+
+static ls_status refuse_unknown(unsigned form, const char *name, ls_refusal *refusal)
+{
+    ls_suggestion meant = {0};
+    for (const ls_field_row *row = ls_field_table; row->name && strlen(name) < LS_NAME_SIZE;
+         row++) {
+        if (row->forms & form)
+            ls_suggestion_consider(&meant, name, row->name);
+    }
+    if (*meant.name && !find_row(name, ~0U))
+        return ls_refuse(refusal, LS_ERROR_INVALID, "unknown_parameter", name,
+                         "\"%s\" is not a field; did you mean %s?", name, meant.name);
+    if (form == LS_FORM_DEFAULTS)
+        return ls_refuse(refusal, LS_ERROR_INVALID, "unknown_parameter", name,
+                         "\"%.100s\" cannot have a default; give max_new_tokens, or a sampler's "
+                         "number such as temperature",
+                         name);
+    return ls_refuse(refusal, LS_ERROR_INVALID, "unknown_parameter", name,
+                     "\"%.100s\" is not a field of %s; %s", name,
+                     form == LS_FORM_STREAM_OPTIONS       ? "stream_options"
+                     : form == LS_FORM_STRUCTURED_OUTPUTS ? "structured_outputs"
+                                                          : "this operation",
+                     form == LS_FORM_EMPTY ? "remove it"
+                     : find_row(name, ~0U)
+                         ? "it belongs elsewhere, so move or remove it"
+                         : "check its spelling, remove it, or start the server with "
+                           "--ignore-unknown-fields");
+}
+
+static ls_status read_object(unsigned form, const json_t *object, bool lenient, values_seen seen,
+                             ls_fields *fields, ls_refusal *refusal)
 {
     const char *name;
     json_t *value;
     json_object_foreach((json_t *)object, name, value)
     {
-        const field *row = find_row(name, form);
+        const ls_field_row *row = find_row(name, form);
+        if (!row && !lenient)
+            return refuse_unknown(form, name, refusal);
         if (!row)
-            return ls_refuse(refusal, LS_ERROR_INVALID, "unknown_parameter", name,
-                             "\"%.100s\" is not a field of %s; %s", name,
-                             form == STREAM_OPTIONS ? "stream_options" : "this operation",
-                             find_row(name, ~0U) ? "it belongs elsewhere, so move or remove it"
-                                                 : "check its spelling, or remove it");
-        if (!json_is_null(value))
-            LS_TRY(read_field(row, value, fields, refusal));
+            warn_once(name);
+        if (!row || json_is_null(value))
+            continue;
+        LS_TRY(read_field(row, value, fields, refusal));
+        if (row->offset < 0)
+            continue;
+        if (seen[row->offset] && !are_equal(seen[row->offset], value))
+            return INVALID("%s is also given in another spelling, with another value; keep one",
+                           row->name);
+        seen[row->offset] = value;
     }
     return LS_OK;
 }
 
-ls_status ls_fields_read(ls_form form, const json_t *body, ls_fields *fields, ls_refusal *refusal)
+ls_status ls_fields_read(ls_form form, const json_t *body, bool lenient, ls_fields *fields,
+                         ls_refusal *refusal)
 {
     if (!json_is_object(body))
         return ls_refuse(refusal, LS_ERROR_INVALID, "invalid_message", "body",
                          "the body must be a map of fields");
-    LS_TRY(read_object(form, body, fields, refusal));
-    if (fields->stream_options)
-        LS_TRY(read_object(STREAM_OPTIONS, fields->stream_options, fields, refusal));
-    return LS_OK;
+    values_seen seen = {0};
+    LS_TRY(read_object(form, body, lenient, seen, fields, refusal));
+    const ls_field_values *given = &fields->given;
+    LS_TRY(
+        read_object(LS_FORM_STREAM_OPTIONS, given->stream_options, lenient, seen, fields, refusal));
+    return read_object(LS_FORM_STRUCTURED_OUTPUTS, given->structured_outputs, lenient, seen, fields,
+                       refusal);
 }

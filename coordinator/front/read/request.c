@@ -4,13 +4,10 @@
 #include <string.h>
 
 #include "common/memory.h"
-#include "transport/zmq/pack.h"
+#include "coordinator/front/read/structure.h"
 
-#define UNSET (-1)
 #define COMPLETION_TOKENS_DEFAULT 16
 #define STOP_BYTES_MAX 8192 /* Together: each running choice has its own copy to search for. */
-#define TOKENIZED_MAX (1 << 23)
-#define TEMPERATURE_LEAST 1e-5 /* Below it, logits could overflow; the choice is greedy anyway. */
 
 #define INVALID(param, ...)                                                                        \
     ls_refuse(refusal, LS_ERROR_INVALID, "invalid_value", param, __VA_ARGS__)
@@ -26,73 +23,67 @@ static ls_status check_model(const ls_served *served, const json_t *model, ls_re
                      json_string_value(model), json_string_value(json_array_get(served->names, 0)));
 }
 
-static ls_status read_fields(const ls_served *served, ls_form form, const json_t *body,
-                             ls_fields *fields, ls_refusal *refusal)
+ls_status ls_request_fields(const ls_served *served, ls_form form, const json_t *body,
+                            ls_fields *fields, ls_refusal *refusal)
 {
-    *fields = (ls_fields){
-        .n = 1,
-        .max_tokens = UNSET,
-        .max_completion_tokens = UNSET,
-        .seed = UNSET,
-        .top_logprobs = UNSET,
-        .temperature = served->suggested.temperature,
-        .top_k = served->suggested.top_k,
-        .top_p = served->suggested.top_p,
-        .min_p = served->suggested.min_p,
-        .repetition_penalty = served->suggested.repetition_penalty,
-        .add_special_tokens = form == LS_FORM_COMPLETION || form == LS_FORM_TOKENIZE,
-        .skip_special_tokens = form != LS_FORM_DETOKENIZE,
-    };
-    LS_TRY(ls_fields_read(form, body, fields, refusal));
+    *fields = served->defaults.fields;
+    fields->add_special_tokens = form == LS_FORM_COMPLETION || form == LS_FORM_TOKENIZE;
+    fields->skip_special_tokens = form != LS_FORM_DETOKENIZE;
+    LS_TRY(ls_fields_read(form, body, served->settings.ignore_unknown_fields, fields, refusal));
     const char *needed = form & (LS_FORM_CHAT | LS_FORM_TOKENIZE_CHAT) ? "messages"
                          : form == LS_FORM_DETOKENIZE                  ? "tokens"
                                                                        : "prompt";
-    if (!fields->prompt && !fields->messages && !fields->tokens)
+    if (!fields->given.prompt && !fields->given.messages && !fields->given.tokens)
         return ls_refuse(refusal, LS_ERROR_INVALID, "missing_required_parameter", needed,
                          "the body has no %s; add that field", needed);
-    return check_model(served, fields->model, refusal);
+    return check_model(served, fields->given.model, refusal);
 }
 
-/* Settles the fields that depend on others. */
-static ls_status reconcile(ls_fields *fields, bool chat, int64_t seed, ls_refusal *refusal)
+static ls_status check_together(const ls_fields *fields, bool chat, ls_refusal *refusal)
 {
-    if (fields->stream_options && !fields->stream)
+    if (fields->given.stream_options && !fields->stream)
         return INVALID("stream_options", "stream_options needs \"stream\": true; add or remove it");
     if (fields->continuous_usage_stats && !fields->include_usage)
         return INVALID("stream_options", "continuous_usage_stats needs include_usage; add it");
     if (chat && fields->top_logprobs > 0 && !fields->logprobs)
         return INVALID("top_logprobs", "top_logprobs needs \"logprobs\": true; add or remove it");
-    if (chat)
-        fields->top_logprobs = fields->logprobs ? LS_MAX(fields->top_logprobs, 0) : UNSET;
-    fields->logprobs = fields->top_logprobs != UNSET;
-    if (fields->max_completion_tokens != UNSET)
-        fields->max_tokens = fields->max_completion_tokens;
-    if (fields->seed == UNSET)
-        fields->seed = seed;
+    if (fields->best_of != LS_UNSET && fields->best_of < fields->n)
+        return INVALID("best_of", "best_of must be at least n, which is %jd", (intmax_t)fields->n);
+    if (fields->stream && fields->best_of > fields->n)
+        return INVALID("best_of", "the best choices are not known until all have ended; leave out "
+                                  "either stream or best_of");
+    const char *side = json_string_value(fields->given.truncation_side);
+    if (side && strcmp(side, "left") != 0 && strcmp(side, "right") != 0)
+        return INVALID("truncation_side", "truncation_side must be \"left\" or \"right\"");
     return LS_OK;
 }
 
-static ls_sampling sampling_of(const ls_fields *fields, int32_t vocabulary)
+/* Settles the fields that depend on others. */
+static void reconcile(ls_request *self, const ls_served *served, int64_t seed)
 {
-    bool likeliest_only = (float)fields->top_p == 0;
-    return (ls_sampling){
-        .seed = (uint64_t)fields->seed,
-        .temperature = fields->temperature < TEMPERATURE_LEAST ? 0 : (float)fields->temperature,
-        .top_k = likeliest_only               ? 1
-                 : fields->top_k < vocabulary ? (int32_t)LS_MAX(fields->top_k, 0)
-                                              : 0,
-        .top_p = likeliest_only ? 1 : (float)fields->top_p,
-        .min_p = (float)fields->min_p,
-        .repetition_penalty = (float)fields->repetition_penalty,
-        .presence_penalty = (float)fields->presence_penalty,
-        .frequency_penalty = (float)fields->frequency_penalty,
-        .logprobs = (int32_t)fields->top_logprobs,
-    };
+    ls_fields *fields = &self->fields;
+    if (self->chat)
+        fields->top_logprobs = fields->logprobs ? LS_MAX(fields->top_logprobs, 0) : LS_UNSET;
+    fields->logprobs = fields->top_logprobs != LS_UNSET;
+    if (fields->max_completion_tokens != LS_UNSET)
+        fields->max_tokens = fields->max_completion_tokens;
+    if (served->defaults.tokens_max > 0)
+        fields->max_tokens = LS_MIN(fields->max_tokens, served->defaults.tokens_max);
+    if (fields->seed == LS_UNSET)
+        fields->seed = seed;
+    fields->best_of = LS_MAX(fields->best_of, fields->n);
+    fields->include_usage |= fields->stream && served->settings.force_include_usage;
+
+    /* A prompt that may be cut is cut far enough to leave room for the answer. */
+    int64_t answer = fields->max_tokens != LS_UNSET ? fields->max_tokens : 1;
+    int64_t room = LS_MAX(served->context_tokens - answer, 1);
+    if (fields->truncate_prompt_tokens < 0 || fields->truncate_prompt_tokens > room)
+        fields->truncate_prompt_tokens = room;
 }
 
 static ls_status read_stops(ls_request *self, const ls_served *served, ls_refusal *refusal)
 {
-    const json_t *given = self->fields.stop;
+    const json_t *given = self->fields.given.stop;
     size_t count = json_is_string(given) ? 1 : json_array_size(given), total = 0;
     self->stops = LS_NEW(char *, count);
     for (size_t i = 0; i < count; i++) {
@@ -109,8 +100,8 @@ static ls_status read_stops(ls_request *self, const ls_served *served, ls_refusa
     }
 
     ls_tokens *ids = &self->stop_ids;
-    LS_TRY(ls_read_token_ids(self->fields.stop_token_ids, "stop_token_ids", served->vocabulary, ids,
-                             refusal));
+    LS_TRY(ls_read_token_ids(self->fields.given.stop_token_ids, "stop_token_ids",
+                             served->vocabulary, ids, refusal));
     if (!self->fields.ignore_eos && served->eos_count > 0) {
         ids->capacity += served->eos_count;
         ids->ids = ls_resize(ids->ids, ids->capacity, sizeof *ids->ids);
@@ -123,11 +114,13 @@ static ls_status read_stops(ls_request *self, const ls_served *served, ls_refusa
 int32_t ls_request_max_tokens(const ls_request *self, const ls_served *served,
                               const ls_prompt *prompt)
 {
-    if (self->fields.max_tokens != UNSET)
+    if (self->fields.max_tokens != LS_UNSET)
         return (int32_t)self->fields.max_tokens;
     int32_t room = served->context_tokens - (int32_t)prompt->tokens.count;
     int32_t wanted =
-        self->open_ended ? served->suggested.max_new_tokens : COMPLETION_TOKENS_DEFAULT;
+        self->open_ended ? (int32_t)self->fields.max_new_tokens : COMPLETION_TOKENS_DEFAULT;
+    if (served->defaults.tokens_max > 0)
+        wanted = LS_MIN(wanted, served->defaults.tokens_max);
     return wanted > 0 ? LS_MIN(wanted, room) : room;
 }
 
@@ -151,13 +144,19 @@ static ls_status check_prompt(const ls_request *self, const ls_served *served,
                          "the model's maximum context length is %d tokens, and the prompt's %jd "
                          "leave none for an answer; shorten it",
                          served->context_tokens, (intmax_t)tokens);
-    param = self->fields.max_completion_tokens != UNSET ? "max_completion_tokens" : "max_tokens";
+    param = self->fields.max_completion_tokens != LS_UNSET ? "max_completion_tokens" : "max_tokens";
     if (room < self->fields.max_tokens)
         return ls_refuse(refusal, LS_ERROR_INVALID, "context_length_exceeded", param,
                          "the model's maximum context length is %d tokens, but the prompt has %jd "
                          "and %s is %jd; shorten the prompt, or ask for at most %jd",
                          served->context_tokens, (intmax_t)tokens, param,
                          (intmax_t)self->fields.max_tokens, (intmax_t)room);
+    int32_t most = ls_request_max_tokens(self, served, prompt);
+    if (self->fields.sampling.min_tokens > most)
+        return INVALID("min_tokens",
+                       "min_tokens is above the %d tokens that the answer may have; lower it, or "
+                       "raise max_tokens",
+                       most);
     return LS_OK;
 }
 
@@ -165,9 +164,9 @@ static ls_status read_prompts(ls_request *self, const ls_served *served, const j
                               ls_refusal *refusal)
 {
     const ls_fields *fields = &self->fields;
-    const json_t *first = json_array_get(fields->prompt, 0);
+    const json_t *first = json_array_get(fields->given.prompt, 0);
     bool several = json_is_string(first) || json_is_array(first);
-    size_t count = several ? json_array_size(fields->prompt) : 1;
+    size_t count = several ? json_array_size(fields->given.prompt) : 1;
     if (count > LS_BODY_LIMITS.containers)
         return INVALID("prompt", "the request has more than %zu prompts; split it",
                        LS_BODY_LIMITS.containers);
@@ -175,53 +174,77 @@ static ls_status read_prompts(ls_request *self, const ls_served *served, const j
     self->prompt_count = (int32_t)count;
 
     size_t tokens_max = served->context_tokens;
-    size_t for_each_choice = self->stop_ids.count * sizeof(int32_t) + self->salt.size;
+    size_t for_each_choice = self->stop_ids.count * sizeof(int32_t) + self->salt.size +
+                             ls_samplers_weight(&self->samplers);
     for (size_t i = 0; i < count; i++) {
         ls_prompt *prompt = &self->prompts[i];
-        const json_t *value = several ? json_array_get(fields->prompt, i) : fields->prompt;
+        const json_t *value =
+            several ? json_array_get(fields->given.prompt, i) : fields->given.prompt;
         LS_TRY(self->chat ? ls_prompt_from_chat(served, body, fields, tokens_max, prompt, refusal)
                           : ls_prompt_from_value(served, value, "prompt", fields, tokens_max,
                                                  prompt, refusal));
         LS_TRY(check_prompt(self, served, prompt, refusal));
         size_t held = prompt->text.size + prompt->tokens.count * sizeof(int32_t);
-        self->weight += (fields->n + 1) * held + fields->n * for_each_choice;
+        self->weight += (fields->best_of + 1) * (held + for_each_choice);
         if (self->weight > LS_REQUEST_WEIGHT_MAX)
             return ls_refuse(
                 refusal, LS_ERROR_INVALID, "request_too_large", "n",
                 "the prompts, n times over, take more than %d bytes; split the request",
                 LS_REQUEST_WEIGHT_MAX);
     }
-    self->choice_count = (int32_t)(count * fields->n);
+    self->choice_count = (int32_t)(count * fields->best_of);
+    return LS_OK;
+}
+
+static ls_status read_labels(ls_request *self, ls_refusal *refusal)
+{
+    const json_t *salt = self->fields.given.cache_salt, *id = self->fields.given.request_id;
+    if (salt && json_string_length(salt) == 0)
+        return INVALID("cache_salt", "cache_salt is empty; give a secret, or leave it out");
+    if (salt)
+        ls_buffer_append(&self->salt, json_string_value(salt), json_string_length(salt));
+    for (size_t i = 0; i < json_string_length(id); i++) {
+        if ((unsigned char)json_string_value(id)[i] < ' ')
+            return INVALID("request_id", "request_id has a control character; remove it");
+    }
+    if (id)
+        self->id = ls_string_copy(json_string_value(id));
     return LS_OK;
 }
 
 static ls_status fill(ls_request *self, const ls_served *served, const json_t *body, int64_t seed,
-                      ls_refusal *refusal)
+                      bool may_compile, ls_refusal *refusal)
 {
     ls_fields *fields = &self->fields;
-    LS_TRY(
-        read_fields(served, self->chat ? LS_FORM_CHAT : LS_FORM_COMPLETION, body, fields, refusal));
-    LS_TRY(reconcile(fields, self->chat, seed, refusal));
+    LS_TRY(ls_request_fields(served, self->chat ? LS_FORM_CHAT : LS_FORM_COMPLETION, body, fields,
+                             refusal));
+    LS_TRY(check_together(fields, self->chat, refusal));
+    reconcile(self, served, seed);
     self->open_ended = self->chat || json_is_null(json_object_get(body, "max_tokens"));
-    self->sampling = sampling_of(fields, served->vocabulary);
-    if (fields->cache_salt && json_string_length(fields->cache_salt) == 0)
-        return INVALID("cache_salt", "cache_salt is empty; give a secret, or leave it out");
-    if (fields->cache_salt)
-        ls_buffer_append(&self->salt, json_string_value(fields->cache_salt),
-                         json_string_length(fields->cache_salt));
+    if (self->chat)
+        LS_TRY(ls_toolset_read(body, served->tool_style, served->settings.auto_tool_choice,
+                               &self->tools, refusal));
+    self->weight += self->tools.weight;
+    bool structured = ls_structure_is_asked(self);
+    if (structured && !may_compile)
+        return LS_ERR_BUSY;
+
+    LS_TRY(read_labels(self, refusal));
+    LS_TRY(ls_samplers_read(served, fields, &self->samplers, refusal));
     LS_TRY(read_stops(self, served, refusal));
     LS_TRY(read_prompts(self, served, body, refusal));
-    fields->model = fields->prompt = fields->messages = fields->stop = fields->stop_token_ids =
-        fields->cache_salt = fields->stream_options = NULL;
+    if (structured)
+        LS_TRY(ls_structure_compile(served, body, self, refusal));
+    fields->given = (ls_field_values){0};
     return LS_OK;
 }
 
 ls_status ls_request_read(const ls_served *served, bool chat, const json_t *body, int64_t seed,
-                          ls_request **out, ls_refusal *refusal)
+                          bool may_compile, ls_request **out, ls_refusal *refusal)
 {
     *out = LS_NEW(ls_request, 1);
     (*out)->chat = chat;
-    ls_status status = fill(*out, served, body, seed, refusal);
+    ls_status status = fill(*out, served, body, seed, may_compile, refusal);
     if (status != LS_OK)
         ls_request_destroy(out);
     return status;
@@ -239,81 +262,11 @@ void ls_request_destroy(ls_request **self)
     free(request->prompts);
     free(request->stops);
     free(request->stop_ids.ids);
+    free(request->id);
     ls_buffer_free(&request->salt);
+    ls_samplers_free(&request->samplers);
+    ls_toolset_free(&request->tools);
+    ls_grammar_release(&request->grammar);
     free(request);
     *self = NULL;
-}
-
-static void pack_tokenized(const ls_served *served, const ls_tokens *tokens, bool with_pieces,
-                           ls_buffer *out)
-{
-    ls_pack_map(out, 4);
-    ls_pack_integer_field(out, "count", (int64_t)tokens->count);
-    ls_pack_integer_field(out, "max_model_len", served->context_tokens);
-    ls_pack_text(out, "tokens");
-    ls_pack_integers(out, tokens->ids, tokens->count);
-    ls_pack_text(out, "token_strs");
-    if (!with_pieces) {
-        ls_pack_nil(out);
-        return;
-    }
-    ls_pack_array(out, tokens->count);
-    for (size_t i = 0; i < tokens->count; i++) {
-        size_t size;
-        const char *piece = ls_tokenizer_piece(served->tokenizer, tokens->ids[i], &size);
-        ls_pack_string(out, piece, size);
-    }
-}
-
-ls_status ls_answer_tokenize(const ls_served *served, const json_t *body, ls_buffer *out,
-                             ls_refusal *refusal)
-{
-    bool chat = json_object_get(body, "messages");
-    ls_fields fields;
-    LS_TRY(read_fields(served, chat ? LS_FORM_TOKENIZE_CHAT : LS_FORM_TOKENIZE, body, &fields,
-                       refusal));
-    ls_prompt prompt = {0};
-    ls_status status =
-        chat ? ls_prompt_from_chat(served, body, &fields, TOKENIZED_MAX, &prompt, refusal)
-             : ls_prompt_from_value(served, fields.prompt, "prompt", &fields, TOKENIZED_MAX,
-                                    &prompt, refusal);
-    if (status == LS_OK)
-        pack_tokenized(served, &prompt.tokens, fields.return_token_strs, out);
-    ls_prompt_free(&prompt);
-    return status;
-}
-
-static ls_status pack_detokenized(const ls_served *served, const ls_tokens *tokens,
-                                  bool skip_special, ls_buffer *out, ls_refusal *refusal)
-{
-    size_t total = 0;
-    for (size_t i = 0, size; i < tokens->count; i++) {
-        ls_tokenizer_bytes(served->tokenizer, tokens->ids[i], &size);
-        total += size;
-    }
-    if (total > LS_MESSAGE_BYTES_MAX)
-        return ls_refuse(refusal, LS_ERROR_INVALID, "reply_too_large", "tokens",
-                         "the text would be past %d bytes; split the tokens", LS_MESSAGE_BYTES_MAX);
-    ls_buffer text = {0};
-    ls_tokenizer_decode(served->tokenizer, tokens->ids, tokens->count, skip_special, &text);
-    ls_pack_map(out, 1);
-    ls_pack_text(out, "prompt");
-    ls_pack_string(out, text.data, text.size);
-    ls_buffer_free(&text);
-    return LS_OK;
-}
-
-ls_status ls_answer_detokenize(const ls_served *served, const json_t *body, ls_buffer *out,
-                               ls_refusal *refusal)
-{
-    ls_fields fields;
-    LS_TRY(read_fields(served, LS_FORM_DETOKENIZE, body, &fields, refusal));
-    LS_TRY(ls_require_tokenizer(served, "tokens", refusal));
-    ls_tokens tokens = {0};
-    ls_status status =
-        ls_read_token_ids(fields.tokens, "tokens", served->vocabulary, &tokens, refusal);
-    if (status == LS_OK)
-        status = pack_detokenized(served, &tokens, fields.skip_special_tokens, out, refusal);
-    free(tokens.ids);
-    return status;
 }

@@ -1,17 +1,24 @@
-/* coordinator/front/read/request.h: reads a request's body: all the work that can be slow, and none that
- * needs the engine. From any thread. */
+/* coordinator/front/read/request.h: reads a request's body: all the work that can be slow, and none
+ * that needs the engine. From any thread. */
 #pragma once
 #include "common/plan.h"
 #include "coordinator/front/read/prompt.h"
+#include "coordinator/front/read/samplers.h"
+#include "coordinator/tools/toolset.h"
 
 #define LS_REQUEST_WEIGHT_MAX (128 << 20)
 
-/* A completion or a chat that the engine can run. It has n choices for each prompt. */
+/* A completion or a chat that the engine can run. It has best_of choices for each prompt, of
+ * which the reply holds n. */
 typedef struct ls_request {
     bool chat;
-    bool open_ended;      /* Without max_tokens it may fill the context: a chat, or a null given. */
-    ls_fields fields;     /* With defaults filled in. Its json_t are NULL. */
-    ls_sampling sampling; /* The seed is not yet mixed with a choice's index. */
+    bool open_ended;  /* Without max_tokens it may fill the context: a chat, or a null given. */
+    ls_fields fields; /* With defaults filled in. Its json_t are NULL. */
+    ls_samplers samplers;
+    ls_toolset tools;
+    ls_grammar *grammar;       /* Or NULL. */
+    const char *grammar_param; /* Static: the field that asked for it. */
+    char *id;                  /* request_id, or NULL. */
     int32_t prompt_count, choice_count;
     ls_prompt *prompts;
     size_t weight;      /* About what it and its sequences hold in memory, in bytes. */
@@ -21,9 +28,14 @@ typedef struct ls_request {
     ls_buffer salt;
 } ls_request;
 
-/* `seed` serves if the body has none. The caller owns *out, which is NULL on failure. */
+/* `seed` serves if the body has none. The caller owns *out, which is NULL on failure.
+ * LS_ERR_BUSY, soon and with no refusal: it needs a grammar, and may_compile is not set. */
 ls_status ls_request_read(const ls_served *served, bool chat, const json_t *body, int64_t seed,
-                          ls_request **out, ls_refusal *refusal);
+                          bool may_compile, ls_request **out, ls_refusal *refusal);
+
+/* The first step of that, for any form: the defaults, the body's fields, and the model's name. */
+ls_status ls_request_fields(const ls_served *served, ls_form form, const json_t *body,
+                            ls_fields *fields, ls_refusal *refusal);
 
 /* How many tokens a choice of this prompt may sample. */
 int32_t ls_request_max_tokens(const ls_request *self, const ls_served *served,
@@ -31,9 +43,3 @@ int32_t ls_request_max_tokens(const ls_request *self, const ls_served *served,
 
 /* Clears *self, which may be NULL. */
 void ls_request_destroy(ls_request **self);
-
-/* These need no engine: each appends the body of its `done`. */
-ls_status ls_answer_tokenize(const ls_served *served, const json_t *body, ls_buffer *out,
-                             ls_refusal *refusal);
-ls_status ls_answer_detokenize(const ls_served *served, const json_t *body, ls_buffer *out,
-                               ls_refusal *refusal);

@@ -1,6 +1,7 @@
 #include "coordinator/front/reply/format.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "transport/zmq/pack.h"
@@ -143,29 +144,121 @@ static void pack_chat_logprobs(const ls_choice *choice, ls_buffer *out)
     }
 }
 
-/* One member of a map: text, message or delta. */
-static void pack_content(const ls_choice *choice, ls_buffer *out)
+static void pack_ranked(const ls_choice *choice, int32_t token, float logprob, int rank,
+                        ls_buffer *out)
 {
-    bool stream = choice->request->fields.stream;
-    if (choice->request->chat) {
-        ls_pack_text(out, stream ? "delta" : "message");
-        ls_pack_map(out, 1 + !choice->continued + !stream);
-        if (!choice->continued)
-            ls_pack_text_field(out, "role", "assistant");
-        if (!stream)
-            ls_pack_text_field(out, "refusal", NULL);
-    }
-    ls_pack_text(out, choice->request->chat ? "content" : "text");
-    ls_pack_string(out, choice->text.data, choice->text.size);
+    char id[16];
+    snprintf(id, sizeof id, "%d", token);
+    ls_pack_text(out, id);
+    ls_pack_map(out, 3);
+    ls_pack_text(out, "logprob");
+    pack_logprob(out, logprob);
+    ls_pack_integer_field(out, "rank", rank);
+    ls_pack_text(out, "decoded_token");
+    pack_token(choice, token, false, out);
 }
 
-void ls_format_choice(const ls_choice *choice, ls_buffer *out)
+void ls_format_prompt_logprobs(const ls_choice *choice, ls_buffer *out)
+{
+    const ls_scored_token *scores = (const ls_scored_token *)choice->prompt_scores.data;
+    const ls_alternative *alternatives = (const void *)ls_buffer_text(&choice->prompt_alternatives);
+    size_t count = choice->prompt_scores.size / sizeof *scores;
+    ls_pack_array(out, 1 + count);
+    ls_pack_nil(out);
+    for (size_t i = 0; i < count; alternatives += scores[i++].alternative_count) {
+        int rank = 0;
+        for (int k = 0; k < scores[i].alternative_count; k++)
+            rank = alternatives[k].token == scores[i].token ? k + 1 : rank;
+        ls_pack_map(out, scores[i].alternative_count + (rank == 0));
+        /* First, as in vLLM. */
+        pack_ranked(choice, scores[i].token, scores[i].logprob, rank ? rank : scores[i].rank, out);
+        for (int k = 0; k < scores[i].alternative_count; k++) {
+            if (k + 1 != rank)
+                pack_ranked(choice, alternatives[k].token, alternatives[k].logprob, k + 1, out);
+        }
+    }
+}
+
+static void pack_call(const ls_call *call, bool stream, ls_buffer *out)
+{
+    ls_pack_map(out, 1 + stream + (call->name ? 2 : 0));
+    if (stream)
+        ls_pack_integer_field(out, "index", call->index);
+    if (call->name) {
+        ls_pack_text_field(out, "id", call->id);
+        ls_pack_text_field(out, "type", "function");
+    }
+    ls_pack_text(out, "function");
+    ls_pack_map(out, call->name ? 2 : 1);
+    if (call->name)
+        ls_pack_text_field(out, "name", call->name);
+    ls_pack_text(out, "arguments");
+    ls_pack_string(out, call->arguments.data, call->arguments.size);
+}
+
+/* An answer that is only reasoning or calls has no content: nil, or none in any of its deltas. */
+static void pack_message(const ls_choice *choice, ls_buffer *out)
+{
+    size_t call_count = 0;
+    const ls_call *calls = choice->calls ? ls_calls_news(choice->calls, &call_count) : NULL;
+    bool stream = choice->request->fields.stream, reasons = choice->reasoning.size > 0;
+    bool has_content = choice->text.size > 0 || (!choice->calls && !choice->splitter) ||
+                       (choice->finish && !choice->has_said && !ls_choice_has_news(choice));
+    ls_pack_map(out,
+                !choice->continued + (stream ? has_content : 2) + 2 * reasons + (call_count > 0));
+    if (!choice->continued)
+        ls_pack_text_field(out, "role", "assistant");
+    if (has_content) {
+        ls_pack_text(out, "content");
+        ls_pack_string(out, choice->text.data, choice->text.size);
+    } else if (!stream) {
+        ls_pack_text_field(out, "content", NULL);
+    }
+    if (!stream)
+        ls_pack_text_field(out, "refusal", NULL);
+    for (int i = 0; reasons && i < 2; i++) { /* Clients know it by one name or the other. */
+        ls_pack_text(out, i == 0 ? "reasoning" : "reasoning_content");
+        ls_pack_string(out, choice->reasoning.data, choice->reasoning.size);
+    }
+    if (call_count > 0) {
+        ls_pack_text(out, "tool_calls");
+        ls_pack_array(out, call_count);
+    }
+    for (size_t i = 0; i < call_count; i++)
+        pack_call(&calls[i], stream, out);
+}
+
+static const char *finish_reason(const ls_choice *choice)
+{
+    if (choice->finish != LS_FINISH_STOP)
+        return choice->finish ? "length" : NULL;
+    /* As in vLLM, a call that the client named ends in "stop". */
+    bool called = choice->calls && ls_calls_are_whole(choice->calls);
+    return called && choice->request->tools.choice != LS_TOOLS_NAMED ? "tool_calls" : "stop";
+}
+
+static bool has_prompt_logprobs(const ls_choice *choice)
+{
+    const ls_request *request = choice->request;
+    return request->fields.prompt_logprobs != LS_UNSET && !request->chat && !choice->continued;
+}
+
+int ls_format_member_count(const ls_choice *choice)
+{
+    bool ids = choice->request->fields.return_token_ids;
+    return 4 + ids + (ids && !choice->continued) + has_prompt_logprobs(choice);
+}
+
+void ls_format_members(const ls_choice *choice, ls_buffer *out)
 {
     const ls_fields *fields = &choice->request->fields;
-    bool with_prompt_ids = fields->return_token_ids && !choice->continued;
-    ls_pack_map(out, 5 + fields->return_token_ids + with_prompt_ids);
-    ls_pack_integer_field(out, "index", choice->index);
-    pack_content(choice, out);
+    if (choice->request->chat) {
+        ls_pack_text(out, fields->stream ? "delta" : "message");
+        pack_message(choice, out);
+    } else {
+        ls_pack_text(out, "text");
+        ls_pack_string(out, choice->text.data, choice->text.size);
+    }
 
     ls_pack_text(out, "logprobs");
     if (!fields->logprobs)
@@ -175,10 +268,7 @@ void ls_format_choice(const ls_choice *choice, ls_buffer *out)
     else
         pack_completion_logprobs(choice, out);
 
-    ls_pack_text_field(out, "finish_reason",
-                       !choice->finish                    ? NULL
-                       : choice->finish == LS_FINISH_STOP ? "stop"
-                                                          : "length");
+    ls_pack_text_field(out, "finish_reason", finish_reason(choice));
     if (!choice->stop_string && choice->stop_token >= 0)
         ls_pack_integer_field(out, "stop_reason", choice->stop_token);
     else
@@ -189,7 +279,11 @@ void ls_format_choice(const ls_choice *choice, ls_buffer *out)
         ls_pack_integers(out, (const int32_t *)choice->tokens.data,
                          choice->tokens.size / sizeof(int32_t));
     }
-    if (with_prompt_ids) {
+    if (has_prompt_logprobs(choice)) {
+        ls_pack_text(out, "prompt_logprobs");
+        ls_format_prompt_logprobs(choice, out);
+    }
+    if (fields->return_token_ids && !choice->continued) {
         ls_pack_text(out, "prompt_token_ids");
         ls_pack_integers(out, choice->prompt->tokens.ids, choice->prompt->tokens.count);
     }
