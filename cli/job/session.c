@@ -92,6 +92,12 @@ static void set_up_log(const ls_session *self, const ls_launch *launch)
                "running one rank in an allocation of %s tasks; to use them all, start it with "
                "srun --mpi=pmix",
                tasks);
+    const char *cards = getenv("SLURM_GPUS_ON_NODE");
+    if (world->rank == 0 && cards && strtol(cards, NULL, 10) > world->local_size)
+        ls_log(LS_LOG_WARNING,
+               "Slurm gave this node %s GPUs, but its ranks can use only %d; ask for "
+               "--ntasks-per-node=%s",
+               cards, world->local_size, cards);
 }
 
 ls_status ls_session_open(const ls_options *options, const ls_watchdog_options *hooks,

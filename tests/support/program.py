@@ -31,12 +31,12 @@ def environment(changes=None):
     return {name: str(value) for name, value in merged.items() if value is not None}
 
 
-def wait_until(condition, what, timeout=60):
+def wait_until(condition, what, timeout=60, interval=0.02):
     """Returns the condition's first true value."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, f"waited {timeout} s for {what}"
-        time.sleep(0.02)
+        time.sleep(interval)
     return value
 
 
