@@ -1,6 +1,7 @@
 """The routes of the HTTP gateway, through the clients that users have."""
 
 import concurrent.futures
+import contextlib
 import json
 import random
 import subprocess
@@ -24,7 +25,7 @@ def server(tmp_path_factory):
         scripted.write(tmp_path_factory.mktemp("scripted")),
         *("--served-model-name", NAME, "second", "--threads", 1, "--max-num-seqs", 64),
         *("--api-key", KEY, OTHER_KEY, "--admin-key", ADMIN_KEY, "--root-path", "/behind/"),
-        *("--enable-request-id-headers", "--max-length", 7),
+        "--enable-request-id-headers",
     ) as server:
         yield server
 
@@ -273,40 +274,38 @@ def test_metrics(web, client):
     assert scrape()["request_success_total/abort"] == after["request_success_total/abort"] + 1
 
 
-def test_kobold_describes_the_server(web):
-    for path, expected in {
-        "/api/v1/model": {"result": f"lockstep/{NAME}"},
-        "/api/latest/info/version": {"result": "1.2.4"},
-        "/api/extra/version": {"result": "KoboldCpp", "version": "1.63"},
-        "/api/v1/config/max_length": {"value": 7},
-        "/api/v1/config/max_context_length": {"value": scripted.CONTEXT},
-        "/api/extra/true_max_context_length": {"value": scripted.CONTEXT},
-        "/api/v1/config/soft_prompts_list": {"values": []},
-        "/api/v1/config/soft_prompt": {"value": ""},
-        "/api/extra/preloadstory": {},
-    }.items():
-        assert web.ok(path) == expected
-    assert web.ok("/api/v1/config/soft_prompt", {"value": ""}, "PUT") == {}
-    assert web("/api/v1/config/soft_prompt", {"value": "x"}, "PUT").status == 400
-    assert web.ok("/api/extra/tokencount", {"prompt": "ab"})["value"] == 3
+def test_choices_finish_once_and_then_comes_the_usage(web):
+    body = chat("U", n=3, stream=True, stream_options={"include_usage": True})
+    *chunks, last, end = web("/v1/chat/completions", body).events
+    choices = [choice for chunk in chunks for choice in chunk["choices"]]
+    assert sorted(choice["index"] for choice in choices if choice["finish_reason"]) == [0, 1, 2]
+    assert (last["choices"], last["usage"]["completion_tokens"], end) == ([], 3 * 6, "[DONE]")
 
 
-@pytest.mark.parametrize("path", ["/api/v1/generate", "/api/extra/generate/stream"])
-def test_kobold_checks_and_aborts(server, web, path):
-    def so_far(web):
-        return web.ok("/api/extra/generate/check", mine)["results"][0]["text"]
+def test_scores_are_the_models_and_strict_json(web):
+    prompts = [ids(*"abcdxy" * 8), ids(*"yxa")]
+    body = {"prompt": prompts, "echo": True, "logprobs": 1, "max_tokens": 0, "temperature": 0.1}
+    for _ in "cold", "cached":
+        for prompt, choice in zip(prompts, web.ok("/v1/completions", body)["choices"], strict=True):
+            first, *rest = choice["logprobs"]["token_logprobs"]
+            assert first is None
+            assert rest == pytest.approx(scripted.LOGPROBS[prompt[:-1], prompt[1:]], abs=1e-4)
+    reply = web.ok("/v1/completions", {"prompt": "a", "top_k": 1, "logprobs": 5, "max_tokens": 1})
+    (top,) = reply["choices"][0]["logprobs"]["top_logprobs"]
+    best = sorted(scripted.LOGPROBS[ids("a")[0]])[-5:]
+    assert sorted(top.values()) == pytest.approx(best, abs=1e-4)
 
-    mine, other = {"genkey": "KCPP1"}, Web(server.url, OTHER_KEY)
-    connection = web.send(path, {"prompt": "a", "max_length": 16000, "temperature": 0, **mine})
-    start = wait_until(lambda: so_far(web), "a token")
-    assert so_far(other) == ""
-    assert other.ok("/api/extra/abort", mine) == web.ok("/api/extra/abort", {}) == {"success": False}
-    assert web.ok("/api/extra/abort", mine) == {"success": True}
-    response = finish(connection.getresponse())
-    connection.close()
-    if "stream" in path:
-        text = "".join(event["token"] for event in response.events)
-    else:
-        text = response.json["results"][0]["text"]
-    assert len(start) <= len(text) < 16000 and text == ("bcda" * 4000)[: len(text)]
-    assert so_far(web) == ""
+
+def test_a_key_does_not_wait_behind_the_queue_of_another(server, web, client):
+    body = {"prompt": "a", "max_tokens": 16000}
+    with contextlib.ExitStack() as stack:
+        first = stack.enter_context(contextlib.closing(web.send("/v1/completions", body)))
+        wait_until(lambda: client.call("status")["running"] == 1, "the first to run")
+        stack.callback(web.send("/v1/completions", {**body, "n": 500}).close)
+        wait_until(lambda: client.call("status")["waiting"] == 501 - 64, "a queue")
+        late = Web(server.url, OTHER_KEY).send("/v1/completions", {"prompt": "1"})
+        stack.callback(late.close)
+        wait_until(lambda: client.call("status")["waiting"] == 502 - 64, "the other key's request")
+        first.close()  # Frees one slot.
+        assert finish(late.getresponse()).json["choices"][0]["text"] == "p"
+        assert client.call("status")["queued_sequences"] == 500

@@ -10,6 +10,13 @@ from urllib.parse import urlsplit
 from support.program import wait_until
 
 
+def _strict_json(text):
+    def refuse(word):
+        raise ValueError(f"{word} is not JSON")
+
+    return json.loads(text, parse_constant=refuse)
+
+
 class Response(NamedTuple):
     status: int
     headers: http.client.HTTPMessage
@@ -17,7 +24,7 @@ class Response(NamedTuple):
 
     @property
     def json(self):
-        return json.loads(self.content)
+        return _strict_json(self.content)
 
     @property
     def refusal(self):
@@ -30,7 +37,7 @@ class Response(NamedTuple):
         assert self.content.endswith(b"\n\n")
         lines = self.content.decode().splitlines()
         data = [line.removeprefix("data: ") for line in lines if line.startswith("data: ")]
-        return [text if text == "[DONE]" else json.loads(text) for text in data]
+        return [text if text == "[DONE]" else _strict_json(text) for text in data]
 
 
 def finish(response):

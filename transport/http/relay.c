@@ -186,6 +186,8 @@ static void take_reply(ls_gateway *self, ls_bytes message)
     } else if (!reply.is_error) {
         take_done(call, reply.body);
     } else if (unpack(call, reply.body, &error) == LS_OK) {
+        if (call->route->error)
+            call->route->error(json_object_get(error, "error"));
         ls_call_fail(call, error);
     } else {
         ls_call_refuse(call);

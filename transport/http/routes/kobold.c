@@ -109,6 +109,19 @@ static ls_status show_results(ls_call *call, json_t *usage)
     return LS_OK;
 }
 
+/* The coordinator names a field as a completion has it, which the client has never seen. */
+static void rename_culprit(json_t *error)
+{
+    const char *ours = json_string_value(json_object_get(error, "param"));
+    const char *theirs = ours ? ls_kobold_name(ours) : NULL;
+    if (!ours || strcmp(ours, theirs) == 0)
+        return;
+    const char *message = json_string_value(json_object_get(error, "message"));
+    json_object_set_new(error, "message",
+                        json_sprintf("%s (%s is this route's %s)", message, ours, theirs));
+    json_object_set_new(error, "param", json_string(theirs));
+}
+
 /* The running generation that has this body's genkey, and was started with this call's API key. */
 static ls_call *find_generation(const ls_call *call, const json_t *body)
 {
@@ -185,9 +198,9 @@ static ls_status set_soft_prompt(ls_call *call, json_t **body)
 // clang-format off
 const ls_route ls_kobold_routes[] = {
     {"POST", "/api/v1/generate", "completion", read_generation, show_results, keep_chunk,
-     .large = true},
+     rename_culprit, .large = true},
     {"POST", "/api/extra/generate/stream", "completion", read_generation, NULL, stream_chunk,
-     .large = true},
+     rename_culprit, .large = true},
     {"GET", "/api/extra/generate/check", .request = check_generation},
     {"POST", "/api/extra/generate/check", .request = check_generation},
     {"POST", "/api/extra/abort", .request = abort_generation},

@@ -46,7 +46,8 @@ static const struct {
     {"sampler_seed", "seed", NULL},
     {"stop_sequence", "stop", "stop_sequence"},
     {"include_stop_str_in_output", "include_stop_str_in_output", NULL},
-    {"use_default_badwordsids", "ignore_eos", NULL},
+    {"use_default_badwordsids", "ignore_eos", "use_default_badwordsids"},
+    {"bypass_eos", "ignore_eos", "bypass_eos"},
     {"max_length", NULL, NULL},
     {"max_context_length", NULL, NULL},
     {"dynatemp_range", NULL, NULL},
@@ -167,4 +168,13 @@ ls_status ls_kobold_translate(const json_t *request, int max_length, json_t **ou
     if (status != LS_OK)
         json_decref(body);
     return status;
+}
+
+const char *ls_kobold_name(const char *ours)
+{
+    for (size_t row = 0; row < LS_COUNT(fields); row++) {
+        if (fields[row].ours && strcmp(fields[row].ours, ours) == 0)
+            return fields[row].name;
+    }
+    return strcmp(ours, "max_tokens") == 0 ? "max_length" : ours;
 }

@@ -7,3 +7,6 @@
  * something and have no counterpart. Values that only change their name are not checked here. */
 ls_status ls_kobold_translate(const json_t *request, int max_length, json_t **out, json_t *ignored,
                               ls_refusal *refusal);
+
+/* What KoboldAI calls a completion's field; `ours` itself if it has no other name. */
+const char *ls_kobold_name(const char *ours);

@@ -17,6 +17,8 @@ struct ls_route {
     ls_status (*reply)(ls_call *call, json_t *body);
     /* Takes the body of a chunk. It may stream, and then no LS_STREAM_END follows. */
     ls_status (*chunk)(ls_call *call, json_t *body);
+    /* May change the inner object of an error from the coordinator. */
+    void (*error)(json_t *error);
     const char *constant; /* For ls_route_constant. */
 
     /* Its bodies may be large, and then `request` and `reply` run on the helper thread, where they
