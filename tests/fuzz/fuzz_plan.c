@@ -1,5 +1,5 @@
-/* Bytes that decode as a plan or a result must encode to themselves, and a backend must be able to
- * run any plan that decodes. */
+/* Bytes that decode as a plan, masks or a result must encode to themselves, and a backend must be
+ * able to run any plan that decodes. */
 #include <assert.h>
 #include <stdlib.h>
 
@@ -39,6 +39,12 @@ static void run(const ls_plan *plan)
         float logits[STEP_TOKENS][VOCABULARY] = {{1, -2, 3}, {0, 5, -1}};
         cpu->attention(context, &(ls_attention_args){.qkv = qkv, .cache = cache, .out = out}, &err);
         cpu->sample(context, logits[0], STEP_TOKENS, &err);
+        for (int32_t i = 0, outputs = 0; i < plan->row_count; i++) {
+            outputs += plan->rows[i].output_count;
+            const ls_masks masks = {0, 1, 1, &(ls_masked_output){outputs - 1, 0}, &(int32_t){0x6D}};
+            if (plan->rows[i].sample)
+                cpu->sample_masked(context, logits[0], &masks, &err);
+        }
     }
     cpu->close(context);
 }
@@ -63,6 +69,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         ls_plan_encode(&plan, &again);
         assert(again.size == bytes.size && memcmp(again.data, bytes.data, bytes.size) == 0);
         run(&plan);
+    }
+    ls_buffer_free(&bytes);
+    ls_buffer_truncate(&again, 0);
+
+    ls_masks masks = {0};
+    ls_masks_encode(&masks, &shape.capacity, &bytes);
+    bytes = after_start(bytes, data, size);
+    if (ls_masks_decode(bytes.data, bytes.size, &shape.capacity, &masks, &err) == LS_OK) {
+        ls_masks_encode(&masks, &shape.capacity, &again);
+        assert(again.size == bytes.size && memcmp(again.data, bytes.data, bytes.size) == 0);
     }
     ls_buffer_free(&bytes);
     ls_buffer_truncate(&again, 0);

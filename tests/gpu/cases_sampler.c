@@ -129,14 +129,15 @@ static void add_result(const rig *device, int outputs, const char *name, int ste
     trace_add(out, counts, 1, 4 + device->capacity.slots, EXACT, "%s, step %d, counts", name, step);
 }
 
-static void add_rules(rig *device, const sampler_spec *spec, int extras)
+static void add_rules(rig *device, const sampler_spec *spec, int slot, int extras)
 {
     int32_t liked[FAVOURITES], *allowed = LS_NEW(int32_t, spec->vocabulary / 2);
     for (int i = 0; i < FAVOURITES; i++)
         liked[i] = favourite(spec, i);
     for (int i = 0; i < spec->vocabulary / 2; i++)
         allowed[i] = (int32_t)(ls_random(6, i) % spec->vocabulary);
-    const int bias_count = LS_MIN(LS_BIASES_MAX, spec->vocabulary / 2);
+    /* One plan could not carry the most for every slot. */
+    const int bias_count = LS_MIN(slot < 64 ? LS_BIASES_MAX : 50, spec->vocabulary / 2);
     ls_bias *biases = LS_NEW(ls_bias, bias_count);
     for (int i = 0; i < bias_count; i++)
         biases[i] =
@@ -205,7 +206,7 @@ static void admit(rig *device, const sampler_spec *spec, int slot, size_t settin
     /* Every other one comes back from preemption, with output that counts for penalties. */
     rig_admit(device, slot, tokens, PROMPT, slot % 2 ? PROMPT / 2 : PROMPT, sampling);
     if (spec->elaborate)
-        add_rules(device, spec, setting_at(spec, setting_index)->extras);
+        add_rules(device, spec, slot, setting_at(spec, setting_index)->extras);
 }
 
 static void run_batch(rig *device, const sampler_spec *spec, size_t setting_index,

@@ -6,6 +6,7 @@ import random
 
 import numpy as np
 import pytest
+
 from support import samplers
 from support.program import PROGRAM, run
 
@@ -185,3 +186,23 @@ def test_min_tokens_yields_to_a_finished_grammar_and_other_bans_do_not(tmp_path)
     ended = task | {"mask": [stop]}
     answers = drive([(logits, ended), (logits, ended | {"bad_words": [[stop]]})])
     assert [answer["tokens"] for answer in answers] == [[stop], [samplers.NONE_LEFT]]
+
+
+def test_extreme_settings_still_draw_an_allowed_token(tmp_path):
+    shares = ["top_p", "min_p", "tfs", "typical_p", "xtc_threshold", "xtc_probability"]
+    at_least_1 = ["smoothing_curve", "dry_base"]
+    chance, cases = random.Random(2), []
+    for seed in range(300):
+        names = ["allowed", *chance.sample([*FILTERS, "dry", "logit_bias"], chance.randint(1, 6))]
+        logits, task = make_case(tmp_path, seed, names, steps=4)
+        settings = task["settings"]
+        for field, value in settings.items():
+            if isinstance(value, float) and chance.random() < 0.7:
+                least = 1 if field in at_least_1 else chance.choice([1e-30, 1e-5])
+                settings[field] = chance.choice([least, 1 if field in shares else 1e6])
+        settings["dynatemp_min"] = chance.choice([0, settings["dynatemp_max"]])
+        cases.append((logits, task))
+    for (_, task), answer in zip(cases, drive(cases), strict=True):
+        assert set(answer["tokens"]) <= set(task["allowed"]), task
+        assert len(answer["mus"]) == task["steps"], task  # JSON takes no NaN or infinity.
+        assert min(answer["gaps"]) == 0, task

@@ -151,7 +151,8 @@ def sift(logits, settings, position):
 def generate(logits, task):
     """Yields each step's token and mu. Mirostat is algorithm 2 of Basu and others, 2021."""
     settings, seen = task["settings"], list(task["seen"])
-    mu = 2 * settings["mirostat_tau"] if settings["mirostat_mode"] and settings["temperature"] else 0
+    steers = settings["mirostat_mode"] and settings["temperature"]
+    mu = 2 * settings["mirostat_tau"] if steers else 0
     for _ in range(task["steps"]):
         scores = penalize(edit(logits, task, seen), task, seen)
         if not np.isfinite(scores).any():
