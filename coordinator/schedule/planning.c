@@ -1,7 +1,7 @@
 /* A plan is filled in order of claim: sequences that decode, prompts that have begun, then those
  * that wait, key by key in turn. When room must be made, the youngest running sequence of the keys
- * that run the most goes back to the head of its key's line. The oldest of all is thus never
- * preempted, which rules out livelock.
+ * that run the most goes back to the head of its key's line. A key's oldest is thus preempted
+ * only if no key runs more than one, and the oldest of all never, which rules out livelock.
  *
  * Ranks run plans in order, so whatever is let go may be given out in the very next plan, even
  * while a row that uses it is in flight. */
