@@ -89,7 +89,7 @@ const ls_option_row ls_option_table[] = {
      .help = "Accepted for existing launch lines. lockstep never runs a model's code."},
     {"dtype", JOBS | PLAN, TEXT(dtype, "TYPE"),
      .help = "auto, bfloat16, float16 or, on the CPU, float32. On the CPU it is the type of the KV "
-             "cache alone.",
+             "cache, and float32 also keeps activations exact for quantized weights.",
      .initial = "auto"},
     {"quantization", JOBS | PLAN, TEXT(quantization.name, "NAME"),
      .help = "fp8 rounds an unquantized model's projections to FP8 at load. Otherwise it must name "

@@ -16,7 +16,7 @@
 #include "common/weight.h"
 
 /* The plugin and the program must agree on this; raise it with any change to this file. */
-#define LS_BACKEND_VERSION 4
+#define LS_BACKEND_VERSION 5
 
 typedef struct ls_backend_options {
     /* CUDA: of weights, activations and the KV cache; 16 bits. CPU: of the KV cache alone. */
@@ -27,6 +27,7 @@ typedef struct ls_backend_options {
     const ls_collectives *collectives; /* Outlives the backend. NULL on a single rank. */
     ls_progress *progress;             /* Outlives the backend. */
     ls_dtype cache_dtype;              /* If it has 8 bits, the KV cache's in place of dtype. */
+    bool integer_products; /* CPU: activations are rounded to 16 bits to meet integer codes. */
 } ls_backend_options;
 
 typedef struct ls_device_info {

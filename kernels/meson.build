@@ -20,7 +20,7 @@ instruction_sets = {'portable': []}
 if host_machine.cpu_family() == 'x86_64'
   instruction_sets += {
     'avx2': ['-DLS_CPU_AVX2', '-mavx2', '-mfma', '-mf16c'],
-    'avx512': ['-DLS_CPU_AVX512', '-mavx512f', '-mavx512dq', '-mavx512vl', '-mfma'],
+    'avx512': ['-DLS_CPU_AVX512', '-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mfma'],
   }
 endif
 cpu_loops = []
@@ -30,9 +30,11 @@ foreach name, flags : instruction_sets
     'cpu/loops/attend.c',
     'cpu/loops/dense.c',
     'cpu/loops/packed.c',
+    'cpu/loops/rounded.c',
     'cpu/loops/table.c',
     # These loops are vectors already. GCC's own attempts make it copy every sum on every turn.
-    c_args: kernels_flags + flags + ['-fno-tree-vectorize'],
+    # Tracking the variables of their unrolled copies, for a debugger, slows the build.
+    c_args: kernels_flags + flags + ['-fno-tree-vectorize', '-fno-var-tracking'],
     dependencies: common,
   )
 endforeach

@@ -43,6 +43,8 @@ LS_PORTABLE size_t ls_product_scratch(const ls_weight *weight, int stacks, ls_ep
         size +=
             weight->stack_size *
             ls_scratch_part(rows, LS_ROUND_UP(ls_stored_inputs(weight, stacks), 8), element_size);
+    else if (weight->layout == LS_LAYOUT_STACKED && element_size == sizeof(float))
+        size += ls_scratch_part(rows, weight->inputs, 3); /* The CPU's rounded copy. */
     return size;
 }
 

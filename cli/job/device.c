@@ -128,6 +128,7 @@ static ls_status introduce(const ls_device *self, ls_session *session, ls_error 
 ls_status ls_device_open(ls_device *self, ls_session *session, ls_dtype dtype, ls_error *err)
 {
     ls_world *world = session->world;
+    const char *asked = session->options->dtype;
     self->options = (ls_backend_options){
         .dtype = dtype,
         .cache_dtype = ls_options_limits(session->options).kv_cache_dtype,
@@ -136,6 +137,8 @@ ls_status ls_device_open(ls_device *self, ls_session *session, ls_dtype dtype, l
         .general_only = session->options->general_kernels,
         .collectives = world->size > 1 ? ls_fault_hook_collectives(&world->collectives) : NULL,
         .progress = session->progress,
+        /* auto is float32 too, but only for the KV cache. */
+        .integer_products = dtype != LS_F32 || !asked || strcmp(asked, "auto") == 0,
     };
     LS_TRY(ls_session_check(session, err));
     LS_TRY(count_threads(session, &self->options.thread_count, err));

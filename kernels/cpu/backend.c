@@ -16,7 +16,7 @@ const ls_cpu_isa *ls_cpu_isa_at(int index)
     /* Every processor with AVX2 and FMA has F16C. */
     bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
     bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-                  __builtin_cpu_supports("avx512vl");
+                  __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw");
     if (avx512 && index-- == 0)
         return &ls_cpu_avx512;
     if (avx2 && index-- == 0)

@@ -7,13 +7,23 @@
 #define LS_CPU_ROWS_MAX 192
 #define LS_CPU_QUERIES_MAX 24
 
+/* A unit of activations as 16-bit integers. step is their greatest magnitude over LS_CPU_STEPS, and
+ * each value is the nearest whole count of steps. If one is not finite, neither is step. */
+#define LS_CPU_STEPS 32767
+typedef struct ls_cpu_rounded {
+    int16_t values[LS_UNIT_INPUTS];
+    float sums[3]; /* Of value * step: over the first half, over the second, and over both. */
+    float step;
+} ls_cpu_rounded;
+
 /* out[r * out_pitch + o] = in[r] . the matrix's output o + bias[o], for each o in outputs. */
 typedef struct ls_cpu_panel {
     const ls_matrix *matrix;
     ls_range outputs; /* Starts a tile. */
     int rows;
-    const float *in[LS_CPU_ROWS_MAX]; /* In the order of storage, and as long as that. */
-    const float *bias;                /* Or NULL. */
+    /* In the order of storage, and as long as that: floats or, for multiply_rounded, units. */
+    const void *in[LS_CPU_ROWS_MAX];
+    const float *bias; /* Or NULL. */
     float *out;
     size_t out_pitch;
 } ls_cpu_panel;
@@ -50,6 +60,10 @@ typedef struct ls_cpu_isa {
     const char *name;
     void (*multiply_dense)(const ls_cpu_panel *panel);
     void (*multiply_packed)(const ls_cpu_panel *panel);
+    /* out may be in. */
+    void (*round)(const float *in, int units, ls_cpu_rounded *out);
+    /* For LS_CODING_INTEGER. */
+    void (*multiply_rounded)(const ls_cpu_panel *panel);
     void (*attend)(const ls_cpu_queries *queries);
     /* out = activation(in), times up unless that is NULL. out may be in, here and below. */
     void (*activate)(ls_cpu_activation activation, const float *in, const float *up, int count,

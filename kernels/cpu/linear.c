@@ -5,6 +5,7 @@
 
 #define PANEL_BYTES (256 << 10)
 #define TASKS_PER_THREAD 4
+#define ROUNDING_ROWS 8
 
 typedef struct product {
     const ls_linear_args *args;
@@ -16,6 +17,9 @@ typedef struct product {
     int panel_width, panel_count;
     float *ordered; /* [stack_size, rows, ordered_pitch], or NULL if the inputs do as they are. */
     size_t ordered_pitch;
+    /* [rows, units], if some matrix takes those inputs rounded. Ordered ones are rounded in place.
+     */
+    ls_cpu_rounded *rounded;
 } product;
 
 static ls_cpu_run run_at(const product *job, int index)
@@ -38,9 +42,19 @@ static float *ordered_row(const product *job, size_t member, size_t row)
     return job->ordered + (member * job->args->rows + row) * job->ordered_pitch;
 }
 
+static ls_cpu_rounded *rounded_row(const product *job, size_t row)
+{
+    return job->rounded + row * (job->args->weight.inputs / LS_UNIT_INPUTS);
+}
+
+static bool takes_rounded(const ls_cpu *self, const ls_matrix *matrix)
+{
+    return self->options.integer_products && matrix->coding == LS_CODING_INTEGER;
+}
+
 static void order_inputs(ls_cpu *self, const void *shared, int index, int thread)
 {
-    (void)self, (void)thread;
+    (void)thread;
     const product *job = shared;
     const ls_cpu_run run = run_at(job, index / job->stack_size);
     const int member = index % job->stack_size, width = job->args->weight.inputs;
@@ -52,6 +66,43 @@ static void order_inputs(ls_cpu *self, const void *shared, int index, int thread
             int column = matrix->map ? matrix->map[i] : i;
             out[i] = column >= 0 && column < width ? in[column] : 0;
         }
+        if (takes_rounded(self, matrix))
+            self->isa->round(out, matrix->inputs / LS_UNIT_INPUTS, (ls_cpu_rounded *)out);
+    }
+}
+
+static void round_inputs(ls_cpu *self, const void *shared, int index, int thread)
+{
+    (void)thread;
+    const product *job = shared;
+    const int end = LS_MIN((index + 1) * ROUNDING_ROWS, job->args->rows);
+    for (int row = index * ROUNDING_ROWS; row < end; row++)
+        self->isa->round(given_row(job, row), job->args->weight.inputs / LS_UNIT_INPUTS,
+                         rounded_row(job, row));
+}
+
+/* Leaves in the scratch those forms of the inputs that the stacks' matrices take. */
+static void prepare_inputs(ls_cpu *self, product *job, int stacks, int run_count)
+{
+    const ls_linear_args *args = job->args;
+    const ls_weight *weight = &args->weight;
+    const size_t before =
+        job->gated ? ls_scratch_part(args->rows, weight->outputs, sizeof(float)) / sizeof(float)
+                   : 0;
+    if (ls_needs_ordering(weight, stacks)) {
+        job->ordered = (float *)args->scratch + before;
+        job->ordered_pitch = ls_stored_inputs(weight, stacks);
+        ls_cpu_parallel(self, order_inputs, job, run_count * job->stack_size,
+                        16.0 * args->rows * job->stack_size * weight->inputs);
+        return;
+    }
+    bool wanted = false;
+    for (int i = 0; i < stacks * job->stack_size && !wanted; i++)
+        wanted = takes_rounded(self, &job->matrices[i]);
+    if (wanted) {
+        job->rounded = (ls_cpu_rounded *)((float *)args->scratch + before);
+        ls_cpu_parallel(self, round_inputs, job, LS_CEIL_DIV(args->rows, ROUNDING_ROWS),
+                        8.0 * args->rows * weight->inputs);
     }
 }
 
@@ -64,14 +115,18 @@ static float *multiply_member(const ls_cpu *self, const product *job, ls_cpu_run
     panel.matrix = &job->matrices[run.stack * job->stack_size + member];
     panel.outputs = outputs;
     panel.rows = run.rows.count;
-    for (int r = 0; r < run.rows.count; r++)
-        panel.in[r] = job->ordered ? ordered_row(job, member, run.rows.first + r)
-                                   : given_row(job, run.rows.first + r);
+    const bool rounded = takes_rounded(self, panel.matrix);
+    for (int r = 0, row = run.rows.first; r < run.rows.count; r++, row++)
+        panel.in[r] = job->ordered ? ordered_row(job, member, row)
+                      : rounded    ? (const void *)rounded_row(job, row)
+                                   : given_row(job, row);
     panel.bias = job->args->bias ? (const float *)job->args->bias + first : NULL;
     panel.out_pitch = job->args->weight.outputs;
     panel.out = out + run.rows.first * panel.out_pitch + first;
     if (panel.matrix->coding == LS_CODING_DENSE)
         self->isa->multiply_dense(&panel);
+    else if (rounded)
+        self->isa->multiply_rounded(&panel);
     else
         self->isa->multiply_packed(&panel);
     return panel.out + outputs.first;
@@ -151,12 +206,8 @@ void ls_cpu_multiply(ls_cpu *self, const ls_linear_args *args, const ls_cpu_rout
         job.matrices = dense;
         job.stack_size = 1 + job.gated;
         stack_dense(weight, job.stack_size, dense);
-    } else if (ls_needs_ordering(weight, stacks)) {
-        size_t before = job.gated ? ls_scratch_part(args->rows, weight->outputs, sizeof(float)) : 0;
-        job.ordered = (float *)args->scratch + before / sizeof(float);
-        job.ordered_pitch = ls_stored_inputs(weight, stacks);
-        ls_cpu_parallel(self, order_inputs, &job, run_count * job.stack_size,
-                        16.0 * args->rows * job.stack_size * weight->inputs);
+    } else {
+        prepare_inputs(self, &job, stacks, run_count);
     }
     cut_panels(self, &job, run_count);
     /* Fetching a weight costs as much as using it for some rows. */

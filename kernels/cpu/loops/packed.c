@@ -3,90 +3,7 @@
  *   decoded into the first cache once, and then meets every row.
  * Numerics: weights are fp32. A stretch is summed in four interleaved parts, and the stretches are
  *   added in order. */
-#include "kernels/cpu/loops/tile.h"
-
-#define STRETCH LS_OUTER_INPUTS        /* So that it has one block of outer scales. */
-#define HALF_UNIT (LS_UNIT_INPUTS / 2) /* The smallest group. */
-#define PREFETCH_BYTES 2048
-
-/* The inputs [first, first + count) of a run, for LANES outputs from `row` of a tile. */
-typedef struct stretch {
-    const ls_matrix *matrix;
-    const ls_run *run;
-    const uint8_t *tile;
-    int row, first, count;
-} stretch;
-
-/* weight = value * scale + offset, with the zero worked into the offset. */
-typedef struct scales {
-    vec scale, offset;
-} scales;
-
-INLINE vec_bits load_words(const uint8_t *unit, int word, int row)
-{
-    return (vec_bits)vec_load_as(unit, word * LS_TILE_OUTPUTS + row, LS_F32);
-}
-
-INLINE vec load_nibbles(const uint8_t *nibbles, int row)
-{
-    static const uint8_t outputs[LS_TILE_OUTPUTS] = {0, 1, 2,  3,  4,  5,  6,  7,
-                                                     8, 9, 10, 11, 12, 13, 14, 15};
-    uint32_t words[2];
-    memcpy(words, nibbles, sizeof words);
-    vec_bits output = vec_load_bytes(outputs + row), late = (vec_bits)(output >= 8);
-    return vec_from_integers(((late & words[1]) | (~late & words[0])) >> output % 8 * 4 & 15);
-}
-
-/* ls_record_read, for all lanes. */
-INLINE scales read_scales(const stretch *it, const uint8_t *record)
-{
-    const ls_matrix *matrix = it->matrix;
-    const int row = it->row, bits = it->run->bits;
-    const uint8_t *after = record + LS_TILE_OUTPUTS * ls_dtype_size(matrix->dtype);
-    const uint8_t *outer =
-        it->tile + it->run->outer_at + it->first / STRETCH * ls_outer_bytes(matrix->scaling);
-    vec scale, zero = vec_splat(matrix->coding == LS_CODING_INTEGER ? (float)(1 << (bits - 1)) : 0);
-    switch (matrix->scaling) {
-    case LS_SCALING_PLAIN:
-        scale = vec_load_as(record, row, matrix->dtype);
-        break;
-    case LS_SCALING_ZERO:
-        scale = vec_load_as(record, row, matrix->dtype);
-        zero =
-            bits <= 4 ? load_nibbles(after, row) : vec_from_integers(vec_load_bytes(after + row));
-        break;
-    case LS_SCALING_OFFSET:
-        return (scales){vec_load_as(record, row, matrix->dtype),
-                        vec_load_as(after, row, matrix->dtype)};
-    case LS_SCALING_SQUARED:
-        scale = load_nibbles(record, row) + 1;
-        scale = scale * scale * ls_dtype_read(record, LS_F32, 2);
-        break;
-    case LS_SCALING_NESTED:
-        scale = (vec_from_integers(vec_load_bytes(record + row) ^ 128) - 128) *
-                vec_load_as(outer, row, LS_F16);
-        break;
-    default: {
-        vec_bits steps = vec_load_bytes(record + row), least = steps >> 4;
-        if (matrix->scaling == LS_SCALING_NESTED_OFFSET)
-            least = vec_load_bytes(record + LS_TILE_OUTPUTS + row);
-        else
-            steps &= 15;
-        return (scales){vec_from_integers(steps) * vec_load_as(outer, row, LS_F16),
-                        -vec_from_integers(least) *
-                            vec_load_as(outer, LS_TILE_OUTPUTS + row, LS_F16)};
-    }
-    }
-    return (scales){scale, -scale * zero};
-}
-
-/* ls_unit_plane, with anything above the plane's bits. */
-INLINE vec_bits read_plane(const uint8_t *unit, int row, int first_word, int width, int input)
-{
-    const int pair = input / 2;
-    return load_words(unit, first_word + pair % width, row) >>
-           (pair / width * width + input % 2 * 16);
-}
+#include "kernels/cpu/loops/stretch.h"
 
 INLINE vec_bits read_byte(const uint8_t *unit, int row, int index)
 {
@@ -158,7 +75,7 @@ INLINE void decode_as(ls_coding coding, int bits, const stretch *it, vec *restri
     const uint8_t *unit = it->tile + run->codes_at + it->first / LS_UNIT_INPUTS * unit_bytes;
     const uint8_t *record = it->tile + run->records_at + it->first / run->group * record_bytes;
     int group_end = run->group - it->first % run->group;
-    scales group = read_scales(it, record);
+    scales group = read_scales(it->matrix->scaling, it->matrix->dtype, it, record);
     for (int at = 0; at < it->count; at += LS_UNIT_INPUTS, unit += unit_bytes) {
         for (size_t line = 0; line < unit_bytes; line += 64)
             __builtin_prefetch(unit + PREFETCH_BYTES + line);
@@ -167,7 +84,7 @@ INLINE void decode_as(ls_coding coding, int bits, const stretch *it, vec *restri
             if (at + half == group_end) {
                 record += record_bytes;
                 group_end += run->group;
-                group = read_scales(it, record);
+                group = read_scales(it->matrix->scaling, it->matrix->dtype, it, record);
             }
             decode_half(coding, bits, it, unit, half, group, weights + at + half);
         }
@@ -197,7 +114,7 @@ static void decode(const stretch *it, vec *restrict weights)
         decode_as(LS_CODING_INTEGER, 8, it, weights);
 }
 
-INLINE void add_stretch(int rows, const float *const *in, size_t first, const vec *weights,
+INLINE void add_stretch(int rows, const void *const *in, size_t first, const vec *weights,
                         size_t count, vec *totals)
 {
     tile sums;
@@ -205,7 +122,8 @@ INLINE void add_stretch(int rows, const float *const *in, size_t first, const ve
     sums[r][c] = vec_splat(0);
     for (size_t i = 0; i < count; i += TILE_COLUMNS) {
         FOR_TILE(r, rows, c)
-        sums[r][c] = vec_fma(vec_splat(in[r][first + i + c]), weights[i + c], sums[r][c]);
+        sums[r][c] =
+            vec_fma(vec_splat(((const float *)in[r])[first + i + c]), weights[i + c], sums[r][c]);
     }
     UNROLLED
     for (int r = 0; r < rows; r++)

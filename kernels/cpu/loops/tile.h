@@ -31,4 +31,6 @@ typedef vec tile[TILE_ROWS][TILE_COLUMNS];
 
 void PER_ISA(_multiply_dense)(const ls_cpu_panel *panel);
 void PER_ISA(_multiply_packed)(const ls_cpu_panel *panel);
+void PER_ISA(_round)(const float *in, int units, ls_cpu_rounded *out);
+void PER_ISA(_multiply_rounded)(const ls_cpu_panel *panel);
 void PER_ISA(_attend)(const ls_cpu_queries *queries);

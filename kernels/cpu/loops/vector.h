@@ -39,6 +39,13 @@
 #define UNROLLED _Pragma("GCC unroll 16")
 #endif
 
+/* Fixes a value here. Compilers otherwise regroup a chain of integer sums, and spill its terms. */
+#if defined(LS_CPU_AVX512) || defined(LS_CPU_AVX2)
+#define IN_REGISTER(value) __asm__ volatile("" : "+v"(value))
+#else
+#define IN_REGISTER(value) (void)0
+#endif
+
 typedef float vec __attribute__((vector_size(LANES * 4)));
 typedef uint32_t vec_bits __attribute__((vector_size(LANES * 4)));
 typedef int32_t vec_ints __attribute__((vector_size(LANES * 4)));
@@ -58,9 +65,16 @@ INLINE vec vec_from_integers(vec_bits values)
     return __builtin_convertvector((vec_ints)values, vec);
 }
 
+/* For x86's shuffle of bytes, where -1 gives a zero. */
+#define PAIR_PLACES(upper)                                                                         \
+    ((upper) ? _mm_setr_epi8(2, -1, 3, -1, 6, -1, 7, -1, 10, -1, 11, -1, 14, -1, 15, -1)           \
+             : _mm_setr_epi8(0, -1, 1, -1, 4, -1, 5, -1, 8, -1, 9, -1, 12, -1, 13, -1))
+
 /* Each set has a fused or plain multiply-add; loads of LANES 16-bit floats and of LANES bytes; the
  * values of fp16 patterns, one to a lane; the entries of a table of 16 by each lane's lowest four
- * bits; and the sums of four vectors' lanes. */
+ * bits; the sums of four vectors' lanes; and the greatest of a vector's integers. For lanes that
+ * hold two int16_t, it has such a pair made of a lane's lower or upper two bytes, and the sum of
+ * two pairs' products. */
 #if defined(LS_CPU_AVX512)
 #include <immintrin.h>
 
@@ -100,6 +114,22 @@ INLINE quad vec_sum_each(vec a, vec b, vec c, vec d)
     return _mm256_castps256_ps128(half) + _mm256_extractf128_ps(half, 1);
 }
 
+INLINE int32_t vec_greatest(vec_ints values)
+{
+    return _mm512_reduce_max_epi32((__m512i)values);
+}
+
+INLINE vec_bits vec_pair_of_bytes(vec_bits words, bool upper)
+{
+    const __m512i places = _mm512_broadcast_i32x4(PAIR_PLACES(upper));
+    return (vec_bits)_mm512_shuffle_epi8((__m512i)words, places);
+}
+
+INLINE vec_bits vec_multiply_pairs(vec_bits a, vec_bits b)
+{
+    return (vec_bits)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+}
+
 #elif defined(LS_CPU_AVX2)
 #include <immintrin.h>
 
@@ -137,6 +167,25 @@ INLINE quad vec_sum_each(vec a, vec b, vec c, vec d)
 {
     vec all = _mm256_hadd_ps(_mm256_hadd_ps(a, b), _mm256_hadd_ps(c, d));
     return _mm256_castps256_ps128(all) + _mm256_extractf128_ps(all, 1);
+}
+
+INLINE int32_t vec_greatest(vec_ints values)
+{
+    __m128i most = _mm_max_epi32(_mm256_castsi256_si128((__m256i)values),
+                                 _mm256_extracti128_si256((__m256i)values, 1));
+    most = _mm_max_epi32(most, _mm_shuffle_epi32(most, 0x4E));
+    return _mm_cvtsi128_si32(_mm_max_epi32(most, _mm_shuffle_epi32(most, 0xB1)));
+}
+
+INLINE vec_bits vec_pair_of_bytes(vec_bits words, bool upper)
+{
+    const __m256i places = _mm256_broadcastsi128_si256(PAIR_PLACES(upper));
+    return (vec_bits)_mm256_shuffle_epi8((__m256i)words, places);
+}
+
+INLINE vec_bits vec_multiply_pairs(vec_bits a, vec_bits b)
+{
+    return (vec_bits)_mm256_madd_epi16((__m256i)a, (__m256i)b);
 }
 
 #else
@@ -179,6 +228,23 @@ INLINE quad vec_sum_each(vec a, vec b, vec c, vec d)
 {
     return (quad){a[0] + a[1] + a[2] + a[3], b[0] + b[1] + b[2] + b[3], c[0] + c[1] + c[2] + c[3],
                   d[0] + d[1] + d[2] + d[3]};
+}
+
+INLINE int32_t vec_greatest(vec_ints values)
+{
+    return LS_MAX(LS_MAX(values[0], values[1]), LS_MAX(values[2], values[3]));
+}
+
+INLINE vec_bits vec_pair_of_bytes(vec_bits words, bool upper)
+{
+    words >>= upper ? 16 : 0;
+    return (words & 0xFF) | (words & 0xFF00) << 8;
+}
+
+INLINE vec_bits vec_multiply_pairs(vec_bits a, vec_bits b)
+{
+    return (vec_bits)(((vec_ints)(a << 16) >> 16) * ((vec_ints)(b << 16) >> 16)) +
+           (vec_bits)(((vec_ints)a >> 16) * ((vec_ints)b >> 16));
 }
 #endif
 

@@ -6,13 +6,42 @@
 
 #define INTEGER LS_CODING_INTEGER
 
+/* Every test runs with exact activations, and again with integer products. */
+static bool integer_products;
+
+static void open_device(rig *device, const ls_cpu_isa *isa)
+{
+    rig_open(device, &ls_backend_cpu,
+             (ls_backend_options){
+                 .dtype = LS_BF16, .thread_count = 2, .integer_products = integer_products});
+    ls_cpu_use_isa(device->context, isa);
+    rig_configure(device, (ls_backend_shape){0});
+}
+
+/* The definition, in fp32: which way a near tie falls depends on it. */
+static void naive_round(float *unit)
+{
+    float greatest = 0;
+    for (int i = 0; i < LS_UNIT_INPUTS; i++)
+        greatest = fmaxf(greatest, fabsf(unit[i]));
+    for (int i = 0; greatest > 0 && i < LS_UNIT_INPUTS; i++)
+        unit[i] = rintf(unit[i] * (32767 / greatest)) * (greatest / 32767);
+}
+
 static double naive_sum(const ls_matrix *matrix, int output, const float *in, int width)
 {
     double sum = 0;
-    for (int i = 0; i < matrix->inputs; i++) {
-        int column = matrix->map ? matrix->map[i] : i;
-        if (column >= 0 && column < width)
-            sum += (double)in[column] * ls_matrix_weight(matrix, output, i);
+    for (int first = 0; first < matrix->inputs; first += LS_UNIT_INPUTS) {
+        const int count = LS_MIN(LS_UNIT_INPUTS, matrix->inputs - first);
+        float unit[LS_UNIT_INPUTS] = {0};
+        for (int i = 0; i < count; i++) {
+            int column = matrix->map ? matrix->map[first + i] : first + i;
+            unit[i] = column >= 0 && column < width ? in[column] : 0;
+        }
+        if (integer_products && matrix->coding == INTEGER)
+            naive_round(unit);
+        for (int i = 0; i < count; i++)
+            sum += (double)unit[i] * ls_matrix_weight(matrix, output, first + i);
     }
     return sum;
 }
@@ -36,7 +65,7 @@ static void check_stack(const ls_cpu_isa *isa, const rig_matrix *matrices, int c
                         ls_epilogue epilogue, int rows)
 {
     rig device;
-    cpu_rig_open(&device, isa, LS_BF16, 2, (ls_backend_shape){0});
+    open_device(&device, isa);
     ls_linear_args args = {.weight = rig_stack(&device, matrices, count, 1, inputs, rows),
                            .epilogue = epilogue,
                            .rows = rows,
@@ -110,13 +139,70 @@ static void test_runs_maps_and_mixed_stacks(void **state)
         {LS_CODING_DENSE, .outputs = 37},
         {INTEGER, LS_SCALING_NESTED_OFFSET, LS_F16, 70, {{96, 4, 32}, {288, 4, 32}}, .map = 0},
     };
+    /* These need no ordering, so they share one rounded copy of the inputs, or take none. */
+    static const rig_matrix plain[] = {
+        {LS_CODING_TABLE, .outputs = 21, .runs = {{96, 4, 32}}},
+        {INTEGER, LS_SCALING_PLAIN, LS_F16, 21, .runs = {{32, 8, 32}, {64, 6, 16}}},
+        {INTEGER, LS_SCALING_ZERO, LS_BF16, 40, .runs = {{96, 4, 0}}},
+    };
     static const rig_matrix hollow[] = {{LS_CODING_DENSE, .outputs = 0}, {INTEGER, .outputs = 5}};
     FOR_EACH_ISA(isa)
     {
         for (ls_epilogue epilogue = 0; epilogue <= LS_EPILOGUE_GELU; epilogue++)
             check_stack(isa, stack, ls_epilogue_gates(epilogue) ? 2 : 3, 371, epilogue,
                         199 + epilogue);
+        check_stack(isa, plain, 3, 96, LS_EPILOGUE_NONE, 203);
+        check_stack(isa, plain, 2, 96, LS_EPILOGUE_SILU_GATE, 14);
         check_stack(isa, hollow, 2, 0, LS_EPILOGUE_NONE, 3);
+    }
+}
+
+/* Whatever their size, activations move by half a step at most, and no sum of integers overflows.
+ * One that is not finite spoils its own row and no other. */
+static void test_extreme_activations(void **state)
+{
+    (void)state;
+    enum {
+        WIDTH = 64,
+        OUTPUTS = 16
+    };
+    static const float sizes[] = {0, 1e-42f, 1e-25f, -1, 1, 1e30f, NAN, INFINITY, -INFINITY, 3};
+    const rig_matrix spec = {INTEGER, LS_SCALING_PLAIN, LS_F16, OUTPUTS, .runs = {{WIDTH, 8, 32}}};
+    float in[LS_COUNT(sizes)][WIDTH], out[LS_COUNT(sizes)][OUTPUTS];
+    for (size_t r = 0; r < LS_COUNT(sizes); r++) {
+        for (int i = 0; i < WIDTH; i++) /* A unit of equals, and one with an outlier. */
+            in[r][i] = i == 41 || (i < 32 && isfinite(sizes[r])) ? sizes[r]
+                       : isfinite(sizes[r]) ? sizes[r] * 1e-4f * (float)(i - 50)
+                                            : 1;
+    }
+    FOR_EACH_ISA(isa)
+    {
+        rig device;
+        open_device(&device, isa);
+        ls_linear_args args = {.weight = rig_stack(&device, &spec, 1, 1, WIDTH, 1),
+                               .rows = LS_COUNT(sizes),
+                               .in = in,
+                               .out = out};
+        const ls_matrix *matrix = args.weight.matrices;
+        memset(matrix->data, 255, (size_t)LS_UNIT_INPUTS * OUTPUTS);
+        args.scratch = rig_allocate(
+            &device, ls_linear_scratch(&args.weight, args.epilogue, args.rows, LS_F32), LS_E4M3);
+        RIG_CALL(&device, linear, &args);
+        for (size_t r = 0; r < LS_COUNT(sizes); r++) {
+            for (int o = 0; o < OUTPUTS; o++) {
+                double want = 0, weights = 0;
+                for (int i = 0; i < WIDTH; i++) {
+                    want += (double)in[r][i] * ls_matrix_weight(matrix, o, i);
+                    weights += fabsf(ls_matrix_weight(matrix, o, i));
+                }
+                const double moved = integer_products ? 0.5 / 32767 : 1e-6;
+                if (isfinite(sizes[r]))
+                    EXPECT_NEAR(out[r][o], want, weights * (moved * fabsf(sizes[r]) + 1e-34));
+                else
+                    assert_false(isfinite(out[r][o]));
+            }
+        }
+        cpu_rig_close(&device);
     }
 }
 
@@ -144,7 +230,7 @@ static void test_a_packed_table_embeds(void **state)
 }
 
 enum {
-    HIDDEN = 40,
+    HIDDEN = 64,
     INNER = 24,
     EXPERTS = 6
 };
@@ -174,15 +260,15 @@ static void naive_mixture(const ls_experts_args *args, int row, double *out)
     }
 }
 
-static void check_experts(const ls_cpu_isa *isa, ls_experts_args args)
+static void check_experts(const ls_cpu_isa *isa, ls_experts_args args, bool mapped)
 {
-    static const rig_matrix up[] = {
-        {INTEGER, LS_SCALING_ZERO, LS_F16, INNER, {{64, 4, 32}}, .map = 1},
+    const rig_matrix up[] = {
+        {INTEGER, LS_SCALING_ZERO, LS_F16, INNER, {{mapped ? 96 : HIDDEN, 4, 32}}, .map = mapped},
         {LS_CODING_DENSE, .outputs = INNER}};
     static const rig_matrix down = {LS_CODING_E4M3, .outputs = HIDDEN, .runs = {{32, 8, 0}}};
     const size_t rows = args.rows;
     rig device;
-    cpu_rig_open(&device, isa, LS_BF16, 2, (ls_backend_shape){0});
+    open_device(&device, isa);
     float *logits = rig_random(&device, rows * EXPERTS, 1, 0, 1);
     for (size_t i = 0; i < rows * EXPERTS; i++)
         logits[i] = roundf(2 * logits[i]) / 2; /* Many tie. */
@@ -226,17 +312,30 @@ static void test_experts_match_the_formula(void **state)
     FOR_EACH_ISA(isa)
     {
         for (size_t i = 0; i < LS_COUNT(cases); i++)
-            check_experts(isa, cases[i]);
+            check_experts(isa, cases[i], i % 2 == 0);
     }
 }
+
+static int choose_products(void **state)
+{
+    integer_products = *state != NULL;
+    return 0;
+}
+
+#define BOTH_WAYS(test)                                                                            \
+    {#test, test, choose_products, NULL, NULL},                                                    \
+    {                                                                                              \
+#test "_with_integer_products", test, choose_products, NULL, &integer_products             \
+    }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_every_coding_with_every_scaling),
-        cmocka_unit_test(test_runs_maps_and_mixed_stacks),
+        BOTH_WAYS(test_every_coding_with_every_scaling),
+        BOTH_WAYS(test_runs_maps_and_mixed_stacks),
         cmocka_unit_test(test_a_packed_table_embeds),
-        cmocka_unit_test(test_experts_match_the_formula),
+        BOTH_WAYS(test_experts_match_the_formula),
+        BOTH_WAYS(test_extreme_activations),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
