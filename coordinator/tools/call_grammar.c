@@ -4,20 +4,35 @@
 
 #define LITERAL(text) ls_spec_text(LS_GRAMMAR_LITERAL, text)
 
+/* Whether the schema lists its parameters, and says nothing about others. */
+static bool is_plain_list(const json_t *schema)
+{
+    static const char *const plain[] = {"type",        "properties", "required", "title",
+                                        "description", "$schema",    "$defs",    "definitions"};
+    size_t known = 0;
+    for (size_t i = 0; i < LS_COUNT(plain); i++)
+        known += json_object_get(schema, plain[i]) != NULL;
+    const json_t *properties = json_object_get(schema, "properties");
+    const json_t *required = json_object_get(schema, "required");
+    for (size_t i = 0; i < json_array_size(required); i++) {
+        if (!json_object_get(properties, json_string_value(json_array_get(required, i))))
+            return false;
+    }
+    return properties && known == json_object_size(schema);
+}
+
 ls_grammar_spec ls_spec_arguments(ls_specs *specs, const ls_toolset *set, const json_t *tool)
 {
-    static const char *const typing[] = {"type", "$ref", "anyOf", "oneOf", "allOf"};
     json_t *schema = json_object_get(ls_tool_function(tool), "parameters");
     if (!ls_tool_is_enforced(set, tool))
         return ls_spec_json(specs, NULL);
     if (json_object_size(schema) == 0)
         return LITERAL("{}");
-    for (size_t i = 0; i < LS_COUNT(typing); i++) {
-        if (json_object_get(schema, typing[i]))
-            return ls_spec_json(specs, schema);
-    }
     schema = ls_specs_keep(specs, json_copy(schema));
     json_object_set_new(schema, "type", json_string("object"));
+    /* The schema would allow an argument that the model invents, but the function would not. */
+    if (is_plain_list(schema))
+        json_object_set_new(schema, "additionalProperties", json_false());
     return ls_spec_json(specs, schema);
 }
 

@@ -189,6 +189,17 @@ def test_calls_that_are_forced(connect, template):
         assert_fit(calls)
 
 
+@pytest.mark.parametrize(
+    ("more", "kept"),
+    [({}, False), ({"additionalProperties": True}, True), ({"required": ["b"]}, True)],
+)
+def test_a_forced_call_invents_no_parameter(connect, more, kept):
+    function = {"name": "f", "parameters": {"properties": {"a": {"const": 1}}, **more}}
+    fields = {"tools": [{"type": "function", "function": function}], "tool_choice": named("f")}
+    _, calls, _ = outcome(answer(connect(QWEN), as_hermes(("f", '{"a": 1, "b": 2}')), **fields))
+    assert json.loads(calls[0][1]) == ({"a": 1, "b": 2} if kept else {"a": 1})
+
+
 def test_allowed_tools(connect):
     only = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": [named("now")]}}
     fields = {"tools": STRICT, "tool_choice": only, "parallel_tool_calls": False}

@@ -37,9 +37,13 @@ static ls_status parse_object(const char *text, const char *origin, json_t **out
 {
     json_error_t fault;
     *out = json_loads(text, JSON_DECODE_ANY, &fault);
+    if (!*out)
+        return ls_fail(err, LS_ERR_OPTION,
+                       "%s is not a JSON object: line %d: %s; write it as {\"a\": 1}", origin,
+                       fault.line, fault.text);
     if (!json_is_object(*out))
-        return ls_fail(err, LS_ERR_OPTION, "%s is not a JSON object%s%s; write it as {\"a\": 1}",
-                       origin, *out ? "" : ": ", *out ? "" : fault.text);
+        return ls_fail(err, LS_ERR_OPTION, "%s is not a JSON object; write it as {\"a\": 1}",
+                       origin);
     return LS_OK;
 }
 
