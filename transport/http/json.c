@@ -34,7 +34,7 @@ ls_status ls_json_read(ls_bytes text, json_t **out, ls_refusal *refusal)
 {
     *out = NULL;
     LS_TRY(check_counts(text, refusal));
-    json_error_t fault;
+    json_error_t fault = {0};
     *out = text.size == 0
                ? json_object()
                : json_loadb(text.data, text.size, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &fault);
@@ -84,6 +84,7 @@ static size_t find_escape(const uint8_t *at, size_t left, unsigned *point)
 
 static void write_string(msgpack_object_str text, ls_buffer *out)
 {
+    text.ptr = text.size > 0 ? text.ptr : ""; /* msgpack-c may give NULL. */
     ls_buffer_append(out, "\"", 1);
     size_t plain = 0;
     for (size_t at = 0, size; at < text.size; at += LS_MAX(size, 1)) {
