@@ -13,6 +13,7 @@
 #include "common/memory.h"
 
 #define DATA "data: "
+#define END "[DONE]"
 
 typedef struct stream {
     LIST_ENTRY(stream) link;
@@ -20,12 +21,13 @@ typedef struct stream {
     CURL *handle;
     json_t *id;
     ls_buffer unread;
-    bool ended;
+    bool ended; /* Its [DONE] has come. */
 } stream;
 
+/* It is parsed on delivery: thousands of trees at once would make this client the bottleneck. */
 typedef struct arrival {
-    ls_reply_event event;
-    json_t *id, *body;
+    json_t *id;
+    size_t start, size; /* In `texts`. An empty text ends a stream. */
 } arrival;
 
 struct ls_http_load {
@@ -35,15 +37,16 @@ struct ls_http_load {
     int sockets; /* An epoll set: curl's own loop would visit every stream for each token. */
     double alarm;
     LIST_HEAD(, stream) streams;
-    ls_buffer arrivals;
+    ls_buffer arrivals, texts;
     size_t delivered;
+    json_t *body; /* Of the last one delivered. */
 };
 
-static void arrive(stream *self, ls_reply_event event, json_t *body)
+static void arrive(stream *self, const char *text, size_t size)
 {
-    arrival news = {event, json_incref(self->id), body};
+    arrival news = {json_incref(self->id), self->load->texts.size, size};
+    ls_buffer_append(&self->load->texts, text, size);
     ls_buffer_append(&self->load->arrivals, &news, sizeof news);
-    self->ended |= event != LS_REPLY_CHUNK;
 }
 
 static size_t take_bytes(char *bytes, size_t one, size_t size, void *context)
@@ -54,9 +57,8 @@ static size_t take_bytes(char *bytes, size_t one, size_t size, void *context)
     for (char *end; strncmp(at, DATA, strlen(DATA)) == 0 && (end = strstr(at, "\n\n"));
          at = end + 2) {
         at += strlen(DATA);
-        json_t *body = json_loadb(at, end - at, JSON_ALLOW_NUL, NULL);
-        if (body)
-            arrive(self, json_object_get(body, "error") ? LS_REPLY_ERROR : LS_REPLY_CHUNK, body);
+        self->ended = strncmp(at, END, strlen(END)) == 0;
+        arrive(self, at, self->ended ? 0 : (size_t)(end - at));
     }
     size_t left = self->unread.data + self->unread.size - at;
     memmove(self->unread.data, at, left);
@@ -146,9 +148,9 @@ static ls_status collect_endings(ls_http_load *self, ls_error *err)
                 "a request to %s failed: %s; raise ulimit -n, or lower --max-concurrency",
                 self->url, curl_easy_strerror(ending->data.result));
         if (each->unread.size > 0) /* A refusal is plain JSON. */
-            arrive(each, LS_REPLY_ERROR, json_loads(each->unread.data, 0, NULL));
+            arrive(each, each->unread.data, each->unread.size);
         else if (!each->ended)
-            arrive(each, LS_REPLY_DONE, NULL);
+            return ls_fail(err, LS_ERR_IO, "a stream from %s broke off; see the log", self->url);
         close_stream(each);
     }
     return LS_OK;
@@ -175,10 +177,9 @@ static ls_status pump(ls_http_load *self, double seconds, ls_error *err)
 static void drop_arrivals(ls_http_load *self)
 {
     const arrival *all = (const arrival *)self->arrivals.data;
-    for (size_t i = 0; i < self->arrivals.size / sizeof *all; i++) {
+    for (size_t i = 0; i < self->arrivals.size / sizeof *all; i++)
         json_decref(all[i].id);
-        json_decref(all[i].body);
-    }
+    ls_buffer_truncate(&self->texts, 0);
     ls_buffer_truncate(&self->arrivals, 0);
     self->delivered = 0;
 }
@@ -190,10 +191,18 @@ ls_status ls_http_load_receive(ls_http_load *self, double seconds, ls_reply *out
         drop_arrivals(self);
         LS_TRY(pump(self, seconds, err));
     }
-    if (self->arrivals.size > 0) {
-        const arrival *next = (const arrival *)self->arrivals.data + self->delivered++;
-        *out = (ls_reply){next->event, json_string_value(next->id), next->body, NULL};
-    }
+    if (self->arrivals.size == 0)
+        return LS_OK;
+    const arrival *next = (const arrival *)self->arrivals.data + self->delivered++;
+    *out = (ls_reply){.event = LS_REPLY_DONE, .id = json_string_value(next->id)};
+    if (next->size == 0)
+        return LS_OK;
+    json_decref(self->body);
+    out->body = self->body =
+        json_loadb(self->texts.data + next->start, next->size, JSON_ALLOW_NUL, NULL);
+    if (!self->body)
+        return ls_fail(err, LS_ERR_IO, "%s sent what is not JSON; report this", self->url);
+    out->event = json_object_get(self->body, "error") ? LS_REPLY_ERROR : LS_REPLY_CHUNK;
     return LS_OK;
 }
 
@@ -212,6 +221,8 @@ void ls_http_load_destroy(ls_http_load **self)
         close(load->sockets);
     drop_arrivals(load);
     ls_buffer_free(&load->arrivals);
+    ls_buffer_free(&load->texts);
+    json_decref(load->body);
     free(load->url);
     free(load);
     *self = NULL;

@@ -89,6 +89,11 @@ def test_throughput(bench, transport):
     assert parts <= report["e2e_ms"]["mean"] * 1.0001 <= report["seconds"] * 1001
 
 
+def test_a_thousand_http_streams(bench):
+    line = "throughput --json --transport http --input-len 1 --output-len 2 --num-prompts 1000"
+    assert json.loads(bench(line).stdout)["output_tokens"] == 2000
+
+
 def test_throughput_keeps_to_a_request_rate(bench):
     report = json.loads(
         bench(
