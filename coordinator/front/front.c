@@ -183,7 +183,14 @@ static ls_status authorize(const ls_access *access, const ls_envelope *request,
                          "\"%s\" is not an operation; use completion, chat, tokenize, detokenize, "
                          "cancel, status, health, metrics, models or shutdown",
                          name);
-    if (role < op->role && !ls_access_has_key(access, LS_ROLE_ADMIN))
+    bool has_admin = ls_access_has_key(access, LS_ROLE_ADMIN);
+    if (role < op->role && op->action == ACTION_UNSUPPORTED)
+        return ls_refuse(refusal, LS_ERROR_PERMISSION,
+                         has_admin ? "admin_key_required" : "admin_disabled", "op",
+                         "%s is not supported, even with the admin key; merge the adapter into the "
+                         "model",
+                         name);
+    if (role < op->role && !has_admin)
         return ls_refuse(refusal, LS_ERROR_PERMISSION, "admin_disabled", "op",
                          "%s is an admin operation, and those are off; start the server with "
                          "--admin-key-file",

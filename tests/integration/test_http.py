@@ -176,9 +176,12 @@ def test_adapter_routes_reach_the_coordinator(server, web):
         ("load_adapter", both, "/v1/lora/load", {"name": "x", "local_path": "/none"}, "POST"),
         ("unload_adapter", name, "/v1/lora/unload?lora_name=x", None, "DELETE"),
     ]:
-        assert web(path, body, method).refusal == (403, "admin_key_required")
+        response = web(path, body, method)
+        assert response.refusal == (403, "admin_key_required")
+        assert "not supported" in response.json["error"]["message"]
         response = web(path, body, method, {"x-api-key": ADMIN_KEY})
         assert response.json["error"] == admin.refusal(op, ours)
+        assert response.refusal == (400, "unsupported_operation")
 
 
 def test_paths_methods_and_headers(web):

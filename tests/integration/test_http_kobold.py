@@ -56,7 +56,9 @@ def test_it_checks_and_aborts(server, web, path):
     connection = web.send(path, {"prompt": "a", "max_length": 16000, "temperature": 0, **mine})
     start = wait_until(lambda: so_far(web), "a token")
     assert so_far(other) == ""
-    assert other.ok("/api/extra/abort", mine) == web.ok("/api/extra/abort", {}) == {"success": False}
+    assert (
+        other.ok("/api/extra/abort", mine) == web.ok("/api/extra/abort", {}) == {"success": False}
+    )
     assert web.ok("/api/extra/abort", mine) == {"success": True}
     response = finish(connection.getresponse())
     connection.close()

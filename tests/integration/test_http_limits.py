@@ -85,7 +85,10 @@ def test_limits_on_size(web):
     assert web(COMPLETIONS, iter([b" " * MIB] * 33)).refusal == too_large
     assert web("/health", b" " * MIB, "GET").refusal == too_large
     assert web.ok(COMPLETIONS, iter([b'{"prom', b'pt": "1"}']))["choices"][0]["text"] == "p"
-    for headers in f"Content-Length: {1 << 40}", f"Content-Length: {40 * MIB}\r\nExpect: 100-continue":
+    for headers in (
+        f"Content-Length: {1 << 40}",
+        f"Content-Length: {40 * MIB}\r\nExpect: 100-continue",
+    ):
         with web.connect() as connection:
             connection.sendall(f"POST /tokenize HTTP/1.1\r\nHost: x\r\n{headers}\r\n\r\n".encode())
             assert read_response(connection).refusal == too_large
