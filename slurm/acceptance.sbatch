@@ -185,7 +185,7 @@ measure() {
 echo "$("$lockstep" --version), $model, ${SLURM_JOB_NODELIST:-$HOSTNAME}, $(date -u +%F)" | report
 write_requests >"$folder/requests.jsonl"
 check "hosts and links (doctor.txt)" examine
-on_cpu=(--device cpu --num-gpu-blocks-override 128)
+on_cpu=(--device cpu --max-num-seqs 8)
 if check "reference on the CPU" answer cpu "${counts[0]}" "${on_cpu[@]}"; then
     for ranks in "${counts[@]}"; do
         check "answers, ranks=$ranks" answer_and_compare "$ranks"
