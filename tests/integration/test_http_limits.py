@@ -77,6 +77,7 @@ def test_bodies_that_cannot_be_read(web):
         response = web(COMPLETIONS, body)
         assert response.refusal == (400, code) and words in response.json["error"]["message"]
     assert web.ok(COMPLETIONS, {"prompt": "1", "user": '"[' * 300_000})["choices"]
+    assert web.ok(COMPLETIONS, '{"prompt": "1"}'.encode("utf-8-sig"))["choices"][0]["text"] == "p"
 
 
 def test_limits_on_size(web):

@@ -33,6 +33,8 @@ static ls_status check_counts(ls_bytes text, ls_refusal *refusal)
 ls_status ls_json_read(ls_bytes text, json_t **out, ls_refusal *refusal)
 {
     *out = NULL;
+    if (text.size >= 3 && memcmp(text.data, "\xEF\xBB\xBF", 3) == 0) /* As Windows saves files. */
+        text = (ls_bytes){text.data + 3, text.size - 3};
     LS_TRY(check_counts(text, refusal));
     json_error_t fault = {0};
     *out = text.size == 0
