@@ -219,6 +219,7 @@ static void test_a_packed_table_embeds(void **state)
     rig_row(&device, 0, 2, 0, false);
     rig_begin(&device);
     float out[2][WIDTH];
+    memset(out, 0xFF, sizeof out); /* NaN, which equals nothing. */
     ls_embed_args args = {.table = rig_stack(&device, &spec, 1, 1, WIDTH, 1),
                           .vocabulary_first = 10,
                           .rows = 2,
