@@ -17,8 +17,9 @@ from support.models import ARCHITECTURES
 # The slowest come first.
 GROUPS = ["true-widths", "cases", "several-ranks", "exllamav2", "variants"]
 NAMES = [f"formats/{name}" for name in [*GROUPS, *(f"table/{name}" for name in ARCHITECTURES)]]
-# Of the jobs that take much of the card's memory, or spin on it in collectives.
-HEAVY_AT_ONCE = 3
+# Of the jobs that take much of the card's memory, and of those that spin on it in collectives.
+WIDE_AT_ONCE = 3
+SPINNING_AT_ONCE = 6
 
 
 def run_cell(host, check, cell, deadline):
@@ -66,16 +67,21 @@ def lane(host, names, pattern, deadline):
     models = [f"transformers.models.{kind}.modeling_{kind}" for kind in kinds]
     context.set_forkserver_preload([format_cells.__name__, *models])
     cores = min(len(os.sched_getaffinity(0)), 16)
-    light, heavy = (ProcessPoolExecutor(n, context) for n in (cores, min(cores, HEAVY_AT_ONCE)))
+    light, wide, spinning = (
+        ProcessPoolExecutor(min(cores, most), context)
+        for most in (cores, WIDE_AT_ONCE, SPINNING_AT_ONCE)
+    )
     # These use the card through torch, which no fork of a process that has asked about it can.
     fresh = ProcessPoolExecutor(2, multiprocessing.get_context("spawn"))
 
+    def pool_for(check, cell):
+        special = {format_cells.check_widths: wide, format_cells.check_exllamav2: fresh}
+        return special.get(check, spinning if cell.ranks > 1 else light)
+
     def start(name):
         check, cells = format_cells.GROUPS[name.removeprefix("formats/")]
-        pool = heavy if any(cell.ranks > 1 for cell in cells) else light
-        pool = fresh if check is format_cells.check_exllamav2 else pool
         return {
-            cell.name: pool.submit(run_cell, host, check, cell, deadline)
+            cell.name: pool_for(check, cell).submit(run_cell, host, check, cell, deadline)
             for cell in cells
             if re.search(pattern, cell.name)
         }
@@ -83,6 +89,6 @@ def lane(host, names, pattern, deadline):
     try:
         yield {name: partial(collect, start(name)) for name in names}
     finally:
-        for pool in light, heavy, fresh:
+        for pool in light, wide, spinning, fresh:
             pool.shutdown(cancel_futures=True)
         del os.environ["OMP_NUM_THREADS"]
