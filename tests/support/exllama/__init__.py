@@ -16,7 +16,7 @@ from types import SimpleNamespace
 
 import torch
 
-from support.encoders import input_order
+from support.encoders import input_order, padded
 
 HERE = Path(__file__).parent
 KERNELS = ["pack_tensor.cu", "q_matrix.cu", "quantize.cu"]
@@ -110,8 +110,9 @@ def encode(weight, name, device="cpu"):
     """The weight is ExLlamaV2's, but for its two roundings to float16."""
     names = python_file("conversion/adaptivegptq.py", device)
     names["AdaptiveQuantizer"].p_grid = 2  # A finer search for scales would only take time.
-    layer = torch.nn.Linear(*weight.shape[::-1], bias=False, device="meta")
-    layer.weight = torch.nn.Parameter(weight.to(device), requires_grad=False)
+    whole = padded(weight.T, 32).T.contiguous()  # As it pads a head: its kernels load four at once.
+    layer = torch.nn.Linear(*whole.shape[::-1], bias=False, device="meta")
+    layer.weight = torch.nn.Parameter(whole.to(device), requires_grad=False)
     it, mix = names["AdaptiveGPTQ"](layer), choose_mix(name, device)
     with torch.inference_mode():
         it.add_batch(1 + input_order(name, weight.shape[1]))
@@ -125,7 +126,7 @@ def encode(weight, name, device="cpu"):
     groups = torch.repeat_interleave(sizes)[: weight.shape[1]]
     scales = it.qscale.cpu() ** 2 * (tensors["q_scale_max"] / 256).float()[:, None]
     stored = (it.qweight.cpu() - 2 ** (bits[groups, None] - 1)) * scales[groups]
-    exact = stored[tensors["q_invperm"]].T
+    exact = stored[tensors["q_invperm"]].T[: len(weight)]
     expanded = reconstruct(tensors, weight.shape, device).float()
     torch.testing.assert_close(expanded, exact, rtol=2**-10, atol=2**-25)
     return tensors, exact
