@@ -222,11 +222,12 @@ def llama_cpp():
 
 def perplexities(llama_cpp, model, text, length, chunks, *options):
     """Ours and llama.cpp's, which scores the second half of each chunk."""
-    sizes = ("-c", length, "-b", length, "--chunks", chunks, "-t", 1)
-    arguments = ("-m", model, "-f", text, "--no-escape", *sizes, *options)
-    # On a busy machine it can exit before its log is written.
-    reports = (re.search(r"PPL = (\S+)", llama_cpp("perplexity", *arguments)) for _ in range(10))
-    theirs = float(next(filter(None, reports))[1])
+    # On a busy machine it exits before its log's end is written, so it gets a chunk to spare.
+    sizes = ("-c", length, "-b", length, "--chunks", chunks + 1, "-t", 1)
+    report = llama_cpp("perplexity", "-m", model, "-f", text, "--no-escape", *sizes, *options)
+    so_far = re.search(rf"\[{chunks}\]([\d.]+),", report)
+    assert so_far, report
+    theirs = float(so_far[1])
     with Server(model, "--max-model-len", length + 1, "--device", "cpu") as server:
         client, logprobs = server.client(timeout=600), []
         ids = client.call("tokenize", {"prompt": text.read_text()})["tokens"]
