@@ -81,11 +81,12 @@ def test_table(cell, scratch, folder):
     sequences = score(written, cell.ranks)
     plain = errors(load_reference(written.reference), sequences)
     print(f"{max(plain):.2g} at most")
-    if "--kv-cache-dtype" not in cell.options:
+    if not cell.cache_type:
         assert max(plain) < TOLERANCE
         return
     # A last bit can tip a key to the next 8-bit value, so the two never agree to the end.
     rounded = errors(cell.with_cache(load_reference(written.reference)), sequences)
+    print(f"{math.hypot(*rounded) / math.hypot(*plain):.2g} of the cache's effect")
     assert math.hypot(*rounded) < math.hypot(*plain) / 5
 
 

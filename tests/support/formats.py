@@ -9,7 +9,7 @@ import json
 import re
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,7 @@ from support.encoders import (
 )
 
 PROJECTION = re.compile(r".*\.(\w+_proj|w[123]|c_attn|c_fc)")
+ROUTER = re.compile(r".*\.(shared_expert_)?gate")
 TRANSPOSED = re.compile(r".*\.c_(attn|proj|fc)")
 EMBEDDING = re.compile(r".*(embed_tokens|wte)\.weight")
 
@@ -73,6 +74,12 @@ class Format:
     settings: Mapping[str, Any] | None = None  # The quantization_config.
     options: tuple[str, ...] = ()
     head: bool = False  # The output head is quantized too, even a tied one.
+    routers: bool = False  # And so are the experts' routers.
+
+    def covers(self, module: str) -> bool:
+        if ROUTER.fullmatch(module):
+            return self.routers
+        return self.head if module == "lm_head" else bool(PROJECTION.fullmatch(module))
 
     def announce(self, config: Mapping[str, Any], folder: Path) -> tuple[Path, tuple[str, ...]]:
         """A model without weights, and its options."""
@@ -87,7 +94,7 @@ class Format:
         plain = {name: tensor.float() for name, tensor in stored.items()}
         for key in list(stored):
             name = key.removesuffix(".weight")
-            if not (PROJECTION.fullmatch(name) or (self.head and name == "lm_head")):
+            if not self.covers(name):
                 continue
             turn = torch.t if TRANSPOSED.fullmatch(name) else torch.clone
             tensors, weight = self.encode(turn(plain[key]), name)
@@ -170,6 +177,10 @@ def nibble_format(kind: str, nested: bool) -> Format:
     )
 
 
+def cache_format(name: str) -> Format:
+    return Format(lambda weight, _name: ({}, weight), options=("--kv-cache-dtype", name))
+
+
 fp8_channel = partial(fp8, block=(1, -1))
 
 FORMATS: dict[str, Format] = {
@@ -202,7 +213,14 @@ FORMATS: dict[str, Format] = {
     "load-in-fp8": Format(at_load(fp8_channel), options=("--quantization", "fp8")),
 }
 
-# Further settings of those formats, which are tested on one architecture each.
+# These need no reader or writer of their own.
+OPTION_ROWS: dict[str, Format] = {
+    "load-in-smooth": Format(at_load(bitsandbytes_8bit), options=("--load-in-smooth",)),
+    "kv-e4m3": cache_format("fp8_e4m3"),
+    "kv-e5m2": cache_format("fp8_e5m2"),
+}
+
+# Further settings of the formats, which are tested on one architecture each.
 VARIANTS: dict[str, Format] = {
     "gptq-groups-of-8": gptq_format(4, 8, act_order=True),
     "gptq-groups-of-48": gptq_format(4, 48),
@@ -211,5 +229,5 @@ VARIANTS: dict[str, Format] = {
     "aqlm-1x16": aqlm_format(1, 16, 8),
     "aqlm-1x12-by-32": aqlm_format(1, 12, 32),
     "bnb-fp4": nibble_format("fp4", nested=False),
-    "load-in-smooth": Format(at_load(bitsandbytes_8bit), options=("--load-in-smooth",)),
+    "bnb-routers": replace(nibble_format("nf4", nested=False), routers=True),
 }

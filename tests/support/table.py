@@ -13,15 +13,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from support.formats import FORMATS, VARIANTS, Format, Written
+from support.formats import FORMATS, OPTION_ROWS, VARIANTS, Format, Written
 from support.gguf_files import GGUF_ROWS, WHOLE_BLOCKS, Gguf
 from support.models import ARCHITECTURES, TOKENS, Recipe, round_cache, write_model
 from support.scores import random_prompts, scoring_request
 
 RANKS_MAX = 4
-
-
-ROWS = FORMATS | GGUF_ROWS
+ROWS = FORMATS | GGUF_ROWS | OPTION_ROWS
+CACHE_TYPES = {"fp8": "float8_e4m3fn", "fp8_e4m3": "float8_e4m3fn", "fp8_e5m2": "float8_e5m2"}
 
 # Published models have whole groups of 128, and the formats' packages write no others. These are
 # three and five groups, so that most ranks' parts still start inside one.
@@ -54,9 +53,17 @@ class Cell:
     def has_experts(self) -> bool:
         return any("experts" in key for key in self.recipe.fields)
 
+    @property
+    def cache_type(self) -> str | None:
+        """torch's name for it, if the KV cache has 8 bits."""
+        options = (*getattr(self.row, "options", ()), *self.options)
+        if "--kv-cache-dtype" not in options:
+            return None
+        return CACHE_TYPES[options[options.index("--kv-cache-dtype") + 1]]
+
     def with_cache(self, model: Any) -> Any:
         """Makes a transformers model round its keys and values as this cell's KV cache does."""
-        return round_cache(model, "float8_e4m3fn") if "--kv-cache-dtype" in self.options else model
+        return round_cache(model, self.cache_type) if self.cache_type else model
 
     def write(self, scratch: Path, folder: Path, row: Format | Gguf | None = None) -> Written:
         """Plain models are kept in scratch, which several processes may share."""
@@ -93,7 +100,13 @@ TABLE = [
     for i, architecture in enumerate(ARCHITECTURES)
 ]
 
-VARIANT_CELLS = [Cell("llama", sized("llama", name), name, 3) for name in VARIANTS]
+
+def variant_cell(name: str) -> Cell:
+    architecture = "qwen2_moe" if VARIANTS[name].routers else "llama"
+    return Cell(architecture, sized(architecture, name), name, 3)
+
+
+VARIANT_CELLS = [variant_cell(name) for name in VARIANTS]
 
 # Its experts are 50 wide, its shared one 110 and its hidden state 96.
 RAGGED = [Cell("qwen2_moe", ARCHITECTURES["qwen2_moe"], name, 3, ragged=True) for name in FORMATS]
