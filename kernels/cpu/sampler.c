@@ -131,7 +131,7 @@ static int choose(const ls_cpu *self, const ls_cpu_token *token, const float *lo
     const int count = self->shape.capacity.sampled_vocabulary;
     float *scores = self->sampler_scratch + (size_t)2 * thread * vocabulary;
     float *scratch = scores + vocabulary;
-    uint32_t words[LS_TEAM_SCRATCH];
+    uint32_t words[LS_TEAM_SCRATCH] = {0};
     const ls_sampled_row row = {.with = sampling,
                                 .rules = slot->rules,
                                 .mask = mask,

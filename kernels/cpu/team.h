@@ -6,6 +6,7 @@
 #define LS_TEAM_PASS static __attribute__((unused))
 typedef double ls_real;
 
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): i is declared here. */
 #define LS_SHARE(i, count) for (int i = 0, i##_end = (count); i < i##_end; i++)
 #define LS_EACH_LOGIT(row, ...)                                                                    \
     LS_SHARE (id, (row)->count) {                                                                  \

@@ -1,6 +1,7 @@
 """Batching, preemption and the prefix cache never change what a request gets."""
 
 import random
+import re
 
 import pytest
 
@@ -116,6 +117,39 @@ def test_200_requests_get_the_tokens_that_each_gets_alone(stories, ranks):
     assert after["preemptions"] > 0
     assert after["cached_tokens"] > 0
     assert after["steps"] - before["steps"] < before["steps"] / 2
+
+
+def test_samplers_and_formats_survive_batching_and_preemption_on_two_ranks(stories):
+    pattern = r"( [a-z]{1,7}){14}\."  # At most 113 tokens.
+    settings = [
+        {},
+        {"mirostat_mode": 2, "mirostat_tau": 4, "mirostat_eta": 0.5},
+        {"dry_multiplier": 2, "xtc_probability": 0.5, "min_p": 0.02, "temperature_last": True},
+        {"tfs": 0.95, "typical_p": 0.9, "no_repeat_ngram_size": 4, "logit_bias": {"261": 2}},
+        {"nsigma": 1.5, "bad_words": ["Lily"], "min_tokens": 30, "prompt_logprobs": 1},
+    ]
+    formats = [{}, {"guided_regex": pattern, "max_tokens": 120, "ignore_eos": False}]
+    bodies = [
+        request([1, 10 + seed, 20], 60, temperature=1.3, seed=seed) | fields | form
+        for seed, fields in enumerate(settings * 2)
+        for form in formats
+    ]
+    with tight_server(stories, ranks=2) as server:
+        client = server.client()
+        alone = [client.call("completion", body)["choices"] for body in bodies]
+        before = idle_status(client)["preemptions"]
+        ids = [client.send("completion", body | {"cache_salt": "together"}) for body in bodies]
+        left = [client.send("completion", body) for body in bodies[1::4]]
+        for id in left:
+            client.send("cancel", id=id)
+        assert [client.result(id)["choices"] for id in ids] == alone
+        assert idle_status(client)["preemptions"] > before == 0
+
+        stuck = {"prompt": [1], "guided_choice": ["a"], "allowed_token_ids": [426]}
+        assert client.refusal("completion", stuck)["code"] == "no_token_left"
+    for (choice,) in alone[1::2]:
+        assert choice["finish_reason"] == "stop"
+        assert re.fullmatch(pattern, choice["text"])
 
 
 def test_prefix_cache(stories):
