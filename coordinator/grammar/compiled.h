@@ -10,7 +10,8 @@
 enum {
     GRAMMAR_COMPILE_STEPS = 20 << 20,
     GRAMMAR_COMPILE_BYTES = 64 << 20,
-    GRAMMAR_TOKEN_STEPS = 4 << 20,
+    GRAMMAR_TOKEN_STEPS = 2 << 20,
+    GRAMMAR_REPLAY_STEPS = 20000,     /* What each token earns toward following the text again. */
     GRAMMAR_LEARNED_BYTES = 32 << 20, /* Beyond this, what was worked out is forgotten. */
 };
 

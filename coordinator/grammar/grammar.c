@@ -125,7 +125,7 @@ static ls_grammar *use_entry(ls_grammars *self, cache_entry entry)
     while (self->count > kept)
         ls_grammar_release(&self->entries[--self->count].grammar);
     pthread_mutex_unlock(&self->lock);
-    return entry.grammar;
+    return entry.grammar; // NOLINT(clang-analyzer-unix.Malloc): it was retained above.
 }
 
 static shared_tries *retain_tries(ls_grammars *self)

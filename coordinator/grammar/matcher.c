@@ -16,7 +16,8 @@ typedef struct position {
 
 struct ls_matcher {
     ls_grammar *grammar;
-    uint64_t epoch;      /* The grammar's, when `rest` was worked out. */
+    uint64_t epoch; /* The grammar's, when `rest` was worked out. */
+    int64_t replay_steps;
     position *positions; /* The start, then one for each token. */
     size_t count, capacity;
     int32_t *end_ids;
@@ -35,6 +36,7 @@ ls_matcher *ls_matcher_create(ls_grammar *grammar, const int32_t *end_ids, size_
     ls_matcher *self = LS_NEW(ls_matcher, 1);
     *self = (ls_matcher){.grammar = ls_grammar_retain(grammar),
                          .positions = LS_NEW(position, 1),
+                         .replay_steps = GRAMMAR_TOKEN_STEPS,
                          .count = 1,
                          .capacity = 1,
                          .end_ids = LS_NEW(int32_t, end_count),
@@ -61,15 +63,18 @@ static position *current(const ls_matcher *self)
     return &self->positions[self->count - 1];
 }
 
-/* Follows the tokens again if the grammar has forgotten their terms. */
+/* Follows the tokens again if the grammar has forgotten their terms. That is rationed, since a text
+ * whose terms alone make the grammar forget would be followed again for every token. */
 static void catch_up(ls_matcher *self)
 {
     ls_grammar *grammar = self->grammar;
     if (self->epoch == grammar->epoch)
         return;
-    grammar->store.run.steps += GRAMMAR_COMPILE_STEPS;
+    grammar->store.run.steps = self->replay_steps;
+    self->replay_steps = 0;
     for (position *at = self->positions + 1; at <= current(self); at++)
         at->rest = automaton_step(&grammar->automaton, at[-1].rest, at->token);
+    self->replay_steps = grammar->store.run.steps;
     grammar->store.run.steps = GRAMMAR_TOKEN_STEPS;
     self->epoch = grammar->epoch;
 }
@@ -178,6 +183,7 @@ bool ls_matcher_accept(ls_matcher *self, int32_t token)
         self->positions = ls_resize(self->positions, self->capacity, sizeof(position));
     }
     self->positions[self->count++] = *next;
+    self->replay_steps = LS_MIN(self->replay_steps + GRAMMAR_REPLAY_STEPS, GRAMMAR_COMPILE_STEPS);
     return true;
 }
 

@@ -16,7 +16,9 @@ class Grammars:
     """Holds one compiled grammar at a time. The driver checks each mask against its matcher."""
 
     def __init__(self, tokenizer):
-        self.process = subprocess.Popen([DRIVER, tokenizer], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.process = subprocess.Popen(
+            [DRIVER, tokenizer], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
 
     def __enter__(self):
         return self
@@ -41,10 +43,10 @@ class Grammars:
         return self.ask(compile={"kind": kind, **fields})
 
     def matches(self, text):
-        """Whether the tokenizer's own tokens for the text are allowed one by one, and then the end."""
+        """Whether the text's own tokens are allowed one by one, and then the end."""
         return self.ask(follow=text)["matches"]
 
-    def write(self, seed, limit=400, check=False):
-        """A text of random allowed tokens, or None if it did not end. `check` tries every token at every step."""
-        answer = self.ask(write=seed, limit=limit, check=check)
+    def write(self, seed, limit=400):
+        """A text of random allowed tokens, or None if it did not end."""
+        answer = self.ask(write=seed, limit=limit)
         return answer["text"] if answer["finished"] else None

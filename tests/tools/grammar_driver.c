@@ -2,7 +2,7 @@
  * tests/support/grammar.py and benchmarks/grammar.py.
  *   {"compile": SPEC}                 {"micros"}
  *   {"follow": TEXT}                  {"matches", "bytes", "micros": [for each mask]}
- *   {"write": SEED, "limit", "check"} {"text", "finished"}
+ *   {"write": SEED, "limit", "check"} {"text", "finished", "checked"}
  * or with {"error": MESSAGE}. A SPEC has ls_grammar_spec's fields, with the kind's name as "kind".
  * It aborts if a mask disagrees with what the matcher accepts. */
 #include <assert.h>
@@ -148,12 +148,14 @@ static json_t *write_text(driver *self, ls_matcher *matcher, const json_t *reque
     int limit = json_integer_value(json_object_get(request, "limit"));
     ls_buffer text = {0};
     ls_status status = LS_OK;
-    int32_t token = -1;
+    int32_t token = -1, checked = 0;
     for (int step = 0; step < limit && token != self->end; step++) {
         if ((status = ls_matcher_fill(matcher, self->mask, self->words, &self->err)) != LS_OK)
             break;
-        if (json_is_true(json_object_get(request, "check")))
+        if (json_is_true(json_object_get(request, "check"))) {
             check_mask(self, matcher);
+            checked++;
+        }
         bool accepted = ls_matcher_accept(matcher, token = pick(self, step));
         assert(accepted);
         size_t size;
@@ -161,10 +163,11 @@ static json_t *write_text(driver *self, ls_matcher *matcher, const json_t *reque
         ls_buffer_append(&text, bytes, size);
     }
     /* The text is null if it stops inside a character. */
-    json_t *answer = status != LS_OK ? NULL
-                                     : json_pack("{so? sb}", "text",
-                                                 json_stringn(ls_buffer_text(&text), text.size),
-                                                 "finished", token == self->end);
+    json_t *answer =
+        status != LS_OK
+            ? NULL
+            : json_pack("{so? sb si}", "text", json_stringn(ls_buffer_text(&text), text.size),
+                        "finished", token == self->end, "checked", checked);
     ls_buffer_free(&text);
     return answer;
 }

@@ -109,13 +109,15 @@ static void find_mask(automaton *self, int32_t state, uint32_t *mask)
         memcpy(kept + 2, self->found.at, count * sizeof(int32_t));
 }
 
-/* A head with the same mask, which more states share: no token can see the end of a long count. */
-static term simplify_head(automaton *self, term head, bool *forgot)
+/* A head with the same mask, which more states share: no token can see the end of a long count.
+ * The mask may wrongly allow the doubtful tokens. */
+static term simplify_head(automaton *self, term head, const ls_tokens **doubtful)
 {
     term_store *s = self->store;
     int32_t horizon = self->tries->longest + 1;
     if (term_kind_of(s, head) == KIND_DISTINCT) {
-        *forgot = true;
+        bool endless = *doubtful != &self->tries->item_enders && distinct_is_endless(s, head);
+        *doubtful = endless ? &self->tries->item_judges : &self->tries->item_enders;
         return distinct_forgetful(s, head);
     }
     if (term_kind_of(s, head) != KIND_REPEAT || term_argument(s, head, 2) < horizon)
@@ -124,20 +126,20 @@ static term simplify_head(automaton *self, term head, bool *forgot)
     return term_repeat(s, term_argument(s, head, 0), LS_MIN(min, horizon), TERM_UNBOUNDED);
 }
 
-static term simplify(automaton *self, term t, bool *forgot)
+static term simplify(automaton *self, term t, const ls_tokens **doubtful)
 {
     term_store *s = self->store;
     run_enter(&s->run);
     if (term_kind_of(s, t) == KIND_OR) {
         size_t base = s->stack.count;
         for (int32_t i = 0; i < term_arity(s, t); i++)
-            vector_push(&s->stack, simplify(self, term_argument(s, t, i), forgot));
+            vector_push(&s->stack, simplify(self, term_argument(s, t, i), doubtful));
         t = term_gather(s, KIND_OR, base);
     } else if (term_is_cat(s, t)) {
-        term head = simplify(self, term_argument(s, t, 0), forgot);
+        term head = simplify(self, term_argument(s, t, 0), doubtful);
         t = term_cat(s, head, term_argument(s, t, 1));
     } else {
-        t = simplify_head(self, t, forgot);
+        t = simplify_head(self, t, doubtful);
     }
     run_leave(&s->run);
     return t;
@@ -159,8 +161,8 @@ term automaton_step(automaton *self, term t, int32_t token)
 
 void automaton_fill(automaton *self, term t, uint32_t *mask)
 {
-    bool forgot = false;
-    int32_t state = state_of(self, simplify(self, t, &forgot));
+    const ls_tokens *doubtful = NULL;
+    int32_t state = state_of(self, simplify(self, t, &doubtful));
     if (self->mask_at.at[state] < 0) {
         find_mask(self, state, mask);
     } else {
@@ -171,8 +173,8 @@ void automaton_fill(automaton *self, term t, uint32_t *mask)
             expand(self, kept[0], kept + 2, kept[1], mask);
     }
 
-    for (size_t i = 0; forgot && i < self->tries->item_enders.count; i++) {
-        int32_t token = self->tries->item_enders.ids[i];
+    for (size_t i = 0; doubtful && i < doubtful->count; i++) {
+        int32_t token = doubtful->ids[i];
         uint32_t bit = 1u << token % 32;
         if (mask[token / 32] & bit && !automaton_step(self, t, token))
             mask[token / 32] &= ~bit;

@@ -92,6 +92,17 @@ static void build_slices(token_tries *self, const entry *plain, size_t count)
         self->slices[i] |= self->slices[i - self->words];
 }
 
+static void note_item_ender(token_tries *self, int32_t id, ls_slice text)
+{
+    const char *end = text.data + text.size, *at = memchr(text.data, '"', text.size);
+    if (!at || !(at = memchr(at, ',', end - at)))
+        return;
+    self->item_enders.ids[self->item_enders.count++] = id;
+    if ((at = memchr(at, '"', end - at)) && at + 1 < end &&
+        count_plain((ls_slice){at + 1, end - at - 1}) == 0)
+        self->item_judges.ids[self->item_judges.count++] = id;
+}
+
 void tries_build(token_tries *self, const ls_tokenizer *tokenizer)
 {
     int32_t count = ls_tokenizer_count(tokenizer);
@@ -99,7 +110,8 @@ void tries_build(token_tries *self, const ls_tokenizer *tokenizer)
                           .words = LS_CEIL_DIV(count, 32),
                           .longest = TRIES_NAME_SIZE,
                           .added.ids = LS_NEW(int32_t, count),
-                          .item_enders.ids = LS_NEW(int32_t, count)};
+                          .item_enders.ids = LS_NEW(int32_t, count),
+                          .item_judges.ids = LS_NEW(int32_t, count)};
     entry *plain = LS_NEW(entry, count), *other = LS_NEW(entry, 2 * (size_t)count);
     char *names = ls_alloc(count, TRIES_NAME_SIZE);
     size_t plain_count = 0, other_count = 0;
@@ -114,9 +126,7 @@ void tries_build(token_tries *self, const ls_tokenizer *tokenizer)
         entry token = {text, id, count_plain(text)};
         *(token.characters ? &plain[plain_count++] : &other[other_count++]) = token;
         self->longest = LS_MAX(self->longest, (int32_t)text.size);
-        const char *quote = memchr(text.data, '"', text.size);
-        if (quote && memchr(quote, ',', text.data + text.size - quote))
-            self->item_enders.ids[self->item_enders.count++] = id;
+        note_item_ender(self, id, text);
     }
     build_slices(self, plain, plain_count);
     self->plain = build_trie(plain, plain_count);
@@ -133,4 +143,5 @@ void tries_free(token_tries *self)
     free(self->slices);
     free(self->added.ids);
     free(self->item_enders.ids);
+    free(self->item_judges.ids);
 }

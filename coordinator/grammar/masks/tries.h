@@ -32,6 +32,7 @@ typedef struct token_tries {
     uint32_t *slices;      /* Masks of the plain tokens of up to 0, 1, ... characters, then all. */
     ls_tokens added;       /* Special or not. */
     ls_tokens item_enders; /* Those with a quote and then a comma. */
+    ls_tokens item_judges; /* Of those, the ones that may go on to close or escape in a string. */
 } token_tries;
 
 void tries_build(token_tries *self, const ls_tokenizer *tokenizer);

@@ -138,10 +138,7 @@ static term further(compiler *c, term one, sized size, int32_t written)
 
 static term distinct_of(compiler *c, formula strings, term separator, int32_t min, int32_t max)
 {
-    id_list words;
     strings = formula_restrict(c, strings, TYPE_STRING);
-    if (scalar_list(c, strings, TYPE_STRING, &words) && words.count < (size_t)min)
-        return TERM_NOTHING;
     term quoted = characters_quoted(c->s, scalar_term(c, strings, TYPE_STRING));
     return distinct_strings(c->s, quoted, separator, min, max);
 }

@@ -130,14 +130,20 @@ typedef struct chooser {
     member member;
     changes list;
     member_ways ways;
+    formula forced; /* What the value must satisfy in every way. */
 } chooser;
+
+static bool is_replaceable(const chooser *self, counting n)
+{
+    return n.kind == FORM_SOME && self->member.selector == SELECT_KEYS;
+}
 
 static formula outcome(const chooser *self, counting n, bool met)
 {
     if (n.selector == SELECT_NAME || n.selector == SELECT_INDEX)
         return met;
     /* An undeclared name may come twice, and must then count once. */
-    if (n.kind == FORM_SOME && n.count > 1 && self->member.selector == SELECT_KEYS)
+    if (is_replaceable(self, n) && n.count > 1)
         met = false;
     n.count -= met == (n.kind == FORM_SOME);
     return formula_count(self->c, n);
@@ -153,7 +159,9 @@ static void choose(chooser *self, size_t at, formula value, bool last)
     run_enter(c->run);
     for (; at < self->list.count; at++) {
         n = formula_counting(c, list[at].literal);
-        bool met = n.claim != FORMULA_FALSE && formula_implies(c, value, n.claim);
+        /* Only what is forced also holds for a later member of the same name. */
+        formula known = is_replaceable(self, n) ? self->forced : value;
+        bool met = n.claim != FORMULA_FALSE && formula_implies(c, known, n.claim);
         if (!met && n.claim != FORMULA_FALSE)
             break;
         list[at].into = outcome(self, n, met);
@@ -175,15 +183,14 @@ static void choose(chooser *self, size_t at, formula value, bool last)
         choose(self, at + 1, value, last);
         list[at].into = met;
         if (matters && !formula_implies(c, narrowed, FORMULA_FALSE))
-            choose(self, at + 1, narrowed,
-                   last || (n.kind == FORM_SOME && self->member.selector == SELECT_KEYS));
+            choose(self, at + 1, narrowed, last || is_replaceable(self, n));
     }
     run_leave(c->run);
 }
 
 member_ways member_write(compiler *c, formula f, member m)
 {
-    chooser self = {c, f, m, find_counting(c, f, m), {0}};
+    chooser self = {c, f, m, .list = find_counting(c, f, m)};
 
     /* The claims that must be met come first, so that the others are judged by them. */
     size_t base = c->s->stack.count;
@@ -193,9 +200,9 @@ member_ways member_write(compiler *c, formula f, member m)
             formula_has_conjunct(c, f, self.list.at[i].literal))
             vector_push(&c->s->stack, n.claim);
     }
-    formula value = formula_gather(c, FORM_ALL, base);
-    if (value != FORMULA_FALSE)
-        choose(&self, 0, value, false);
+    self.forced = formula_gather(c, FORM_ALL, base);
+    if (self.forced != FORMULA_FALSE)
+        choose(&self, 0, self.forced, false);
     return self.ways;
 }
 

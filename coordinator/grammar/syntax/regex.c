@@ -24,6 +24,7 @@ typedef struct node {
     term inner; /* What it matches where no anchor holds. */
     bool looks_ahead;
     int32_t min, max;
+    size_t end; /* Of a repetition in the pattern, for messages. */
     struct node *at;
     size_t count;
 } node;
@@ -179,11 +180,7 @@ static node parse_repeat(parser *self)
     if (scan_peek(&self->in) == '+')
         scan_fail(&self->in, "a possessive quantifier is not supported; remove the +");
     scan_take(&self->in, "?"); /* Laziness does not change what matches. */
-    if (atom.looks_ahead && (repeat.max == TERM_UNBOUNDED || repeat.max > UNROLLED_MAX))
-        scan_fail(&self->in,
-                  "a lookahead that repeats more than %d times cannot be enforced; move "
-                  "it out of the group, as in ^(?!.*word)",
-                  UNROLLED_MAX);
+    repeat.end = self->in.at;
     repeat.inner = term_repeat(self->s, atom.inner, repeat.min, repeat.max);
     return atom.kind == NODE_TERM ? (node){.inner = repeat.inner} : wrap(self, repeat, atom);
 }
@@ -229,8 +226,10 @@ static rest either(term_store *s, rest a, rest b)
 static rest precede_term(term_store *s, term t, rest after)
 {
     term later = term_cat(s, t, after.later);
-    bool stays = term_nullable(s, t) && after.at_start != after.later;
-    return (rest){later, stays ? term_or(s, later, after.at_start) : later};
+    if (!term_nullable(s, t) || after.at_start == after.later)
+        return (rest){later, later};
+    term moved = t == TERM_EMPTY ? TERM_NOTHING : TERM_MAKE(s, KIND_NONEMPTY, t);
+    return (rest){later, term_or(s, term_cat(s, moved, after.later), after.at_start)};
 }
 
 static term only_end(parser *self, const node *n, term after)
@@ -245,11 +244,42 @@ static term only_end(parser *self, const node *n, term after)
 
 static rest precede(parser *self, const node *n, rest after);
 
+/* As in ((?!word).)*$: lookaheads and one character, repeated up to the end of the text. No place
+ * in the text may then start anything but a round. */
+static rest precede_guarded(parser *self, const node *n, rest after)
+{
+    term_store *s = self->s;
+    term character = characters_any(s, self->how);
+    const node *round = n->at->kind == NODE_CHOICE && n->at->count == 1 ? n->at->at : NULL;
+    bool fits = round && after.later == TERM_EMPTY && after.at_start == TERM_EMPTY;
+    for (size_t i = 0; fits && i < round->count; i++) {
+        const node *part = &round->at[i];
+        fits = i + 1 < round->count
+                   ? part->kind == NODE_AHEAD || part->kind == NODE_NOT_AHEAD
+                   : part->kind == NODE_TERM &&
+                         !term_is_alive(s, term_and(s, part->inner, term_not(s, character)));
+    }
+    rest starts = precede(self, n->at, (rest){self->anything, self->anything});
+    if (!fits || starts.later != starts.at_start) {
+        self->in.at = n->end;
+        scan_fail(&self->in,
+                  "this lookahead repeats more than %d times, and cannot be enforced; move it out "
+                  "of the group, as in ^(?!.*word)",
+                  UNROLLED_MAX);
+    }
+    term other = term_and(s, term_cat(s, character, self->anything), term_not(s, starts.later));
+    term t = term_and(s, term_repeat(s, round->at[round->count - 1].inner, n->min, n->max),
+                      term_not(s, term_cat(s, self->anything, other)));
+    return (rest){t, t};
+}
+
 static rest precede_repeat(parser *self, const node *n, rest after)
 {
     term_store *s = self->s;
     rest all = n->min == 0 ? after : (rest){0};
     bool unrolled = n->max != TERM_UNBOUNDED && n->max <= UNROLLED_MAX;
+    if (n->looks_ahead && !unrolled)
+        return precede_guarded(self, n, after);
     for (int32_t count = 1; count <= (unrolled ? n->max : 1); count++) {
         after = precede(self, n->at, after);
         if (count >= n->min)

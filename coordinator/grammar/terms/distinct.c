@@ -28,10 +28,37 @@ static distinct unpack(const term_store *s, term t)
     return fields;
 }
 
-term distinct_strings(term_store *s, term strings, term separator, int32_t min, int32_t max)
+static term begin(term_store *s, term strings, term separator, int32_t min, int32_t max)
 {
     return pack(s, (distinct){KIND_DISTINCT, max ? term_settle(s, strings) : TERM_NOTHING,
                               TERM_EMPTY, strings, separator, min, max});
+}
+
+/* Counts prefixes, each of which leads to a string of its own. Without \u, a string has one
+ * spelling. */
+static bool has_enough(term_store *s, term strings, size_t count)
+{
+    term escaped = TERM_SEQUENCE(s, TERM_ANYTHING, term_bytes(s, LS_SLICE("\\u")), TERM_ANYTHING);
+    id_list rests = {0};
+    RUN_PUSH(&s->run, &rests, term_settle(s, term_and(s, strings, term_not(s, escaped))));
+    size_t found = 1;
+    for (size_t i = 0; i < rests.count && found < count; i++) {
+        run_spend(&s->run, 64);
+        found -= !term_nullable(s, rests.at[i]);
+        for (int byte = 0; byte < 256 && found < count; byte++) {
+            term next = term_step(s, rests.at[i], byte);
+            if (next)
+                RUN_PUSH(&s->run, &rests, next);
+            found += next != TERM_NOTHING;
+        }
+    }
+    return found >= count;
+}
+
+term distinct_strings(term_store *s, term strings, term separator, int32_t min, int32_t max)
+{
+    return min > 1 && !has_enough(s, strings, min) ? TERM_NOTHING
+                                                   : begin(s, strings, separator, min, max);
 }
 
 /* Every way to write the string that was recorded. */
@@ -66,8 +93,8 @@ term distinct_step(term_store *s, term t, int byte)
 
     if (self.record)
         self.strings = term_and(s, self.strings, term_not(s, spellings(s, self.record)));
-    term more = distinct_strings(s, self.strings, self.separator, LS_MAX(self.min - 1, 1),
-                                 self.max == TERM_UNBOUNDED ? self.max : self.max - 1);
+    term more = begin(s, self.strings, self.separator, LS_MAX(self.min - 1, 1),
+                      self.max == TERM_UNBOUNDED ? self.max : self.max - 1);
     return term_or(s, term_cat(s, self.separator, more), self.min > 1 ? TERM_NOTHING : TERM_EMPTY);
 }
 
@@ -76,4 +103,10 @@ term distinct_forgetful(term_store *s, term t)
     distinct self = unpack(s, t);
     self.record = TERM_NOTHING;
     return pack(s, self);
+}
+
+bool distinct_is_endless(term_store *s, term t)
+{
+    term opened = term_step(s, unpack(s, t).strings, '"');
+    return s->facts[opened].run == TERM_RUN_MAX;
 }

@@ -4,11 +4,14 @@
 #include "coordinator/grammar/terms/terms.h"
 
 /* From min to max strings, at least one. `strings` matches them with their quotes, and may be
- * unsettled. It must match at least min of them. */
+ * unsettled. */
 term distinct_strings(term_store *s, term strings, term separator, int32_t min, int32_t max);
 
 term distinct_step(term_store *s, term t, int byte);
 
-/* The same, but it does not record the string in progress, so that it has few states. It allows
- * more than `t` does only after that string's closing quote and a comma. */
+/* The same as `t`, but it does not record the string in progress, so that it has few states. It
+ * allows more than `t` does only after that string's closing quote and a comma. */
 term distinct_forgetful(term_store *s, term t);
+
+/* Whether any plain text can start a further string, whichever strings have been used. */
+bool distinct_is_endless(term_store *s, term t);

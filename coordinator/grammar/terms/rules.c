@@ -126,6 +126,7 @@ static split split_term(splitter *self, term t)
 void terms_remove_left_recursion(term_store *s)
 {
     splitter self = {.s = s};
+    RUN_PUSH(&s->run, &self.known, (split){0});
     for (; (size_t)self.rule < s->bodies.count; self.rule++) {
         self.mark = ++s->marks;
         term body = s->bodies.at[self.rule];
