@@ -97,8 +97,10 @@ def test_published_file(data, tmp_path):
     assert worst_error(Written(path, (), tmp_path), 2) < TOLERANCE
 
 
-def test_memory_is_the_size_of_the_file(plain, tmp_path):
-    model = Gguf(SMALL_TYPES + LARGE_TYPES).write(plain, tmp_path).model
+@pytest.mark.no_sanitizer
+@pytest.mark.parametrize("kind", SMALL_TYPES + LARGE_TYPES)
+def test_memory_is_the_size_of_the_file(kind, plain, tmp_path):
+    model = Gguf((kind,)).write(plain, tmp_path).model
     on_disk = sum(tensor.n_bytes for tensor in gguf.GGUFReader(model).tensors)
     size, unit = re.search(r"loaded (\S+) (\S+)", generate(model).stderr).groups()
     assert float(size) * {"KiB": 2**10, "MiB": 2**20}[unit] == pytest.approx(on_disk, rel=0.05)
