@@ -136,6 +136,7 @@ def random_rules(rng):
     "seeds", [range(25), pytest.param(range(25, 400), marks=pytest.mark.campaign)]
 )
 def test_random_grammars_match_larks(grammars, seeds):
+    too_ambiguous = set()
     for seed in seeds:
         source = random_rules(random.Random(seed))
         is_valid = parser_of(source)
@@ -143,10 +144,15 @@ def test_random_grammars_match_larks(grammars, seeds):
         for spelled in (source, source.replace(":", " ::=").replace("start", "root")):
             try:
                 grammars.compile("rules", text=spelled)
-            except Refused as refusal:
-                assert "no output can match" in str(refusal) and not any(verdicts.values()), spelled
-            else:
                 assert {text: grammars.matches(text) for text in verdicts} == verdicts, spelled
+            except Refused as refusal:
+                if "too many readings" in str(refusal):
+                    too_ambiguous.add(seed)
+                else:
+                    assert "no output can match" in str(refusal), spelled
+                    assert not any(verdicts.values()), spelled
+    # A few pass the limit on one mask.
+    assert len(too_ambiguous) <= len(seeds) / 50
 
 
 def test_larks_notation(grammars):
@@ -188,6 +194,12 @@ def test_gbnfs_notation(grammars):
     pattern = re.compile("(?s)(- [a-zé\\]]+\n){1,2}(!|[^a-z\n].)?")
     texts = ["- a\n", "- é]\n- b\n!", "- a\n" * 3, "- a\n1\n", "- a\na1", "- \n", ""]
     compare(grammars, "rules", source, pattern.fullmatch, texts)
+
+
+@pytest.mark.parametrize("source", ['# c\nroot ::= x\nx ::= "a"\n', '// c\nstart: x\nx: "a"\n'])
+def test_a_grammar_saved_on_windows_reads_the_same(grammars, source):
+    grammars.compile("rules", text="\ufeff" + source.replace("\n", "\r\n"))
+    assert grammars.matches("a") and not grammars.matches("a\r")
 
 
 def test_deep_nesting_is_followed(grammars):

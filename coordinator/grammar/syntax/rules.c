@@ -378,6 +378,8 @@ static void announce(parser *self)
 term rules_read(term_store *s, key_pool *names, ls_slice text)
 {
     pool_free(names);
+    if (text.size >= 3 && memcmp(text.data, "\xEF\xBB\xBF", 3) == 0) /* A byte order mark. */
+        text = ls_slice_part(text, 3, text.size);
     parser self = {.in = {.run = &s->run, .text = text, .what = "the grammar"},
                    .s = s,
                    .names = names,
