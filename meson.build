@@ -45,13 +45,7 @@ subdir('transport')
 subdir('coordinator')
 subdir('rank')
 subdir('cli')
-if import('fs').exists('cli/main.c')
-  lockstep = executable('lockstep', 'cli/main.c', dependencies: cli, install: true)
-endif
+lockstep = executable('lockstep', 'cli/main.c', dependencies: cli, install: true)
 subdir('tests')
-if import('fs').exists('tests/fuzz/meson.build')
-  subdir('tests/fuzz')
-endif
-if import('fs').exists('tests/gpu/meson.build')
-  subdir('tests/gpu')
-endif
+subdir('tests/fuzz')
+subdir('tests/gpu')

@@ -1,4 +1,34 @@
-transport_sources = files(run_command('find', '.', '-name', '*.c', check: true).stdout().split())
+transport_sources = files(
+  'http/call.c',
+  'http/cors.c',
+  'http/gateway.c',
+  'http/intake.c',
+  'http/json.c',
+  'http/listener.c',
+  'http/relay.c',
+  'http/routes/kobold.c',
+  'http/routes/kobold_fields.c',
+  'http/routes/openai.c',
+  'http/routes/routes.c',
+  'http/tls.c',
+  'mpi/collectives.c',
+  'mpi/plan_channel.c',
+  'mpi/version.c',
+  'mpi/world.c',
+  'watchdog/channel.c',
+  'watchdog/report.c',
+  'watchdog/route.c',
+  'watchdog/verdict.c',
+  'watchdog/watchdog.c',
+  'zmq/client.c',
+  'zmq/curve.c',
+  'zmq/endpoint.c',
+  'zmq/pack.c',
+  'zmq/protocol.c',
+  'zmq/server.c',
+  'zmq/socket.c',
+  'zmq/unpack.c',
+)
 
 transport_needs = [common, gnutls, jansson, microhttpd, mpi, msgpack, sodium, zmq]
 transport = declare_dependency(
