@@ -120,7 +120,8 @@ const ls_foreign_row ls_foreign_table[] = {
      "an 8-bit KV cache holds every layer, and takes its scales from the checkpoint alone; leave "
      "it "
      "out"},
-    {LS_REFUSED, "swap-space=0 preemption-mode=recompute kv-offloading-size=0 kv-transfer-config=",
+    {LS_NOTED, "swap-space=", "preempted sequences are recomputed, which takes no host memory"},
+    {LS_REFUSED, "preemption-mode=recompute kv-offloading-size=0 kv-transfer-config=",
      "KV blocks are never swapped or sent away, and preempted sequences are recomputed; leave it "
      "out"},
     {LS_REFUSED, "cpu-offload-gb=0 offload-group-size=0",

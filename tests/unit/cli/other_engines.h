@@ -1,6 +1,6 @@
 /* The launch options of other engines, taken from their argument parsers, each under the first
  * version here that has it, with its default. A flag that is on stands alone, and "?" is for a
- * default that is None or computed, and for that of --swap-space, which is refused. */
+ * default that is None or computed. */
 #pragma once
 
 static const char other_engines[] =
@@ -12,7 +12,7 @@ static const char other_engines[] =
     "--worker-use-ray=False --pipeline-parallel-size=1 -pp=1 --tensor-parallel-size=1 -tp=1 "
     "--max-parallel-loading-workers=? --ray-workers-use-nsight=False --block-size=16 "
     "--enable-prefix-caching=False --use-v2-block-manager=False --num-lookahead-slots=0 --seed=0 "
-    "--swap-space=? --gpu-memory-utilization=0.9 --num-gpu-blocks-override=? "
+    "--swap-space=4 --gpu-memory-utilization=0.9 --num-gpu-blocks-override=? "
     "--max-num-batched-tokens=? --max-num-seqs=256 --max-logprobs=5 --disable-log-stats=False "
     "--quantization=? -q=? --enforce-eager=False --max-context-len-to-capture=? "
     "--max-seq_len-to-capture=8192 --disable-custom-all-reduce=False --tokenizer-pool-size=0 "

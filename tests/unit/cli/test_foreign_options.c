@@ -61,7 +61,7 @@ static void test_a_missing_feature_is_refused_only_when_asked_for(void **state)
         {"--speculative-model None", "--speculative-model [ngram]", "no speculative decoding"},
         {"-sc {}", "-sc.method ngram", "--speculative-config is not supported"},
         {"--cpu-offload-gb 0.0", "--cpu-offload-gb 0.5", "--cpu-offload-gb 0.5 is not supported"},
-        {"--swap-space 0", "--swap-space 16", "never swapped"},
+        {"--kv-offloading-size 0", "--kv-offloading-size 16", "never swapped"},
         {"--preemption-mode recompute", "--preemption-mode swap", "recomputed"},
         {"--max-lora-rank 16", "--max-lora-rank 64", "adapters"},
         {"-dp 1 -dpb mp", "-dp 2", "no data parallelism"},
