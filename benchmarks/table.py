@@ -2,11 +2,13 @@
 """Times `lockstep bench step` beside the yardstick on one GPU, and writes a table and its chart.
 
 Rounds alternate between lockstep and the baseline, and each figure is the median over them. It
-needs torch and an 80 GB card, but no weights.
+needs torch, the gguf package and an 80 GB card, but no weights.
 """
 
 import argparse
+import contextlib
 import json
+import os
 import statistics
 import subprocess
 import tempfile
@@ -14,6 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import gguf
 import torch
 import yardstick
 
@@ -50,6 +53,8 @@ class Model:
     config: Config
     bits: float  # Of a projection's weight, scales included.
     cases: list[Case]
+    in_rounds: bool = False  # Otherwise it is timed once.
+    as_gguf: bool = False
 
 
 def models() -> list[Model]:
@@ -61,23 +66,59 @@ def models() -> list[Model]:
     qwen_moe |= {"num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768}
     awq = {"quantization_config": {"quant_method": "awq", "bits": 4, "group_size": 128}}
     exl2 = {"quantization_config": {"quant_method": "exl2", "bits": 4.15, "head_bits": 16}}
+    gptq = {"quantization_config": {"quant_method": "gptq", "bits": 4, "group_size": 128}}
     int4 = yardstick.BITS["int4"]
+    own = [Case(*case) for case in yardstick.CASES["bf16"]]
 
     def decode(*batches: int) -> list[Case]:
         return [Case("decode", batch, 1024) for batch in batches]
 
     return [
-        Model("Llama-3-8B bf16", llama, 16, [Case(*case) for case in yardstick.CASES["bf16"]]),
+        Model("Llama-3-8B bf16", llama, 16, own, in_rounds=True),
         Model("Llama-3-8B bf16, long", llama, 16, [Case("decode", 1, 32768)]),
         Model("Qwen2.5-7B bf16", shape("qwen2", 28, 3584, 18944, 28, 4, 152064), 16, decode(1, 64)),
         Model(
             "Qwen1.5-14B bf16", shape("qwen2", 40, 5120, 13696, 40, 40, 152064), 16, decode(1, 16)
         ),
-        Model("Llama-3-8B AWQ", llama | awq, int4, [*decode(1, 16, 64), Case("prefill", 4, 2048)]),
+        Model("Llama-3-8B AWQ", llama | awq, int4, decode(1, 16), in_rounds=True),
+        Model("Llama-3-8B GPTQ", llama | gptq, int4, [*decode(1, 16), Case("prefill", 4, 2048)]),
+        Model("Llama-3-8B Q4_K", llama, 4.5, decode(1), as_gguf=True),
         Model("Llama-3-8B EXL2", llama | exl2, 4.15, decode(1)),
         Model("Mixtral-8x7B AWQ", mixtral | awq, int4, decode(1)),
         Model("Qwen3-30B-A3B bf16", qwen_moe, 16, decode(1)),
     ]
+
+
+def write_q4_k(config: Config, path: Path) -> None:
+    """A Llama with a hole where its weights would be."""
+    hidden, mlp = config["hidden_size"], config["intermediate_size"]
+    kv = config["num_key_value_heads"] * config["head_dim"]
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(hidden)
+    writer.add_feed_forward_length(mlp)
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config["num_key_value_heads"])
+    writer.add_layer_norm_rms_eps(1e-5)
+    kinds = gguf.GGMLQuantizationType
+    tensors = dict.fromkeys(("token_embd", "output"), (kinds.BF16, config["vocab_size"], hidden))
+    widths = {"attn_q": hidden, "attn_k": kv, "attn_v": kv, "attn_output": hidden}
+    for layer in range(config["num_hidden_layers"]):
+        for name, outputs in (widths | {"ffn_gate": mlp, "ffn_up": mlp}).items():
+            tensors[f"blk.{layer}.{name}"] = kinds.Q4_K, outputs, hidden
+        tensors[f"blk.{layer}.ffn_down"] = kinds.Q4_K, hidden, mlp
+    total = 0
+    for name, (kind, outputs, inputs) in tensors.items():
+        block, size = gguf.GGML_QUANT_SIZES[kind]
+        size *= outputs * inputs // block
+        writer.add_tensor_info(f"{name}.weight", (outputs, inputs), None, size, raw_dtype=kind)
+        total += size
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_ti_data_to_file()
+    writer.close()
+    os.truncate(path, path.stat().st_size + writer.data_alignment + total)
 
 
 def time_ours(program: Path, model: Model) -> None:
@@ -85,8 +126,13 @@ def time_ours(program: Path, model: Model) -> None:
     for name in ("phase", "batch", "length"):
         command += [f"--{name}", ",".join(str(getattr(case, name)) for case in model.cases)]
     with tempfile.TemporaryDirectory() as folder:
-        (Path(folder) / "config.json").write_text(json.dumps(model.config))
-        done = subprocess.run([*command, "--model", folder], capture_output=True, text=True)
+        path = Path(folder)
+        if model.as_gguf:
+            write_q4_k(model.config, path := path / "model.gguf")
+            command += ["--skip-tokenizer-init"]
+        else:
+            (path / "config.json").write_text(json.dumps(model.config))
+        done = subprocess.run([*command, "--model", path], capture_output=True, text=True)
     if done.returncode != 0:
         print(f"{model.name} failed, and is left out:\n{done.stderr[-600:]}", flush=True)
         return
@@ -179,11 +225,13 @@ def main() -> None:
         torch.cuda.empty_cache()
         card = torch.cuda.get_device_name()
         print(f"{card}: {bandwidth / 1e12:.2f} TB/s, {rate / 1e12:.0f} TFLOP/s", flush=True)
-        for model in measured[1:]:
-            time_ours(options.program, model)
-        for _ in range(options.rounds):
-            time_ours(options.program, measured[0])
-            time_baseline(measured[0])
+        with contextlib.suppress(KeyboardInterrupt):  # The rounds so far still count.
+            for turn in range(options.rounds):
+                for model in measured:
+                    if model.in_rounds or turn == 0:
+                        time_ours(options.program, model)
+                time_baseline(measured[0])
+                print(f"round {turn + 1} is done", flush=True)
     rows = [row for model in measured for row in rows_of(model, bandwidth, rate)]
     print(table(rows))
     options.chart.write_text(chart(rows, card))

@@ -267,6 +267,7 @@ static ls_status create_rank(job *self, ls_error *err)
         .folder = self->folder,
         .config = &self->config,
         .dummy_weights = options->load_format == LS_LOAD_DUMMY,
+        .fp8_activations = options->fp8_activations,
         .limits = ls_options_limits(options),
         .backend = device->backend,
         .dtype = device->options.dtype,

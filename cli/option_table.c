@@ -100,7 +100,7 @@ const ls_option_row ls_option_table[] = {
     {"load-in-8bit", JOBS | PLAN, FLAG(quantization.load_in_8bit),
      .help = "Round them to 8 bits, with a scale for each output."},
     {"load-in-smooth", JOBS | PLAN, FLAG(quantization.load_in_smooth),
-     .help = "The same as --load-in-8bit, since activations are never rounded."},
+     .help = "The same as --load-in-8bit: activations keep their 16 bits."},
     {"load-format", JOBS | PLAN, CHOICE(load_format, "auto|safetensors|gguf|dummy"),
      .help = "dummy makes random weights from config.json alone.", .initial = "auto"},
 
@@ -134,6 +134,9 @@ const ls_option_row ls_option_table[] = {
      .help = "Split prompts to fill steps. Without it, only those that no step could hold.",
      .initial = "on"},
     {"enforce-eager", JOBS | PLAN, FLAG(enforce_eager), .help = "Record no CUDA graphs."},
+    {"fp8-activations", JOBS, FLAG(fp8_activations),
+     .help = "With FP8 weights on Hopper, round the activations of large steps to FP8 too, for "
+             "products at twice the rate."},
     {"general-kernels", JOBS, FLAG(general_kernels),
      .help = "Skip every tuned kernel, to rule them out as a fault's cause."},
 

@@ -22,7 +22,8 @@ void ls_matrix_lay_out(ls_matrix *self)
         run->outer_at = at;
         at += LS_CEIL_DIV(run->inputs, LS_OUTER_INPUTS) * ls_outer_bytes(self->scaling);
     }
-    self->tile_bytes = LS_ROUND_UP(at, 32); /* A GPU reads sectors of 32 bytes. */
+    /* A GPU reads sectors of 32 bytes, and copies fastest by lines of 128. */
+    self->tile_bytes = LS_ROUND_UP(at, at > 16384 ? 128 : 32);
 }
 
 size_t ls_matrix_bytes(const ls_matrix *self)

@@ -35,6 +35,7 @@ typedef struct ls_device_info {
     char id[48];    /* A card's UUID; empty for the CPU. */
     ls_dtype activations;
     bool any_weight_dtype; /* If not, dense weights must have the type of the activations. */
+    bool fp8_products;     /* Norms and products may be asked to round. */
     size_t memory_total, memory_free; /* At the time of the call. */
 } ls_device_info;
 
@@ -82,7 +83,9 @@ typedef struct ls_norm_args {
     bool centered; /* x is the residual less its mean: a LayerNorm. */
     float gain_offset;
     const void *bias; /* Or NULL. */
+    bool rounds;      /* out is only for a product with LS_ROUNDING_DONE. */
 } ls_norm_args;
+#define LS_ROUNDING_NORM_WIDTH_MAX 16384
 
 typedef enum ls_epilogue {
     LS_EPILOGUE_NONE,
@@ -97,6 +100,14 @@ LS_PORTABLE bool ls_epilogue_gates(ls_epilogue epilogue)
     return epilogue == LS_EPILOGUE_SILU_GATE || epilogue == LS_EPILOGUE_GELU_GATE;
 }
 
+/* Whether a product first rounds each row of its inputs to E4M3, under a scale that is a power of
+ * two. Only where ls_suits_rounding(), from kernels/scratch.h. */
+typedef enum ls_rounding {
+    LS_ROUNDING_NONE,
+    LS_ROUNDING_DUE,
+    LS_ROUNDING_DONE, /* By the norm that wrote them. */
+} ls_rounding;
+
 /* out = epilogue(in * weight^T + bias). A weight without inputs gives the bias, or zeros. */
 typedef struct ls_linear_args {
     ls_weight weight;
@@ -106,6 +117,8 @@ typedef struct ls_linear_args {
     const void *in;
     void *scratch; /* Of ls_linear_scratch() bytes, from kernels/scratch.h. */
     void *out;
+    ls_rounding rounding;
+    const ls_weight *next; /* Of the product after this one, to fetch early; may be NULL. */
 } ls_linear_args;
 
 /* A mixture of experts. Each row takes the softmax of its logits and chooses the likeliest experts,

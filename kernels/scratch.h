@@ -57,11 +57,36 @@ LS_PORTABLE size_t ls_expansion_scratch(const ls_weight *weight, int32_t rows, l
     return size <= LS_EXPAND_BYTES ? size : 0;
 }
 
+/* From this many rows on, FP8 products are the faster. */
+#define LS_ROUNDING_ROWS 129
+
+/* Whether the weight is E4M3 with one scale for each output, in sizes that FP8 products take. */
+LS_PORTABLE bool ls_suits_rounding(const ls_weight *weight, ls_epilogue epilogue)
+{
+    bool suits = weight->layout == LS_LAYOUT_STACKED && !ls_needs_ordering(weight, 1) &&
+                 (epilogue == LS_EPILOGUE_NONE || ls_epilogue_gates(epilogue));
+    for (int i = 0; suits && i < weight->stack_size; i++) {
+        const ls_matrix *it = &weight->matrices[i];
+        suits = it->coding == LS_CODING_E4M3 && it->scaling == LS_SCALING_PLAIN &&
+                it->run_count == 1 && it->runs[0].group >= it->inputs && it->outputs > 0 &&
+                it->outputs % 8 == 0;
+    }
+    return suits;
+}
+
+/* Of a rounded row with its scale. */
+LS_PORTABLE int32_t ls_rounded_pitch(int32_t inputs)
+{
+    return LS_ROUND_UP(inputs + 4, 128);
+}
+
 LS_PORTABLE size_t ls_linear_scratch(const ls_weight *weight, ls_epilogue epilogue, int32_t rows,
                                      ls_dtype activations)
 {
-    return ls_product_scratch(weight, 1, epilogue, rows, ls_dtype_size(activations)) +
-           ls_expansion_scratch(weight, rows, activations);
+    size_t exact = ls_product_scratch(weight, 1, epilogue, rows, ls_dtype_size(activations)) +
+                   ls_expansion_scratch(weight, rows, activations);
+    size_t rounded = ls_scratch_part(rows, ls_rounded_pitch(weight->inputs), 1);
+    return ls_suits_rounding(weight, epilogue) ? LS_MAX(exact, rounded) : exact;
 }
 
 /* Room for the routing; for each row and choice, the results of up and of down; and for either

@@ -63,6 +63,23 @@ static void place_shard(ls_rank *self, const ls_device_info *device)
     };
 }
 
+static ls_status use_fp8(ls_rank *self, const ls_device_info *device, ls_error *err)
+{
+    if (!device->fp8_products)
+        return ls_fail(err, LS_ERR_OPTION,
+                       "--fp8-activations needs the tuned kernels of an H100 or H200, and this is "
+                       "%s; leave the option out",
+                       device->name);
+    /* Other ranks' shards may be empty. */
+    if (ls_weights_use_fp8(self->weights, self->options.config) == 0 && self->model.shard.rank == 0)
+        return ls_fail(
+            err, LS_ERR_OPTION,
+            "--fp8-activations needs FP8 weights with a scale for each tensor or output, "
+            "and this model has none; add --quantization fp8 for a plain model, or "
+            "leave the option out");
+    return LS_OK;
+}
+
 static ls_status list_weights(ls_rank *self, const ls_device_info *device, ls_error *err)
 {
     const ls_rank_options *options = &self->options;
@@ -78,7 +95,7 @@ static ls_status list_weights(ls_rank *self, const ls_device_info *device, ls_er
     LS_TRY(ls_weights_list(config, &self->inventory, &self->model.shard, &self->loader,
                            &self->weights, err));
     self->model.weights = self->weights;
-    return LS_OK;
+    return options->fp8_activations ? use_fp8(self, device, err) : LS_OK;
 }
 
 static ls_status plan_memory(ls_rank *self, const ls_device_info *device, ls_error *err)

@@ -13,6 +13,7 @@ typedef struct ls_rank_options {
     const char *folder;
     const ls_config *config;
     bool dummy_weights; /* --load-format dummy: the folder is not read. */
+    bool fp8_activations;
     ls_limits limits;
     int32_t tokenizer_size; /* Its greatest id plus one, the same on all ranks; 0 without one. */
 

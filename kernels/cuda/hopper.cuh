@@ -141,6 +141,12 @@ __device__ inline void copy_bytes(void *to, const void *from, int bytes, barrier
                  : "memory");
 }
 
+/* To L2. Both are multiples of 16. */
+__device__ inline void prefetch_bytes(const void *from, int bytes)
+{
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
+}
+
 __device__ inline void prefetch_map(const CUtensorMap &map)
 {
     asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
@@ -163,6 +169,40 @@ __device__ inline void copy_tile_to_pair(void *to, const CUtensorMap &map, int r
     asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
                  ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(shared_address(to)),
                  "l"(&map), "r"(column), "r"(row), "r"(shared_address(&full)), "h"((uint16_t)3)
+                 : "memory");
+}
+
+/* From an array of three dimensions, whole in the innermost. */
+__device__ inline void copy_slab(void *to, const CUtensorMap &map, int outer, int middle,
+                                 barrier &full)
+{
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(shared_address(to)),
+                 "l"(&map), "r"(0), "r"(middle), "r"(outer), "r"(shared_address(&full))
+                 : "memory");
+}
+
+/* What lies outside the matrix is left out. */
+__device__ inline void store_tile(const CUtensorMap &map, int row, int column, const void *from)
+{
+    asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];\n"
+                 "cp.async.bulk.commit_group;" ::"l"(&map),
+                 "r"(column), "r"(row), "r"(shared_address(from))
+                 : "memory");
+}
+
+/* Until this thread's store_tile() calls have left shared memory. */
+__device__ inline void stores_wait_read()
+{
+    asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+
+/* Four 8 by 8 matrices in the layout of sums. Lane l names the place for column l % 8 of l / 8. */
+__device__ inline void store_matrices_transposed(void *to, const uint32_t (&pairs)[4])
+{
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                     shared_address(to)),
+                 "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
                  : "memory");
 }
 
@@ -219,27 +259,31 @@ template <int COUNT> __device__ inline void pin(uint32_t (&pairs)[COUNT])
 #define LS_NAMES_32 LS_NAMES_16 ",%16,%17,%18,%19" LS_DECADE(2) ",%30,%31"
 #define LS_NAMES_64                                                                                \
     LS_NAMES_32 ",%32,%33,%34,%35,%36,%37,%38,%39" LS_DECADE(4) LS_DECADE(5) ",%60,%61,%62,%63"
+#define LS_NAMES_80 LS_NAMES_64 ",%64,%65,%66,%67,%68,%69" LS_DECADE(7)
+#define LS_NAMES_96 LS_NAMES_80 LS_DECADE(8) ",%90,%91,%92,%93,%94,%95"
 #define LS_NAMES_128                                                                               \
-    LS_NAMES_64 ",%64,%65,%66,%67,%68,%69" LS_DECADE(7) LS_DECADE(8) LS_DECADE(9) LS_DECADE(10)    \
+    LS_NAMES_96 ",%96,%97,%98,%99" LS_DECADE(10)                                                   \
         LS_DECADE(11) ",%120,%121,%122,%123,%124,%125,%126,%127"
 #define LS_SUMS_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
 #define LS_SUMS_8(i) LS_SUMS_4(i), LS_SUMS_4(i + 4)
 #define LS_SUMS_16(i) LS_SUMS_8(i), LS_SUMS_8(i + 8)
 #define LS_SUMS_32(i) LS_SUMS_16(i), LS_SUMS_16(i + 16)
 #define LS_SUMS_64(i) LS_SUMS_32(i), LS_SUMS_32(i + 32)
+#define LS_SUMS_80(i) LS_SUMS_64(i), LS_SUMS_16(i + 64)
+#define LS_SUMS_96(i) LS_SUMS_64(i), LS_SUMS_32(i + 64)
 #define LS_SUMS_128(i) LS_SUMS_64(i), LS_SUMS_64(i + 64)
 
-#define LS_WGMMA_AS(type, columns, count, adding, tail, ...)                                       \
+#define LS_WGMMA_AS(type, depth, columns, count, adding, tail, ...)                                \
     asm volatile("{\n.reg .pred add;\nsetp.ne.b32 add, " adding ", 0;\n"                           \
-                 "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type             \
+                 "wgmma.mma_async.sync.aligned.m64n" #columns "k" #depth ".f32." type "." type     \
                  " {" LS_NAMES_##count "}, " tail ";\n}"                                           \
                  : LS_SUMS_##count(0)                                                              \
                  : __VA_ARGS__)
 #define LS_WGMMA(...)                                                                              \
     if constexpr (is_bf16<T>)                                                                      \
-        LS_WGMMA_AS("bf16", __VA_ARGS__);                                                          \
+        LS_WGMMA_AS("bf16", 16, __VA_ARGS__);                                                      \
     else                                                                                           \
-        LS_WGMMA_AS("f16", __VA_ARGS__)
+        LS_WGMMA_AS("f16", 16, __VA_ARGS__)
 
 /* sums[64, columns] = a[64, 16] * b[columns, 16]^T, plus sums if `add`. Each warp has 16 rows.
  * sums[i] is row lane / 4 + (i & 2) * 4 and column i / 4 * 8 + lane % 4 * 2 + i % 2. */
@@ -271,5 +315,18 @@ LS_PRODUCT_FROM_REGISTERS(16, 8, "{%8,%9,%10,%11}, %12", "%13")
 LS_PRODUCT_FROM_REGISTERS(32, 16, "{%16,%17,%18,%19}, %20", "%21")
 LS_PRODUCT_FROM_REGISTERS(64, 32, "{%32,%33,%34,%35}, %36", "%37")
 LS_PRODUCT_FROM_REGISTERS(128, 64, "{%64,%65,%66,%67}, %68", "%69")
+
+/* sums[64, columns] = a[64, 32] * b[columns, 32]^T in E4M3, plus sums if `add`. */
+#define LS_BYTE_PRODUCT(columns, count, names, add_name)                                           \
+    __device__ inline void byte_product(float(&sums)[count], const uint32_t *a, uint64_t b,        \
+                                        bool add)                                                  \
+    {                                                                                              \
+        LS_WGMMA_AS("e4m3", 32, columns, count, add_name, names ", add, 1, 1", "r"(a[0]),          \
+                    "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"((int)add));                       \
+    }
+LS_BYTE_PRODUCT(128, 64, "{%64,%65,%66,%67}, %68", "%69")
+LS_BYTE_PRODUCT(160, 80, "{%80,%81,%82,%83}, %84", "%85")
+LS_BYTE_PRODUCT(192, 96, "{%96,%97,%98,%99}, %100", "%101")
+LS_BYTE_PRODUCT(256, 128, "{%128,%129,%130,%131}, %132", "%133")
 
 } // namespace ls

@@ -5,6 +5,15 @@ if not nvcc.found()
   subdir_done()
 endif
 
+if run_command(nvcc, '-E', '-x', 'c++', '-include', 'nccl.h', '/dev/null', check: false).returncode() != 0
+  cure = 'nvcc finds no nccl.h; install libnccl-dev, or add its folders to CPATH and LIBRARY_PATH'
+  if get_option('cuda').enabled()
+    error(cure)
+  endif
+  warning(cure + '. Building for the CPU only')
+  subdir_done()
+endif
+
 cuda_sources = [
   'attention/attention.cu',
   'attention/decode.cu',
@@ -18,6 +27,7 @@ cuda_sources = [
   'linear/experts.cu',
   'linear/general.cu',
   'linear/linear.cu',
+  'linear/lone_experts.cu',
   'linear/packed.cu',
   'linear/stack.cu',
   'memory.cu',
@@ -28,7 +38,9 @@ cuda_sources = [
 ]
 hopper_sources = [
   'attention/prefill_hopper.cu',
+  'linear/fp8_hopper.cu',
   'linear/gate_hopper.cu',
+  'linear/lone_hopper.cu',
   'linear/packed_hopper.cu',
   'linear/stream_hopper.cu',
 ]

@@ -4,8 +4,8 @@
  * registers; the general one reads it again for each pass.
  * Numerics: the residual is rounded as stored; the rest is fp32 in a fixed order, rounded once.
  * Cost: eight bytes per element; for a few rows, one trip to L2. */
+#include "kernels/cuda/linear/rounded_row.cuh"
 #include "kernels/cuda/operations.cuh"
-#include "kernels/cuda/primitives.cuh"
 
 namespace ls
 {
@@ -14,6 +14,7 @@ namespace
 
 constexpr int CHUNKS = 2; /* For each thread of the tuned kernel. */
 constexpr int THREADS_MAX = 1024;
+static_assert(LS_ROUNDING_NORM_WIDTH_MAX <= THREADS_MAX * CHUNKS * 8);
 
 /* Before the wait, where the trip to host memory costs nothing. */
 __device__ void report_layer(ls_progress *progress, int layer)
@@ -75,8 +76,15 @@ __global__ __launch_bounds__(THREADS_MAX) void norm_tuned(ls_norm_args args, ls_
             float gain = (float(gains[c].at[e]) + args.gain_offset) * scale;
             values[c].at[e] = T((float(values[c].at[e]) - mean) * gain + float(biases[c].at[e]));
         }
-        ((chunk<T> *)args.out)[row + i] = values[c];
+        if (!args.rounds)
+            ((chunk<T> *)args.out)[row + i] = values[c];
     });
+    if (!args.rounds)
+        return;
+    float magnitude = 0;
+    each_chunk([&](int c, int) { magnitude = greatest_magnitude(values[c], magnitude); });
+    const rounded_row rounded((chunk<T> *)args.out + row, args.width, magnitude);
+    each_chunk([&](int c, int i) { rounded.write(i, values[c]); });
 }
 
 template <class T> __global__ void norm_general(ls_norm_args args, ls_progress *progress)

@@ -51,6 +51,30 @@ ls_linear ls_linear_tied(ls_weight embedding)
     return (ls_linear){.weight = embedding, .epilogue = LS_EPILOGUE_FLOAT};
 }
 
+void ls_linear_precede(ls_linear *self, const ls_linear *next)
+{
+    self->next = &next->weight;
+}
+
+bool ls_linear_use_fp8(ls_linear *self, bool normed)
+{
+    if (!ls_suits_rounding(&self->weight, self->epilogue))
+        return false;
+    normed &= self->weight.inputs <= LS_ROUNDING_NORM_WIDTH_MAX;
+    self->rounding = normed ? LS_ROUNDING_DONE : LS_ROUNDING_DUE;
+    return true;
+}
+
+static ls_rounding rounding_for(const ls_linear *self, int32_t rows)
+{
+    return rows >= LS_ROUNDING_ROWS ? self->rounding : LS_ROUNDING_NONE;
+}
+
+bool ls_linear_takes_rounded(const ls_linear *self, int32_t rows)
+{
+    return rounding_for(self, rows) == LS_ROUNDING_DONE;
+}
+
 /* Gathered inputs follow the product's own scratch. */
 size_t ls_linear_scratch_size(const ls_linear *self, int32_t rows, ls_dtype activations)
 {
@@ -83,7 +107,9 @@ ls_status ls_linear_apply(const ls_linear *self, ls_backend backend, int32_t row
                            .rows = rows,
                            .in = in,
                            .scratch = scratch,
-                           .out = out};
+                           .out = out,
+                           .rounding = rounding_for(self, rows),
+                           .next = self->next};
     if (self->gathered > 0)
         LS_TRY(gather_inputs(self, backend, &args, err));
     LS_TRY(backend.ops->linear(backend.context, &args, err));

@@ -29,6 +29,8 @@ typedef struct ls_linear {
     int32_t gathered;
     ls_range columns; /* This rank's among them. */
     ls_dtype activations;
+    ls_rounding rounding; /* Of many rows. */
+    const ls_weight *next;
 } ls_linear;
 
 /* The layer must stay in place, and can be applied once the loader has run. */
@@ -41,6 +43,16 @@ void ls_linear_list_mlp(ls_linear *up, const ls_linear_spec *up_spec, ls_linear 
 
 /* An output head over an embedding's memory. */
 ls_linear ls_linear_tied(ls_weight embedding);
+
+/* Names the product that follows, so that a backend can fetch its weights early. */
+void ls_linear_precede(ls_linear *self, const ls_linear *next);
+
+/* Once it is listed: has many rows multiplied in FP8, if its weights suit that, and returns whether
+ * they do. With `normed`, its inputs are a norm's result that nothing else reads. */
+bool ls_linear_use_fp8(ls_linear *self, bool normed);
+
+/* Whether that norm must round so many rows. */
+bool ls_linear_takes_rounded(const ls_linear *self, int32_t rows);
 
 /* The bytes of scratch for up to this many rows. Known once the layer is listed. */
 size_t ls_linear_scratch_size(const ls_linear *self, int32_t rows, ls_dtype activations);

@@ -146,9 +146,11 @@ static ls_status embed(const pass *self, ls_error *err)
     return sum_over_ranks(self, self->residual, err);
 }
 
-/* sum += addend, unless that is NULL; then, unless weights is NULL, hidden is the norm of sum. */
+/* sum += addend, unless that is NULL; then, unless weights is NULL, hidden is the norm of sum, in
+ * the form that `reader` takes, if one is named. */
 static ls_status add_and_norm(const pass *self, void *sum, const void *addend,
-                              const ls_norm_weights *weights, ls_error *err)
+                              const ls_norm_weights *weights, const ls_linear *reader,
+                              ls_error *err)
 {
     const ls_config *config = self->config;
     ls_norm_args args = {.residual = sum,
@@ -161,14 +163,15 @@ static ls_status add_and_norm(const pass *self, void *sum, const void *addend,
                          .out = weights ? self->hidden : NULL,
                          .centered = config->architecture->centered,
                          .gain_offset = config->gain_offset,
-                         .bias = weights ? weights->bias.data : NULL};
+                         .bias = weights ? weights->bias.data : NULL,
+                         .rounds = reader && ls_linear_takes_rounded(reader, self->rows)};
     return self->backend.ops->norm(self->backend.context, &args, err);
 }
 
 /* Of a block's output, if the architecture has such a norm. */
 static ls_status norm_output(const pass *self, const ls_norm_weights *weights, ls_error *err)
 {
-    return weights->gain.data ? add_and_norm(self, self->hidden, NULL, weights, err) : LS_OK;
+    return weights->gain.data ? add_and_norm(self, self->hidden, NULL, weights, NULL, err) : LS_OK;
 }
 
 /* Leaves the heads' outputs in narrow, and their input in hidden. */
@@ -179,7 +182,7 @@ static ls_status attend(const pass *self, ls_error *err)
     const ls_layer_weights *weights = self->weights;
     int layer = self->layer;
     LS_TRY(add_and_norm(self, self->residual, layer > 0 ? self->hidden : NULL,
-                        &weights->attention_norm, err));
+                        &weights->attention_norm, &weights->qkv, err));
     LS_TRY(project(self, &weights->qkv, self->hidden, self->after_qkv, self->wide, err));
     ls_attention_args args = {.qkv = self->wide,
                               .query_gain = weights->query_gain.data,
@@ -237,12 +240,12 @@ static ls_status digest(const pass *self, const void *attended, ls_error *err)
     if (ls_is_side_by_side(self->config)) {
         LS_TRY(project(self, &weights->out, attended, self->after_qkv, self->branch, err));
         LS_TRY(apply_mlp(self, self->hidden, err));
-        LS_TRY(add_and_norm(self, self->hidden, self->branch, NULL, err));
+        LS_TRY(add_and_norm(self, self->hidden, self->branch, NULL, NULL, err));
         return sum_over_ranks(self, self->hidden, err);
     }
     LS_TRY(project(self, &weights->out, attended, self->after_qkv, self->hidden, err));
     LS_TRY(norm_output(self, &weights->attention_output_norm, err));
-    LS_TRY(add_and_norm(self, self->residual, self->hidden, &weights->mlp_norm, err));
+    LS_TRY(add_and_norm(self, self->residual, self->hidden, &weights->mlp_norm, &weights->up, err));
     LS_TRY(self->config->sparse[self->layer] ? apply_experts(self, err)
                                              : apply_mlp(self, self->hidden, err));
     return norm_output(self, &weights->mlp_output_norm, err);
@@ -266,7 +269,7 @@ static ls_status keep_outputs(pass *self, int32_t outputs, ls_error *err)
     if (!ls_is_side_by_side(config))
         return LS_OK;
     /* That overwrote the input that the MLP has yet to read. */
-    return add_and_norm(self, self->residual, NULL, &self->weights->attention_norm, err);
+    return add_and_norm(self, self->residual, NULL, &self->weights->attention_norm, NULL, err);
 }
 
 static ls_status compute_logits(const pass *self, ls_error *err)
@@ -275,7 +278,8 @@ static ls_status compute_logits(const pass *self, ls_error *err)
     bool alone = model->shard.rank_count == 1;
     ls_linear head = head_of(model->weights);
     float *part = model->workspace[alone ? LS_WORKSPACE_LOGITS : LS_WORKSPACE_LOGITS_PART];
-    LS_TRY(add_and_norm(self, self->residual, self->hidden, &model->weights->final_norm, err));
+    LS_TRY(
+        add_and_norm(self, self->residual, self->hidden, &model->weights->final_norm, NULL, err));
     LS_TRY(project(self, &head, self->hidden, self->wide, part, err));
     ls_temper_args temper = {.logits = part,
                              .count = (size_t)self->rows * model->shard.vocabulary.count,

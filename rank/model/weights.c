@@ -234,6 +234,17 @@ static void list_positions(const listing *self, ls_weight *out)
                         self->names->positions);
 }
 
+static void chain_products(ls_layer_weights *layers, int count)
+{
+    for (ls_layer_weights *it = layers; it < layers + count; it++) {
+        ls_linear_precede(&it->qkv, &it->out);
+        ls_linear_precede(&it->out, &it->up);
+        ls_linear_precede(&it->up, &it->down);
+        if (it > layers)
+            ls_linear_precede(&it[-1].down, &it->qkv);
+    }
+}
+
 ls_status ls_weights_list(const ls_config *config, const ls_inventory *inventory,
                           const ls_shard *shard, ls_loader *loader, ls_weights **out, ls_error *err)
 {
@@ -247,6 +258,7 @@ ls_status ls_weights_list(const ls_config *config, const ls_inventory *inventory
         list_positions(&outer, &weights->positions);
     for (int layer = 0; layer < config->layers; layer++)
         list_layer(&(listing){config, names, shard, loader, layer}, &weights->layers[layer]);
+    chain_products(weights->layers, config->layers);
     list_norm(&outer, names->final_norm, &weights->final_norm);
     weights->tied = inventory->tied;
     if (!weights->tied)
@@ -256,4 +268,17 @@ ls_status ls_weights_list(const ls_config *config, const ls_inventory *inventory
     if (loader->failure.status != LS_OK)
         return ls_fail(err, loader->failure.status, "%s", loader->failure.message);
     return loader->source.tensors ? ls_tensors_check_all_used(loader->source.tensors, err) : LS_OK;
+}
+
+int ls_weights_use_fp8(ls_weights *self, const ls_config *config)
+{
+    const bool in_turn = !ls_is_side_by_side(config);
+    int count = 0;
+    for (int layer = 0; layer < config->layers; layer++) {
+        ls_layer_weights *it = &self->layers[layer];
+        count += ls_linear_use_fp8(&it->qkv, in_turn) + ls_linear_use_fp8(&it->out, false) +
+                 ls_linear_use_fp8(&it->up, in_turn && !config->sparse[layer]) +
+                 ls_linear_use_fp8(&it->down, false);
+    }
+    return count;
 }

@@ -39,3 +39,6 @@ ls_epilogue ls_mlp_epilogue(const ls_config *config);
 ls_status ls_weights_list(const ls_config *config, const ls_inventory *inventory,
                           const ls_shard *shard, ls_loader *loader, ls_weights **out,
                           ls_error *err);
+
+/* Has every projection that suits it multiply in FP8, and returns how many do. */
+int ls_weights_use_fp8(ls_weights *self, const ls_config *config);

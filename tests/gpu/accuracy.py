@@ -3,7 +3,7 @@
 import functools
 import math
 
-from gpu.host import Failure
+from gpu.host import Failure, Skipped
 from support.models import ARCHITECTURES, TOKENS, load_reference, write_model
 from support.scores import (
     errors_by_phase,
@@ -62,7 +62,29 @@ def small_model(host, name):
     return host.inputs / name, text_prompts(host, host.inputs / name, LENGTHS)
 
 
-def check_small(host, name, ranks=1, dtype="bfloat16", options=()):
+def round_to_fp8(model):
+    """Has torch round each row of every projection's weights, and of its inputs, to E4M3."""
+    import torch
+
+    def rounded(rows):
+        scales = rows.float().abs().amax(-1, keepdim=True).clamp(min=1e-9) / 448
+        return ((rows / scales).to(torch.float8_e4m3fn).float() * scales).to(rows.dtype)
+
+    for module in model.model.layers.modules():
+        if isinstance(module, torch.nn.Linear):
+            module.weight.data = rounded(module.weight.data)
+            module.register_forward_pre_hook(lambda _module, inputs: rounded(inputs[0]))
+    return model
+
+
+def check_fp8(host, name, ranks=1):
+    if host.device != "cuda":
+        raise Skipped("it needs a GPU")
+    options = ["--quantization", "fp8", "--fp8-activations"]
+    return check_small(host, name, ranks, options=options, degrade=round_to_fp8)
+
+
+def check_small(host, name, ranks=1, dtype="bfloat16", options=(), degrade=lambda model: model):
     folder, prompts = small_model(host, name)
     # Ranks that share a card spend milliseconds on each collective, so they get few steps.
     requests = [scoring_request(prompt, 32 if ranks == 1 else 10) for prompt in prompts]
@@ -73,8 +95,6 @@ def check_small(host, name, ranks=1, dtype="bfloat16", options=()):
         *("--max-model-len", 512, "--num-gpu-blocks-override", 256, *options),
     )
     sequences = [read_scores(*pair) for pair in zip(requests, replies, strict=True)]
-    narrow, exact = (
-        follow(load_reference(folder, width, host.device), sequences)
-        for width in (dtype, "float32")
-    )
+    narrow = follow(degrade(load_reference(folder, dtype, host.device)), sequences)
+    exact = follow(load_reference(folder, "float32", host.device), sequences)
     return judge(sequences, narrow, exact)

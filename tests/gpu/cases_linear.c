@@ -340,6 +340,7 @@ static void stack_script(rig *device, const void *shared, trace *out)
     configure(device);
     ls_weight weight = rig_stack(device, spec->matrices, spec->stack_size, 1, spec->inputs, 1);
     ls_linear_args args = operands(device, weight, spec->epilogue, spec->bias, STACK_ROWS_MAX);
+    args.next = &weight;
     for (size_t i = 0; i < LS_COUNT(counts); i++)
         check(device, out, args, counts[i], "");
 }
@@ -351,7 +352,7 @@ static void coding_script(rig *device, const void *coding, trace *out)
         OUTPUTS = 48,
         SCALINGS = LS_SCALING_NESTED_NIBBLES + 1
     };
-    static const int groups[] = {16, 32, 64, 128, INPUTS}, counts[] = {1, 5, 8, 16, 17, 64, 100};
+    static const int groups[] = {16, 32, 64, 128, INPUTS}, counts[] = {3, 5, 8, 16, 17, 64, 100};
     configure(device);
     /* Every group with each of the scalings that have a dtype, and two with each of the others. */
     for (int turn = 0, scaling = 0; scaling < SCALINGS; scaling++) {
@@ -369,6 +370,7 @@ static void coding_script(rig *device, const void *coding, trace *out)
             ls_linear_args args = operands(device, weight, NONE, false, LS_EXPAND_ROWS);
             check(device, out, args, counts[turn % LS_COUNT(counts)], label);
             check(device, out, args, i == 1 ? LS_EXPAND_ROWS : 2, label);
+            check(device, out, args, 1, label);
         }
     }
 }

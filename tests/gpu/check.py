@@ -1,6 +1,6 @@
 """Checks a bundle on a GPU: its kernels against the CPU's and under compute-sanitizer, its
-log-probabilities against transformers on 1 to 4 ranks, in every format, and a server of
-Llama-3-8B's size.
+log-probabilities against transformers on 1 to 4 ranks and in every format, injected faults, and a
+server of Llama-3-8B's size.
 
 Prepare the bundle with `scripts/bundle --gpu-tests` and the inputs with scripts/gpu_inputs.py.
 Each check prints a line, and a failure does not stop the others.
@@ -18,10 +18,11 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from gpu import accuracy, formats, kernels, large
+from gpu import accuracy, faults, formats, kernels, large
 from gpu.host import Failure, Host, Skipped
 
-# The first two lanes run side by side, and the last then has the card to itself.
+# The first two lanes run side by side, then all faults at once, and the last lane has the card to
+# itself.
 KERNEL_LANE = {
     "kernels/compare": kernels.compare,
     "sanitizer/memcheck-kernels": kernels.memcheck_kernels,
@@ -41,8 +42,11 @@ SMALL_LANE = {
     "ranks1/mistral-chunked": partial(
         accuracy.check_small, name="mistral", options=["--max-num-batched-tokens", 50]
     ),
+    "ranks1/smollm-cut-fp8": partial(accuracy.check_fp8, name="smollm-cut"),
+    "ranks2/smollm-cut-fp8": partial(accuracy.check_fp8, name="smollm-cut", ranks=2),
     "large/write": large.write,
 }
+FAULT_LANE = {f"faults/{case.name}": partial(faults.check, case=case) for case in faults.CASES}
 LARGE_LANE = {"large/serve": large.serve, "large/accuracy": large.check_accuracy}
 
 
@@ -96,7 +100,7 @@ def parse_arguments():
         help="cpu rehearses the checks, with a tiny model in place of the large one",
     )
     options = parser.parse_args()
-    names = [*KERNEL_LANE, *SMALL_LANE, *formats.NAMES, *LARGE_LANE]
+    names = [*KERNEL_LANE, *SMALL_LANE, *FAULT_LANE, *formats.NAMES, *LARGE_LANE]
     for word in options.filters + options.skip:
         if not any(word in name for name in names):
             parser.error(f"no check has {word} in its name; see --list")
@@ -143,6 +147,8 @@ def main():
         with ThreadPoolExecutor() as pool:
             beside = pool.submit(run, KERNEL_LANE)
             verdicts = run(SMALL_LANE) + beside.result()
+            for found in pool.map(lambda pair: run(dict([pair])), FAULT_LANE.items()):
+                verdicts += found
         with formats.lane(host, options.names, options.cells, start + options.deadline) as lane:
             verdicts += run(lane, deadline=math.inf)  # Its cells mind the deadline themselves.
         verdicts += run(LARGE_LANE)

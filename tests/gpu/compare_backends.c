@@ -27,7 +27,8 @@ enum {
 
 static const char usage[] =
     "usage: compare_backends [OPTIONS] [FILTER...]\n"
-    "Runs the cases whose names, such as bfloat16/linear/k172, contain any FILTER.\n"
+    "Runs the cases whose names, such as bfloat16/linear/k172, contain any FILTER,\n"
+    "or begin with any ^FILTER.\n"
     "  --device cuda|cpu     what to check; cpu checks SIMD against portable C (cuda)\n"
     "  --only tuned|general  one set of kernels\n"
     "  --quick               only small cases\n"
@@ -228,7 +229,8 @@ static ls_buffer select_runs(const ls_buffer *cases, const settings *chosen)
                      added.it->name);
             bool named = !chosen->filters[0];
             for (char **filter = chosen->filters; *filter; filter++)
-                named |= strstr(added.name, *filter) != NULL;
+                named |= **filter == '^' ? strstr(added.name, *filter + 1) == added.name
+                                         : strstr(added.name, *filter) != NULL;
             if (named && added.it->size <= (chosen->quick ? QUICK : d > 0 ? MEDIUM : LARGE))
                 ls_buffer_append(&runs, &added, sizeof added);
         }
@@ -333,6 +335,7 @@ int main(int argc, char **argv)
     ls_buffer cases = {0};
     cases_add_layers(&cases);
     cases_add_linear(&cases);
+    cases_add_fp8(&cases);
     cases_add_experts(&cases);
     cases_add_attention(&cases);
     cases_add_sampler(&cases);

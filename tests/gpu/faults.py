@@ -1,20 +1,18 @@
-#!/usr/bin/env python3
-"""Injects faults into jobs on a GPU, and checks that each is named and that the job exits.
+"""Injects faults into jobs whose two ranks share a card, with real NCCL between them, and checks
+that each is named and that the job exits."""
 
-It needs only Python, mpirun and one card, which two ranks share with real NCCL between them.
-With --device cpu it rehearses the same cases without one.
-"""
-
-import argparse
 import contextlib
 import os
 import re
 import signal
 import subprocess
-import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
+
+from gpu.host import ENVIRONMENT, Failure, last_lines
+
+TIMEOUT = 8  # The watchdog's, in seconds.
 
 
 @dataclass
@@ -64,21 +62,20 @@ def end_session(session: int) -> list[int]:
     return left
 
 
-def check(case: Case, arguments: argparse.Namespace) -> list[str]:
-    """Runs one job, prints its log and returns what was wrong with it."""
+def check(host, case):
     command = [
-        *(arguments.program, "generate", "--model", arguments.model, "--device", arguments.device),
+        *(host.program("lockstep"), "generate", "--model", host.inputs / "stories"),
+        *("--device", host.device),
         *("--prompt", "Once upon a time", "--temperature", "0", "--max-tokens", "48"),
         *("--ignore-eos", "--max-num-seqs", "2", "--max-model-len", "64"),
         *("--max-num-batched-tokens", "64", "--num-gpu-blocks-override", "16"),
         *("--tensor-parallel-size", str(case.ranks), "--share-gpu"),
-        *("--watchdog-timeout", str(arguments.timeout), *case.options),
+        *("--watchdog-timeout", str(TIMEOUT), *case.options),
     ]
     fault = {"LOCKSTEP_TEST_FAULT": case.fault} if case.fault else {}
-    print(f"\n== {case.name}: {case.fault}", flush=True)
     job = subprocess.Popen(
-        ["timeout", "--foreground", "--kill-after=5", str(60 + 2 * arguments.timeout), *command],
-        env={**os.environ, **fault},
+        ["timeout", "--foreground", "--kill-after=5", str(60 + 2 * TIMEOUT), *command],
+        env={**ENVIRONMENT, **os.environ, **fault},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -95,7 +92,8 @@ def check(case: Case, arguments: argparse.Namespace) -> list[str]:
     code = job.wait()
     seconds = time.monotonic() - injected if injected else 0
     left = end_session(job.pid)
-    print(f"{log}exit code {code}, {seconds:.1f} s after the fault")
+    with host.log.open("a") as file:
+        file.write(f"$ {case.fault}\n{log}\n")
 
     reports = len(re.findall(r"error: rank \d+ on", log))
     demands = {
@@ -103,26 +101,9 @@ def check(case: Case, arguments: argparse.Namespace) -> list[str]:
         f"a line like {case.pattern!r}": bool(re.search(case.pattern, log)),
         "one report of a fault, and none without": reports == (1 if case.code else 0),
         "no warning in a healthy job": bool(case.fault) or "peer-to-peer" not in log,
-        "an end within the timeout and 5 s": case.code == 0 or seconds <= arguments.timeout + 5,
+        "an end within the timeout and 5 s": case.code == 0 or seconds <= TIMEOUT + 5,
         "no process left": not left,
     }
-    return [f"{case.name}: expected {demand}" for demand, met in demands.items() if not met]
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("program", help="the lockstep program")
-    parser.add_argument("model", help="the folder of a small model, with its tokenizer")
-    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
-    parser.add_argument("--timeout", type=int, default=5, help="the watchdog's, in seconds")
-    parser.add_argument("--only", nargs="+", choices=[case.name for case in CASES])
-    arguments = parser.parse_args()
-
-    cases = [case for case in CASES if not arguments.only or case.name in arguments.only]
-    problems = [problem for case in cases for problem in check(case, arguments)]
-    print("", *problems, f"{len(cases)} cases, {len(problems)} problems", sep="\n")
-    return 1 if problems else 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    if unmet := [demand for demand, met in demands.items() if not met]:
+        raise Failure(f"expected {'; '.join(unmet)}\n{last_lines(log)}")
+    return f"exit code {code}" + f", {seconds:.1f} s after the fault" * bool(case.fault)

@@ -20,13 +20,13 @@ LENGTHS = [1, 2, 5, 9, 16, 17, 31, 270]
 ROUTED_SHARE_KEPT = 0.85
 
 
-def score(host, cell, model, options):
+def score(host, cell, model, options, at_once=None):
     # Ranks that share a card spend milliseconds on each collective, so they get few steps.
     requests = scoring_requests(LENGTHS, 12 if cell.ranks == 1 else 8)
     if cell.ranks > 1:
         options = [*options, "-tp", cell.ranks, *["--share-gpu"] * (host.device == "cuda")]
     replies = host.batch(
-        *(model, requests, "--max-num-seqs", len(requests), "--max-model-len", 512),
+        *(model, requests, "--max-num-seqs", at_once or len(requests), "--max-model-len", 512),
         *("--max-num-batched-tokens", 512, "--num-gpu-blocks-override", 64, *options),
     )
     return [read_scores(*pair) for pair in zip(requests, replies, strict=True)]
@@ -45,11 +45,11 @@ def ratios(cell, sequences, narrow, exact):
     return rms, ours / theirs
 
 
-def check_accuracy(host, cell, row=None):
+def check_accuracy(host, cell, row=None, at_once=None):
     dtype = "float16" if cell.recipe.dtype == "float16" else "bfloat16"
     with tempfile.TemporaryDirectory(dir=host.scratch) as folder:
         written = cell.write(host.scratch, Path(folder), row)
-        sequences = score(host, cell, written.model, [*written.options, "--dtype", dtype])
+        sequences = score(host, cell, written.model, [*written.options, "--dtype", dtype], at_once)
         narrow = follow(cell.with_cache(load_reference(written.reference, dtype)), sequences)
         exact = follow(load_reference(written.reference), sequences)
     rms, worst = ratios(cell, sequences, narrow, exact)
@@ -90,6 +90,13 @@ SEVERAL_RANKS = [
     *[cell for cell in TABLE if cell.ranks == 4][7::15],
 ]
 
+# A step of one token has kernels of its own.
+ALONE = [cell for cell in TABLE if cell.model == "llama"] + [
+    cell
+    for cell in TABLE
+    if cell.model == "qwen2_moe" and cell.format in ("awq", "exl2", "kv-e4m3")
+]
+
 GROUPS = {
     "true-widths": (check_widths, FULL_CASES),
     "cases": (check_accuracy, CASES),
@@ -98,6 +105,7 @@ GROUPS = {
         check_exllamav2,
         [cell for cell in on_one_rank(CASES) if cell.format == "exl2"][1:],
     ),
+    "alone": (partial(check_accuracy, at_once=1), on_one_rank(ALONE)),
     "variants": (check_accuracy, on_one_rank(VARIANT_CELLS + RAGGED)),
     **{
         f"table/{name}": (check_accuracy, on_one_rank(cell for cell in TABLE if cell.model == name))

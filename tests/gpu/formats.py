@@ -15,7 +15,7 @@ from gpu.host import Failure, Skipped
 from support.models import ARCHITECTURES
 
 # The slowest come first.
-GROUPS = ["true-widths", "cases", "several-ranks", "exllamav2", "variants"]
+GROUPS = ["true-widths", "cases", "several-ranks", "exllamav2", "alone", "variants"]
 NAMES = [f"formats/{name}" for name in [*GROUPS, *(f"table/{name}" for name in ARCHITECTURES)]]
 # Of the jobs that take much of the card's memory, and of those that spin on it in collectives.
 WIDE_AT_ONCE = 3

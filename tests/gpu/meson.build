@@ -3,6 +3,7 @@ compare_backends = executable(
   'compare_backends',
   'cases_attention.c',
   'cases_experts.c',
+  'cases_fp8.c',
   'cases_layers.c',
   'cases_linear.c',
   'cases_sampler.c',

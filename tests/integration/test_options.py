@@ -85,3 +85,8 @@ def test_help_finds_options_by_a_word():
     text = " ".join(run("serve", "--help=offload").stdout.split())
     assert "--cpu-offload-gb Refused unless it is 0: weights never" in text
     assert "--offload-backend Changes nothing" in text and "--model" not in text
+
+
+def test_fp8_activations_are_refused_without_a_card_for_them(model):
+    done = run(*generate(model, "--quantization", "fp8", "--fp8-activations"), expect=2)
+    assert "--fp8-activations needs the tuned kernels of an H100" in only_error(done.stderr)

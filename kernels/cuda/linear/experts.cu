@@ -166,7 +166,7 @@ ls_status experts(void *context, const ls_experts_args *given, ls_error *err)
     if (args.up.outputs == 0)
         args.held.count = 0;
     const int pairs = args.rows * args.chosen, held = args.held.count;
-    routing routed = {.held = held, .pairs_per_input = args.chosen};
+    routing routed = {.held = held, .pairs_per_input = args.chosen, .lone = args.rows == 1};
     const int likely =
         LS_MIN(args.rows, 2 * pairs / args.expert_count); /* Pairs of a busy expert. */
     routed.tile_rows = likely <= 8 ? 8 : likely <= 16 ? 16 : EXPERT_ROWS_MAX;

@@ -12,6 +12,23 @@ __device__ inline bool has_offsets(ls_scaling scaling)
     return scaling == LS_SCALING_OFFSET || scaling > LS_SCALING_NESTED;
 }
 
+/* The same format, with what the caller knows of it as constants, so that its tests fold away. */
+template <class T>
+__device__ inline unpacker<T> known(unpacker<T> format, ls_coding coding, int bits,
+                                    ls_scaling scaling, ls_dtype dtype)
+{
+    format.coding = coding;
+    format.bits = bits;
+    format.scaling = scaling;
+    format.dtype = dtype;
+    return format;
+}
+
+template <class T> __device__ inline unpacker<T> four_bits(unpacker<T> format, ls_scaling scaling)
+{
+    return known(format, LS_CODING_INTEGER, 4, scaling, LS_F16);
+}
+
 /* For a lane's two outputs: the first's in each word's low half. */
 struct pair_scales {
     uint32_t factors, zeros, offsets;

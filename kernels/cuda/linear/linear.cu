@@ -46,26 +46,39 @@ ls_status linear_plain(device &self, const ls_linear_args &args, int pitch, ls_e
     return ran ? LS_OK : linear_general(self, args, pitch, err);
 }
 
-ls_status map_matrix(const void *data, int rows, int columns, int tile_rows, CUtensorMap *out,
-                     ls_error *err)
+ls_status map_array(const void *data, std::span<const extent> extents, CUtensorMap *out,
+                    ls_error *err)
 {
     /* Looked up, so that the plugin loads on a host without a driver. */
     static decltype(&cuTensorMapEncodeTiled) encode;
     if (!encode)
         LS_CUDA(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", (void **)&encode, 12000,
                                                  cudaEnableDefault));
-    const cuuint64_t sizes[] = {(cuuint64_t)columns, (cuuint64_t)rows}, pitch = 2 * sizes[0];
-    const cuuint32_t tile[] = {TILE_INPUTS, (cuuint32_t)tile_rows}, steps[] = {1, 1};
-    CUresult code =
-        encode(out, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, const_cast<void *>(data), sizes, &pitch,
-               tile, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-               CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    cuuint64_t sizes[3], strides[3];
+    cuuint32_t tile[3], steps[3] = {1, 1, 1};
+    for (size_t i = 0; i < extents.size(); i++) {
+        sizes[i] = extents[i].size;
+        strides[i] = extents[i].stride_bytes;
+        tile[i] = extents[i].tile;
+    }
+    CUresult code = encode(
+        out, strides[0] == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16,
+        extents.size(), const_cast<void *>(data), sizes, strides + 1, tile, steps,
+        CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+        CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     if (code != CUDA_SUCCESS)
         return ls_fail(err, LS_ERR_DEVICE,
                        "the driver cannot map a matrix of %d by %d (error %d); use "
                        "--general-kernels and report it",
-                       rows, columns, (int)code);
+                       extents[1].size, extents[0].size, (int)code);
     return LS_OK;
+}
+
+ls_status map_matrix(const void *data, int rows, int columns, int tile_rows, CUtensorMap *out,
+                     ls_error *err)
+{
+    const extent extents[] = {{columns, 2, TILE_INPUTS}, {rows, 2 * columns, tile_rows}};
+    return map_array(data, extents, out, err);
 }
 
 ls_status linear_dense(device &self, const ls_linear_args &args, ls_error *err)
@@ -92,6 +105,8 @@ ls_status linear(void *context, const ls_linear_args *args, ls_error *err)
     device &self = device_of(context);
     if (args->rows == 0 || args->weight.outputs == 0)
         return LS_OK;
+    if (args->rounding != LS_ROUNDING_NONE)
+        return linear_fp8(self, *args, err);
     return args->weight.layout == LS_LAYOUT_DENSE ? linear_dense(self, *args, err)
                                                   : linear_stacked(self, *args, nullptr, err);
 }

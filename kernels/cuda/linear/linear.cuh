@@ -2,6 +2,8 @@
 #pragma once
 #include <cuda.h>
 
+#include <span>
+
 #include "kernels/cuda/operations.cuh"
 
 namespace ls
@@ -11,6 +13,9 @@ namespace ls
 constexpr int STREAM_ROWS_MAX = 64;
 ls_status linear_stream(device &self, const ls_linear_args &args, ls_error *err);
 ls_status linear_gate(device &self, const ls_linear_args &args, ls_error *err); /* No bias. */
+
+/* Hopper; where ls_suits_rounding(). */
+ls_status linear_fp8(device &self, const ls_linear_args &args, ls_error *err);
 
 /* Any dense weight. */
 ls_status linear_dense(device &self, const ls_linear_args &args, ls_error *err);
@@ -25,7 +30,15 @@ ls_status linear_general(device &self, const ls_linear_args &args, int pitch, ls
 /* Applies the epilogue's activation, as a kernel of its own, to outputs that are in `from`. */
 ls_status activate(device &self, const ls_linear_args &args, const void *from, ls_error *err);
 
-/* Describes a 16-bit matrix to the copy engine, in swizzled tiles of TILE_INPUTS columns. */
+/* Describes an array to the copy engine, which swizzles its tiles. Dimensions go from the
+ * innermost, whose stride is an element's size: 1 or 2. */
+struct extent {
+    int size, stride_bytes, tile;
+};
+ls_status map_array(const void *data, std::span<const extent> extents, CUtensorMap *out,
+                    ls_error *err);
+
+/* A 16-bit matrix, in swizzled tiles of TILE_INPUTS columns. */
 constexpr int TILE_INPUTS = 64;
 constexpr int TILE_ROW_BYTES = 2 * TILE_INPUTS;
 ls_status map_matrix(const void *data, int rows, int columns, int tile_rows, CUtensorMap *out,

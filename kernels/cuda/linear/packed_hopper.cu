@@ -7,8 +7,8 @@
 #include <algorithm>
 
 #include "kernels/cuda/ampere.cuh"
-#include "kernels/cuda/hopper.cuh"
 #include "kernels/cuda/linear/block.cuh"
+#include "kernels/cuda/linear/fetcher.cuh"
 #include "kernels/cuda/linear/fragments.cuh"
 
 namespace ls
@@ -20,7 +20,6 @@ constexpr int MULTIPLIERS = WARPS_MAX * WARP;
 template <int ROWS> constexpr int FEEDERS = ROWS <= 32 ? WARP : WARPGROUP;
 constexpr int STAGES_MAX = 4;
 constexpr int STEP_UNITS = 4; /* A quad of lanes reads their scales, a unit each. */
-constexpr int OUTER_ROOM = 64;
 
 /* A stage holds the rows, as swizzled tiles of 64 inputs, and then a slot for each warp: outer
  * scales, codes and records. */
@@ -32,62 +31,6 @@ struct ring {
     char *memory;
     barrier *full, *empty; /* Of the rows. */
     barrier *weights;      /* This warp's; it needs none for a slot that it has emptied itself. */
-};
-
-/* Finds a run's records in its tile. */
-struct record_finder {
-    int first, bytes;
-    unsigned reciprocal;
-
-    __device__ record_finder(const ls_run &run, int record_bytes)
-        : first(run.records_at), bytes(record_bytes), reciprocal(0x80000000u / (run.group / 16))
-    {
-    }
-
-    /* For a half of a unit. */
-    __device__ int operator()(int unit, int half) const
-    {
-        return first + __umulhi(4 * unit + 2 * half + 1, reciprocal) * bytes;
-    }
-};
-
-template <int ROWS> int slot_bytes(const ls_matrix &matrix, const ls_run &run)
-{
-    int groups = LS_CEIL_DIV(STAGE_INPUTS<ROWS>, run.group) + (STAGE_INPUTS<ROWS> % run.group != 0);
-    int records = groups * ls_record_bytes(matrix.scaling, matrix.dtype, run.bits);
-    return OUTER_ROOM + STAGE_UNITS<ROWS> * run.bits * 64 + LS_ROUND_UP(records + 12, 16);
-}
-
-/* A warp's weights in one run. */
-template <int ROWS> struct weight_fetcher {
-    static constexpr int UNITS = STAGE_UNITS<ROWS>;
-    const char *tile;
-    ls_run run;
-    record_finder record;
-    int outer_bytes;
-
-    __device__ weight_fetcher(const ls_matrix &matrix, const ls_run &of, int tile_index)
-        : tile((const char *)matrix.data + (size_t)tile_index * matrix.tile_bytes), run(of),
-          record(of, ls_record_bytes(matrix.scaling, matrix.dtype, of.bits)),
-          outer_bytes(ls_outer_bytes(matrix.scaling))
-    {
-    }
-
-    /* From one lane. */
-    __device__ void fetch(int unit, char *slot, barrier &full) const
-    {
-        const int units = min(UNITS, (unsigned)run.inputs / LS_UNIT_INPUTS - unit);
-        const int from = record(unit, 0) & ~15, codes = units * run.bits * 64;
-        const int records = ((record(unit + units - 1, 1) + record.bytes + 15) & ~15) - from;
-        full.arrive_expecting(codes + records + outer_bytes);
-        copy_bytes(slot + OUTER_ROOM, tile + run.codes_at + unit * run.bits * 64, codes, full,
-                   reuse::never);
-        copy_bytes(slot + OUTER_ROOM + UNITS * run.bits * 64, tile + from, records, full,
-                   reuse::never);
-        if (outer_bytes > 0)
-            copy_bytes(slot, tile + run.outer_at + (unit >> 3) * outer_bytes, outer_bytes, full,
-                       reuse::never);
-    }
 };
 
 template <class T, int ROWS>
@@ -126,8 +69,8 @@ __device__ void feed_rows(const stack_job &job, const layout &plan, const share 
 /* One warp's stages [begin, end) of a run whose scales change only every GRAIN inputs. */
 template <class T, int ROWS, class Codes, int GRAIN>
 __device__ void multiply(const layout &plan, const ring &ring, cursor &at,
-                         const unpacker<T> &format, const weight_fetcher<ROWS> &source, int begin,
-                         int end, float (&sums)[ROWS / 2])
+                         const unpacker<T> &format, const weight_fetcher<STAGE_UNITS<ROWS>> &source,
+                         int begin, int end, float (&sums)[ROWS / 2])
 {
     constexpr int UNITS = STAGE_UNITS<ROWS>;
     const ls_run &run = source.run;
@@ -198,36 +141,26 @@ __device__ void multiply(const layout &plan, const ring &ring, cursor &at,
 /* For few rows, where decoding is what takes the time, common formats have loops of their own. */
 template <class T, int ROWS>
 __device__ void multiply_run(const layout &plan, const ring &ring, cursor &at, unpacker<T> format,
-                             const weight_fetcher<ROWS> &source, int begin, int end,
+                             const weight_fetcher<STAGE_UNITS<ROWS>> &source, int begin, int end,
                              float (&sums)[ROWS / 2])
 {
     const ls_run &run = source.run;
     using nibbles = narrow_codes<T, 4>;
-    auto known = [&](ls_coding coding, int bits, ls_scaling scaling, ls_dtype dtype) {
-        format.coding = coding;
-        format.bits = bits;
-        format.scaling = scaling;
-        format.dtype = dtype;
-        return format;
-    };
-    auto four_bits = [&](ls_scaling scaling) {
-        return known(LS_CODING_INTEGER, 4, scaling, LS_F16);
-    };
 #define LS_MULTIPLY(how, ...)                                                                      \
     multiply<T, ROWS, __VA_ARGS__>(plan, ring, at, how, source, begin, end, sums)
     const bool common = ROWS <= 64 && run.bits == 4 && run.group > 16;
     if (format.coding == LS_CODING_E4M3)
-        LS_MULTIPLY(known(LS_CODING_E4M3, 8, LS_SCALING_PLAIN, format.dtype), byte_codes<T, true>,
-                    128);
+        LS_MULTIPLY(known(format, LS_CODING_E4M3, 8, LS_SCALING_PLAIN, format.dtype),
+                    byte_codes<T, true>, 128);
     else if (run.bits == 8)
         LS_MULTIPLY(format, byte_codes<T, false>, 16);
     else if (run.bits == 4 && run.group % 128 == 0 && format.scaling == LS_SCALING_ZERO &&
              format.dtype == LS_F16)
-        LS_MULTIPLY(four_bits(LS_SCALING_ZERO), nibbles, 128);
+        LS_MULTIPLY(four_bits(format, LS_SCALING_ZERO), nibbles, 128);
     else if (common && format.scaling == LS_SCALING_NESTED_OFFSET)
-        LS_MULTIPLY(four_bits(LS_SCALING_NESTED_OFFSET), nibbles, 32);
+        LS_MULTIPLY(four_bits(format, LS_SCALING_NESTED_OFFSET), nibbles, 32);
     else if (common && format.scaling == LS_SCALING_SQUARED)
-        LS_MULTIPLY(four_bits(LS_SCALING_SQUARED), nibbles, 32);
+        LS_MULTIPLY(four_bits(format, LS_SCALING_SQUARED), nibbles, 32);
     else if (common)
         LS_MULTIPLY(format, nibbles, 32);
     else
@@ -254,12 +187,12 @@ __global__ __launch_bounds__(MULTIPLIERS + FEEDERS<ROWS>, ROWS <= 32 ? 2 : 1) vo
     const share mine = find_share<ROWS>(job, plan, lists);
     if (mine.rows == 0)
         return;
+    float sums[ROWS / 2] = {};
     if (warp < WARPS_MAX) {
         const ls_matrix &matrix = mine.matrix(warp);
-        float sums[ROWS / 2] = {};
         cursor at;
         mine.each_run<STAGE_INPUTS<ROWS>>([&](int r, int, int begin, int end) {
-            const weight_fetcher<ROWS> source(matrix, matrix.runs[r], mine.tile(warp));
+            const weight_fetcher<STAGE_UNITS<ROWS>> source(matrix, matrix.runs[r], mine.tile(warp));
             if (elected()) {
                 char *slots = ring.memory + ROWS_BYTES<ROWS> + warp * plan.slot_bytes;
                 cursor next = at;
@@ -271,11 +204,13 @@ __global__ __launch_bounds__(MULTIPLIERS + FEEDERS<ROWS>, ROWS <= 32 ? 2 : 1) vo
             multiply_run<T, ROWS>(plan, ring, at, unpacker<T>(matrix, source.run), source, begin,
                                   end, sums);
         });
-        named_sync(1, MULTIPLIERS); /* The ring is free. */
-        spill_sums(mine, sums, (float *)ring.memory);
     } else {
         feed_rows<T, ROWS>(job, plan, mine, ring);
     }
+    __syncwarp();
+    __syncthreads(); /* The ring is free. */
+    if (warp < WARPS_MAX)
+        spill_sums(mine, sums, (float *)ring.memory);
     finish<T>(job, plan, mine, (const float *)ring.memory, ROWS);
 }
 
@@ -285,7 +220,8 @@ ls_status run(device &self, const stack_job &job, const ls_weight &weight, ls_er
     layout plan = {.warps = WARPS_MAX};
     for (const ls_matrix &it : all_matrices(job, weight)) {
         for (int r = 0; r < it.run_count; r++)
-            plan.slot_bytes = std::max(plan.slot_bytes, slot_bytes<ROWS>(it, it.runs[r]));
+            plan.slot_bytes =
+                std::max(plan.slot_bytes, slot_bytes(it, it.runs[r], STAGE_UNITS<ROWS>));
     }
     const bool pairs = ROWS <= 32; /* Two blocks share a multiprocessor. */
     plan.stage_bytes = LS_ROUND_UP(ROWS_BYTES<ROWS> + WARPS_MAX * plan.slot_bytes, SWIZZLE_BYTES);

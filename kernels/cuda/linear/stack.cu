@@ -158,6 +158,17 @@ ls_status linear_stacked(device &self, const ls_linear_args &args, const routing
     for (int i = 0; i < weight.stack_size; i++)
         job.first_outputs[i + 1] = job.first_outputs[i] + weight.matrices[i].outputs;
 
+    const bool tuned = has_tuned_kernel(self, weight, stacks);
+    if (tuned && (routed ? routed->lone : args.rows == 1)) {
+        bool ran = false;
+        if (routed)
+            LS_TRY(multiply_lone_experts(self, job, weight, &ran, err));
+        if (!ran && self.hopper)
+            LS_TRY(multiply_lone_hopper(self, job, weight, args.next, &ran, err));
+        if (ran)
+            return LS_OK;
+    }
+
     char *room = (char *)args.scratch + (gated ? ls_scratch_part(args.rows, weight.outputs, 2) : 0);
     const bool ordered = ls_needs_ordering(&weight, stacks);
     if (ordered) {
@@ -172,7 +183,6 @@ ls_status linear_stacked(device &self, const ls_linear_args &args, const routing
         job.routed.pairs_per_input = 1;
     }
 
-    const bool tuned = has_tuned_kernel(self, weight, stacks);
     const bool expands = tuned && !routed && suits_expansion(job, weight) &&
                          ls_expansion_scratch(&weight, args.rows, self.options.dtype) > 0;
     if (expands && !ordered)

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "kernels/cuda/linear/linear.cuh"
+#include "kernels/cuda/primitives.cuh"
 
 namespace ls
 {
@@ -23,6 +24,7 @@ struct routing {
     int tiles_likely;    /* In use. */
     int pairs_per_input; /* 1 if the input has a row for each pair, as the output always has. */
     bool settled;        /* The lists may be read before await_inputs(). */
+    bool lone;           /* All pairs are one row's. */
 };
 
 /* With a routing, args.rows counts pairs. */
@@ -57,6 +59,16 @@ struct stack_job {
     {
         return bias ? float(((const T *)bias)[output]) : 0;
     }
+
+    /* The pair's expert, or 0 without experts. Admits the next kernel, but only once the lists are
+     * settled for it. */
+    __device__ int begin_pair(int pair) const
+    {
+        if (routed.tiles && !routed.settled)
+            await_inputs();
+        admit_next();
+        return routed.tiles ? routed.experts[pair] : 0;
+    }
 };
 
 /* Those of every expert. */
@@ -64,6 +76,13 @@ inline std::span<const ls_matrix> all_matrices(const stack_job &job, const ls_we
 {
     return {weight.matrices, (size_t)(job.routed.tiles ? job.routed.held : 1) * weight.stack_size};
 }
+
+/* For the experts of one token, or without experts for one row. The inputs are as they come, in
+ * any order. Each declines what it has no loop for, by leaving *ran alone. */
+ls_status multiply_lone_hopper(device &self, const stack_job &job, const ls_weight &weight,
+                               const ls_weight *next, bool *ran, ls_error *err);
+ls_status multiply_lone_experts(device &self, const stack_job &job, const ls_weight &weight,
+                                bool *ran, ls_error *err);
 
 /* Dense matrices need inputs % 8 == 0. */
 ls_status multiply_packed(device &self, const stack_job &job, const ls_weight &weight,
