@@ -2,6 +2,7 @@
 #include "common/plan.h"
 
 #include <assert.h>
+#include <math.h>
 #include <string.h>
 
 #define PLAN_MAGIC 0x4E4C504Cu   /* "LPLN" */
@@ -137,6 +138,38 @@ static bool all_below(const int32_t *values, int count, int32_t bound)
     return true;
 }
 
+static bool is_finite(const ls_sampling *it)
+{
+    const float all[] = {it->temperature,
+                         it->top_p,
+                         it->min_p,
+                         it->repetition_penalty,
+                         it->presence_penalty,
+                         it->frequency_penalty,
+                         it->top_a,
+                         it->tfs,
+                         it->typical_p,
+                         it->eta_cutoff,
+                         it->epsilon_cutoff,
+                         it->nsigma,
+                         it->dynatemp_min,
+                         it->dynatemp_max,
+                         it->dynatemp_exponent,
+                         it->smoothing_factor,
+                         it->smoothing_curve,
+                         it->xtc_threshold,
+                         it->xtc_probability,
+                         it->mirostat_tau,
+                         it->mirostat_eta,
+                         it->dry_multiplier,
+                         it->dry_base};
+    for (size_t i = 0; i < LS_COUNT(all); i++) {
+        if (!isfinite(all[i]))
+            return false;
+    }
+    return true;
+}
+
 static bool admission_fits(const ls_admission *it, const ls_plan *plan, const ls_capacity *capacity)
 {
     return fits(it->slot, 1, capacity->slots) &&
@@ -144,7 +177,7 @@ static bool admission_fits(const ls_admission *it, const ls_plan *plan, const ls
            it->tokens.count <= capacity->context_tokens && it->prompt_tokens >= 1 &&
            it->prompt_tokens <= it->tokens.count && it->sampling.logprobs >= -1 &&
            it->sampling.logprobs <= LS_LOGPROBS_MAX && it->sampling.top_k >= 0 &&
-           fits(it->first_rule, 0, plan->rule_count) &&
+           is_finite(&it->sampling) && fits(it->first_rule, 0, plan->rule_count) &&
            ls_rules_fit(plan->rules + it->first_rule, plan->rule_count - it->first_rule, it->rules,
                         capacity->vocabulary);
 }

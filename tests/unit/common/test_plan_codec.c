@@ -101,6 +101,7 @@ static void test_a_plan_that_exceeds_the_capacity_is_refused(void **state)
         {AT(admission.prompt_tokens), 6, "bad admissions"},
         {AT(admission.tokens.first), INT32_MAX, "bad admissions"},
         {AT(admission.sampling.logprobs), LS_LOGPROBS_MAX + 1, "bad admissions"},
+        {AT(admission.sampling.temperature), -1, "bad admissions"}, /* A NaN. */
         {AT(admission.first_rule), 1, "bad admissions"},
         {AT(admission.first_rule), -1, "bad admissions"},
         {AT(admission.rules.allowed), 3, "bad admissions"},
