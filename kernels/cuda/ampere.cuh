@@ -13,6 +13,17 @@ __device__ inline void copy_chunk(void *to, const void *from, bool present = tru
                  : "memory");
 }
 
+/* The same for what is read once: it is the first to leave L2. */
+__device__ inline void copy_chunk_once(void *to, const void *from)
+{
+    uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    asm volatile(
+        "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+        "l"(from), "l"(policy)
+        : "memory");
+}
+
 __device__ inline void copy_word(void *to, const void *from)
 {
     asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], 4;" ::"r"(shared_address(to)),

@@ -51,6 +51,7 @@ struct device {
     std::vector<void *> owned; /* Device memory that close frees. */
     ls_progress *progress;     /* The device's view of options.progress. */
     bool progress_registered;
+    int reported_layer;
 
     ls_backend_shape shape;
     ls_rope *ropes; /* The shape's two. */

@@ -19,7 +19,7 @@ static_assert(LS_ROUNDING_NORM_WIDTH_MAX <= THREADS_MAX * CHUNKS * 8);
 /* Before the wait, where the trip to host memory costs nothing. */
 __device__ void report_layer(ls_progress *progress, int layer)
 {
-    if (blockIdx.x == 0 && threadIdx.x == 0)
+    if (progress && blockIdx.x == 0 && threadIdx.x == 0)
         *(volatile uint64_t *)&progress->layer = layer;
 }
 
@@ -119,9 +119,13 @@ ls_status norm(void *context, const ls_norm_args *args, ls_error *err)
     device &self = device_of(context);
     int threads = LS_MAX(WARP, LS_ROUND_UP(LS_CEIL_DIV(args->width, 8 * CHUNKS), WARP));
     bool tuned = !self.options.general_only && args->width % 8 == 0 && threads <= THREADS_MAX;
+    /* A kernel that has written to the host ends later, so a layer is reported once. */
+    const bool news = args->layer == 0 || args->layer != self.reported_layer;
+    self.reported_layer = args->layer;
     return with_type(self, [&]<class T>(T) {
         return launch(self, err, tuned ? norm_tuned<T> : norm_general<T>,
-                      {(unsigned)args->rows, tuned ? threads : 256}, *args, self.progress);
+                      {(unsigned)args->rows, tuned ? threads : 256}, *args,
+                      news ? self.progress : nullptr);
     });
 }
 

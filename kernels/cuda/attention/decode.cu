@@ -201,7 +201,7 @@ __global__ __launch_bounds__(THREADS, SIZE > 128 ? 2 : 3) void decode(
     auto &ring = shared.warps[warp].ring;
     auto fetch = [&](int block, int stage) {
         if (block >= 0)
-            copy_pages<SIZE, WARP>(ring[stage], job.key_page<C>(block, kv_head));
+            copy_pages<SIZE, WARP, true>(ring[stage], job.key_page<C>(block, kv_head));
         copies_commit();
     };
     int first_blocks[STAGES], own_block = table[newest];

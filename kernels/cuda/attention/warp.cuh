@@ -11,13 +11,18 @@ namespace ls
 {
 
 /* Starts to copy a block's keys and values, which are adjacent. THREADS threads share the work. */
-template <int SIZE, int THREADS, class C> __device__ inline void copy_pages(C *to, const C *from)
+template <int SIZE, int THREADS, bool ONCE = false, class C>
+__device__ inline void copy_pages(C *to, const C *from)
 {
     constexpr int CHUNKS = 2 * PAGE * SIZE * sizeof(C) / 16;
 #pragma unroll
     for (int first = 0; first < CHUNKS; first += THREADS) {
         int i = first + threadIdx.x % THREADS;
-        if (CHUNKS % THREADS == 0 || i < CHUNKS)
+        if (CHUNKS % THREADS != 0 && i >= CHUNKS)
+            break;
+        if (ONCE)
+            copy_chunk_once((uint4 *)to + i, (const uint4 *)from + i);
+        else
             copy_chunk((uint4 *)to + i, (const uint4 *)from + i);
     }
 }

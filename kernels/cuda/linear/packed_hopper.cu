@@ -127,6 +127,7 @@ __device__ void multiply(const layout &plan, const ring &ring, cursor &at,
                     sums, weights[k / 2 - step] + k % 2 * 4,
                     operand_after(rows, k / 4 * ROWS * TILE_ROW_BYTES + k % 4 * 32));
             products_commit();
+            __syncwarp(); /* Every lane has read the slot. */
             const int later = first + plan.stages * UNITS;
             if (step + STEP_UNITS == UNITS && later < end * UNITS && elected())
                 source.fetch(later, stage + slot_at, ring.weights[at.stage]);
