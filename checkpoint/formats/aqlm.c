@@ -45,7 +45,8 @@ static void describe(const ls_survey *survey, ls_module *out)
     out->bulk = (ls_bulk){codes, vectors * books * index_bytes(bits), 1, 0};
     out->books =
         ls_survey_claim(survey, "codebooks", LS_FLOATS, LS_SHAPE(books, 1 << bits, 1, vector));
-    out->sides[0] = ls_survey_claim(survey, "scales", LS_FLOATS, LS_SHAPE(matrix->outputs, 1, 1, 1));
+    out->sides[0] =
+        ls_survey_claim(survey, "scales", LS_FLOATS, LS_SHAPE(matrix->outputs, 1, 1, 1));
     matrix->dtype = out->sides[0] ? ls_tensor_dtype(out->sides[0]) : LS_F16;
 }
 

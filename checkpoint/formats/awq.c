@@ -4,7 +4,10 @@
 
 #include "checkpoint/formats/formats.h"
 
-enum { SCALES, ZEROS };
+enum {
+    SCALES,
+    ZEROS
+};
 
 static void read_settings(const ls_fields *settings, ls_quantization *out)
 {

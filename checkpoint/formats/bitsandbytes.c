@@ -1,13 +1,17 @@
 /* bitsandbytes. At 8 bits, each output has its greatest magnitude in SCB. At 4 bits, the flattened
- * matrix has indices into quant_map, the high nibble first, and each block of them an absmax. Nested,
- * those are themselves indices, with a scale for each block of them and one offset. */
+ * matrix has indices into quant_map, the high nibble first, and each block of them an absmax.
+ * Nested, those are themselves indices, with a scale for each block of them and one offset. */
 #include <stdlib.h>
 
 #include "checkpoint/formats/formats.h"
 
 #define USUAL_BLOCK 64
 
-enum { SCALES, NESTED_SCALES, NESTED_TABLE };
+enum {
+    SCALES,
+    NESTED_SCALES,
+    NESTED_TABLE
+};
 
 static void read_settings(const ls_fields *settings, ls_quantization *out)
 {
@@ -84,8 +88,9 @@ static void claim_nibbles(const ls_survey *survey, ls_module *out)
     out->sides[SCALES] = ls_survey_claim(survey, "weight.absmax",
                                          out->outer_block > 0 ? "U8" : LS_FLOATS, LS_SHAPE(blocks));
     if (out->outer_block > 0) {
-        out->sides[NESTED_SCALES] = ls_survey_claim(survey, "weight.nested_absmax", LS_FLOATS,
-                                                    LS_SHAPE(LS_CEIL_DIV(blocks, out->outer_block)));
+        out->sides[NESTED_SCALES] =
+            ls_survey_claim(survey, "weight.nested_absmax", LS_FLOATS,
+                            LS_SHAPE(LS_CEIL_DIV(blocks, out->outer_block)));
         out->sides[NESTED_TABLE] =
             ls_survey_claim(survey, "weight.nested_quant_map", LS_FLOATS, LS_SHAPE(256));
     }

@@ -1,12 +1,19 @@
-/* compressed-tensors. Weights are E4M3, int8, or in weight_packed a stream for each output of signed
- * codes plus half their range. Zero points lie in the grid of the scales, or are packed in the same
- * way along the outputs. */
+/* compressed-tensors. Weights are E4M3, int8, or in weight_packed a stream for each output of
+ * signed codes plus half their range. Zero points lie in the grid of the scales, or are packed in
+ * the same way along the outputs. */
 #include "checkpoint/formats/formats.h"
 
 #define WIDTHS (1u << 2 | 1u << 4 | 1u << 8)
 
-enum { SCALES, ZEROS };
-enum { PACKED, BYTES, FLOATS };
+enum {
+    SCALES,
+    ZEROS
+};
+enum {
+    PACKED,
+    BYTES,
+    FLOATS
+};
 
 static bool is_one_of(const char *text, const char *const *names)
 {
@@ -17,8 +24,12 @@ static bool is_one_of(const char *text, const char *const *names)
 
 static void check_layout(const ls_fields *settings)
 {
-    static const char *const layouts[] = {"pack-quantized",  "int-quantized",   "float-quantized",
-                                          "naive-quantized", "mixed-precision", "dense",
+    static const char *const layouts[] = {"pack-quantized",
+                                          "int-quantized",
+                                          "float-quantized",
+                                          "naive-quantized",
+                                          "mixed-precision",
+                                          "dense",
                                           NULL};
     const char *layout = ls_field_text(settings, "format", "dense");
     if (!is_one_of(layout, layouts))
@@ -51,8 +62,8 @@ static void read_scheme(const ls_fields *weights, ls_quantization *out)
     out->bits = bits;
     out->group = ls_read_group(weights, "group_size", 0);
     out->zeros = !ls_field_flag(weights, "symmetric", true);
-    out->reordered =
-        json_is_true(order) || (json_is_string(order) && is_one_of(json_string_value(order), orders));
+    out->reordered = json_is_true(order) ||
+                     (json_is_string(order) && is_one_of(json_string_value(order), orders));
     ls_read_block(weights, "block_structure", out);
 }
 
@@ -119,7 +130,8 @@ static int describe_codes(const ls_survey *survey, ls_module *out)
 
 static void describe_zeros(const ls_survey *survey, int bits, ls_module *out)
 {
-    const ls_tensor *zeros = ls_survey_find(survey, "weight_zero_point"), *grid = out->sides[SCALES];
+    const ls_tensor *zeros = ls_survey_find(survey, "weight_zero_point"),
+                    *grid = out->sides[SCALES];
     const ls_weight_source *source = survey->source;
     if (out->variant == FLOATS) {
         ls_claim_if_zero(survey, "weight_zero_point");

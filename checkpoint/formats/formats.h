@@ -33,7 +33,8 @@ int ls_fitting_bits(int32_t total, int64_t words, int announced, unsigned widths
 int64_t ls_stream_words(int64_t count, int bits);
 int ls_stream_code(const void *stream, int bits, int64_t index);
 
-/* Reads and writes on to the next multiple of eight codes, and reads up to eight bytes past that. */
+/* Reads and writes on to the next multiple of eight codes, and reads up to eight bytes past that.
+ */
 void ls_stream_unpack(const uint8_t *stream, int bits, int32_t count, uint8_t *codes);
 
 /* The row's codes from a stream that is in the model's order. Each is XORed with `flip`. */

@@ -6,11 +6,18 @@
 
 #define WIDTHS (1u << 2 | 1u << 3 | 1u << 4 | 1u << 8)
 
-enum { SCALES, ZEROS };
+enum {
+    SCALES,
+    ZEROS
+};
 
 /* Version 1 stores each zero less one. GPTQModel subtracts from whole words, so that a zero of 0
  * borrows from its neighbour. */
-enum { VERSION_1, VERSION_1_BORROWING, VERSION_2 };
+enum {
+    VERSION_1,
+    VERSION_1_BORROWING,
+    VERSION_2
+};
 
 static bool is_from_gptqmodel(const ls_fields *settings)
 {
@@ -34,10 +41,10 @@ static void read_settings(const ls_fields *settings, ls_quantization *out)
                      !ls_field_flag(settings, "static_groups", false);
     out->head_bits = ls_field_flag(settings, "lm_head", false) ? out->bits : 0;
 
-    const char *layout =
-        ls_field_flag(settings, "is_marlin_format", false)
-            ? "marlin"
-            : ls_field_text(settings, "checkpoint_format", ls_field_text(settings, "format", "gptq"));
+    const char *layout = ls_field_flag(settings, "is_marlin_format", false)
+                             ? "marlin"
+                             : ls_field_text(settings, "checkpoint_format",
+                                             ls_field_text(settings, "format", "gptq"));
     if (strcasecmp(layout, "gptq_v2") == 0)
         out->variant = VERSION_2;
     else if (strcasecmp(layout, "gptq") == 0)

@@ -83,7 +83,8 @@ static void decode_4bit(const ls_decoding *row)
         const int zero = to_code(-it.least / scale, 0, 15);
         for (int32_t i = first; i < end; i++)
             codes[i] = (uint8_t)to_code(values[i] / scale, zero, 15);
-        row->factors[first / LS_ROUNDED_GROUP] = (ls_factors){.scale = scale, .zero = (int16_t)zero};
+        row->factors[first / LS_ROUNDED_GROUP] =
+            (ls_factors){.scale = scale, .zero = (int16_t)zero};
     }
 }
 

@@ -85,7 +85,8 @@ static ls_status find_family(translator *self)
     const char *name = ls_field_text(&self->metadata, "general.architecture", "");
     const char *kind = ls_field_text(&self->metadata, "general.type", "model");
     if (strcmp(kind, "model") != 0)
-        ls_fields_fail(&self->metadata, "its type is \"%.64s\"; use the file of a whole model", kind);
+        ls_fields_fail(&self->metadata, "its type is \"%.64s\"; use the file of a whole model",
+                       kind);
     ls_buffer names = {0};
     for (const family *it = families; it < families + LS_COUNT(families); it++) {
         ls_buffer_append_format(&names, "%s%s", it > families ? ", " : "", it->name);
@@ -233,8 +234,9 @@ static json_t *read_divisors(const translator *self, const char *name)
     if (!tensor || self->metadata.err->status != LS_OK)
         return NULL;
     if (!ls_tensor_is(tensor, "F32") || tensor->size > (int64_t)sizeof values) {
-        ls_fields_fail(&self->metadata, "%s is not up to %zu values of F32; convert the model again",
-                       name, LS_COUNT(values));
+        ls_fields_fail(&self->metadata,
+                       "%s is not up to %zu values of F32; convert the model again", name,
+                       LS_COUNT(values));
         return NULL;
     }
     int descriptor = open(self->gguf->paths[tensor->file], O_RDONLY | O_CLOEXEC);
@@ -257,10 +259,12 @@ static bool translate_divisors(translator *self, json_t *scaling)
     bool single = has_tensor(self, "rope_freqs.weight");
     if (!single && !has_tensor(self, "rope_factors_long.weight"))
         return false;
-    json_object_set_new(scaling, "short_factor",
-                        read_divisors(self, single ? "rope_freqs.weight" : "rope_factors_short.weight"));
-    json_object_set_new(scaling, "long_factor",
-                        read_divisors(self, single ? "rope_freqs.weight" : "rope_factors_long.weight"));
+    json_object_set_new(
+        scaling, "short_factor",
+        read_divisors(self, single ? "rope_freqs.weight" : "rope_factors_short.weight"));
+    json_object_set_new(
+        scaling, "long_factor",
+        read_divisors(self, single ? "rope_freqs.weight" : "rope_factors_long.weight"));
     double scale = number(self, "rope.scaling.attn_factor");
     set_number(scaling, "attention_factor", scale > 0 ? scale : 1);
     return true;
@@ -290,8 +294,9 @@ static void translate_rope(translator *self)
     bool divided = translate_divisors(self, scaling);
     if (scaled && (divided ? strcmp(kind, "longrope") != 0
                            : strcmp(kind, "linear") != 0 && strcmp(kind, "yarn") != 0))
-        ls_fields_fail(&self->metadata, "the RoPE scaling \"%.64s\" is not supported%s; use another model",
-                       kind, divided ? " beside a tensor of factors" : "");
+        ls_fields_fail(&self->metadata,
+                       "the RoPE scaling \"%.64s\" is not supported%s; use another model", kind,
+                       divided ? " beside a tensor of factors" : "");
     json_object_set_new(scaling, "rope_type", json_string(divided ? "longrope" : kind));
     if (scaled || divided)
         json_object_set(self->config, "rope_scaling", scaling);

@@ -51,7 +51,8 @@ static ls_status check_place(const ls_gguf *self, const ls_gguf *part, int index
     int32_t count = LS_MAX(ls_field_whole(&fields, "split.count", 1, 0, PARTS_MAX), 1);
     int32_t number = ls_field_whole(&fields, "split.no", 0, 0, PARTS_MAX);
     if (count != self->path_count || number != index)
-        ls_fields_fail(&fields, "it is part %d of %d; name the parts NAME-%05d-of-%05d.gguf and so on",
+        ls_fields_fail(&fields,
+                       "it is part %d of %d; name the parts NAME-%05d-of-%05d.gguf and so on",
                        number + 1, count, 1, count);
     return err->status;
 }

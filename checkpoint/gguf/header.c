@@ -44,7 +44,8 @@ static ls_status check_room(const reader *self, uint64_t count, size_t size)
 {
     if (count > (uint64_t)(self->size - self->at) / size)
         return ls_fail(self->err, LS_ERR_CHECKPOINT,
-                       "it is truncated: its %jd bytes end within the header", (intmax_t)self->size);
+                       "it is truncated: its %jd bytes end within the header",
+                       (intmax_t)self->size);
     if (count > (uint64_t)(HEADER_MAX - self->at) / size)
         return ls_fail(self->err, LS_ERR_CHECKPOINT, "its header is over %d MiB", HEADER_MAX >> 20);
     return LS_OK;

@@ -1,4 +1,5 @@
-/* checkpoint/gguf/model.h: a GGUF file as the transformers checkpoint that it was converted from. */
+/* checkpoint/gguf/model.h: a GGUF file as the transformers checkpoint that it was converted from.
+ */
 #pragma once
 #include "checkpoint/config.h"
 #include "checkpoint/gguf/gguf.h"

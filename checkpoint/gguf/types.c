@@ -230,8 +230,9 @@ static void describe(const ls_survey *survey, ls_module *out)
     if (type->coding == LS_CODING_TABLE)
         memcpy(matrix->table, iq4_values, sizeof iq4_values);
     ls_module_set_run(out, type->coding, type->scaling, type->bits, type->group);
-    out->bulk = (ls_bulk){
-        .tensor = tensor, .row_bytes = tensor ? tensor->size / matrix->outputs : 0, .row_outputs = 1};
+    out->bulk = (ls_bulk){.tensor = tensor,
+                          .row_bytes = tensor ? tensor->size / matrix->outputs : 0,
+                          .row_outputs = 1};
 }
 
 static void decode(const ls_decoding *row)

@@ -113,8 +113,8 @@ static bool add_layer_tensor(ls_buffer *list, ls_tensor tensor, const ls_module_
     }
     for (int i = 0; i < experts.count; i++, tensor.offset += tensor.size)
         add(list, tensor,
-            ls_string_format("%s.%d.%.*s%d%s.%s", names->layers, layer, (int)(star - module), module,
-                             experts.first + i, star + 1, rest));
+            ls_string_format("%s.%d.%.*s%d%s.%s", names->layers, layer, (int)(star - module),
+                             module, experts.first + i, star + 1, rest));
     return true;
 }
 

@@ -149,7 +149,8 @@ static ls_status find_snapshot(ls_hub_source *source, const char *revision, unsi
     return ls_fail(err, lack.status, "%s", lack.message);
 }
 
-static ls_status resolve_repository(const ls_hub_request *request, const char *repository, const char *tag, char **folder, ls_error *err)
+static ls_status resolve_repository(const ls_hub_request *request, const char *repository,
+                                    const char *tag, char **folder, ls_error *err)
 {
     const char *revision = request->revision ? request->revision : "main";
     if (!ls_hub_is_relative_path(revision))
@@ -201,9 +202,9 @@ static ls_status resolve_folder(const ls_hub_request *request, char **folder, ls
 {
     ls_buffer names = {0};
     ls_hub_list_folder(request->model, 0, &names);
-    bool plain = ls_hub_next_match(&names, NULL, "*.safetensors") ||
-                 (request->parts == LS_HUB_TOKENIZER &&
-                  ls_hub_next_match(&names, NULL, "tokenizer.json"));
+    bool plain =
+        ls_hub_next_match(&names, NULL, "*.safetensors") ||
+        (request->parts == LS_HUB_TOKENIZER && ls_hub_next_match(&names, NULL, "tokenizer.json"));
     const char *gguf = NULL;
     ls_gguf_shelf shelf = {request->model, false, &names};
     ls_status status = plain ? LS_OK : ls_gguf_choose(shelf, NULL, &gguf, err);

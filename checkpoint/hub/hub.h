@@ -25,8 +25,8 @@ typedef struct ls_hub_request {
 } ls_hub_request;
 
 /* The caller frees *folder, which is an absolute path, or NULL on failure. It is that of a GGUF
- * file if one was named, or if the folder or repository has one and no safetensors. When the cache holds all
- * that is asked for, the network is not needed. A thread that asks for the same model and
+ * file if one was named, or if the folder or repository has one and no safetensors. When the cache
+ * holds all that is asked for, the network is not needed. A thread that asks for the same model and
  * revision again gets the same commit. Call it while no other thread changes the
  * environment. */
 ls_status ls_hub_resolve(const ls_hub_request *request, char **folder, ls_error *err);

@@ -41,7 +41,8 @@ static ls_status read_listing(const ls_hub_source *source, const ls_buffer *text
     json_t *root = json_loadb(ls_buffer_text(text), text->size, JSON_DECODE_INT_AS_REAL, NULL);
     const json_t *files = json_object_get(root, "siblings");
     for (size_t i = 0; i < json_array_size(files); i++) {
-        const char *name = json_string_value(json_object_get(json_array_get(files, i), "rfilename"));
+        const char *name =
+            json_string_value(json_object_get(json_array_get(files, i), "rfilename"));
         if (name && ls_hub_is_relative_path(name))
             ls_buffer_append(names, name, strlen(name) + 1);
     }

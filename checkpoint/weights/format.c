@@ -91,7 +91,8 @@ static const ls_format *format_of(const ls_survey *survey)
     const ls_quantization *announced = &survey->source->quantization;
     if (!survey->source->tensors) {
         ls_role role = survey->segment->role;
-        bool quantized = role == LS_ROLE_PROJECTION || (role == LS_ROLE_HEAD && announced->head_bits);
+        bool quantized =
+            role == LS_ROLE_PROJECTION || (role == LS_ROLE_HEAD && announced->head_bits);
         return quantized ? announced->format : NULL;
     }
     /* Early EXL2 checkpoints kept their source's config. */

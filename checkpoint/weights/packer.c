@@ -74,7 +74,8 @@ static ls_status pack_rectangle(ls_packer *self, ls_range outputs, void *to, ls_
     ls_dtype stored = part->module.matrix.dtype, packed = part->matrix.dtype;
     size_t size = ls_dtype_size(stored), count = (size_t)outputs.count * part->inputs.count;
     void *raw = stored == packed ? to : ls_buffer_reuse(&self->scratch, count * size);
-    size_t start = ls_part_output(part, outputs.first) * bulk->row_bytes + part->inputs.first * size;
+    size_t start =
+        ls_part_output(part, outputs.first) * bulk->row_bytes + part->inputs.first * size;
     LS_TRY(ls_read_strided(self->tensors, bulk->tensor, start, bulk->row_bytes, outputs.count,
                            part->inputs.count * size, raw, err));
     if (raw != to)
@@ -100,8 +101,8 @@ static void write_float(uint8_t *values, ls_dtype dtype, int index, float value)
 }
 
 /* The reverse of ls_record_read, into bytes that were zero. */
-static void write_record(const ls_matrix *matrix, int bits, uint8_t *record, uint8_t *outer, int row,
-                         ls_factors it)
+static void write_record(const ls_matrix *matrix, int bits, uint8_t *record, uint8_t *outer,
+                         int row, ls_factors it)
 {
     const ls_scaling scaling = matrix->scaling;
     uint8_t *after = record + LS_TILE_OUTPUTS * ls_dtype_size(matrix->dtype);
@@ -149,7 +150,8 @@ static void write_records(const ls_part *part, int r, uint8_t *tile, int row,
     const size_t outer_bytes = ls_outer_bytes(matrix->scaling);
     uint8_t *record = tile + run->records_at;
     for (int32_t at = 0; at < run->inputs; at += run->group) {
-        int32_t group = origin->first_group + LS_MIN((origin->position + at) / origin->stride, last);
+        int32_t group =
+            origin->first_group + LS_MIN((origin->position + at) / origin->stride, last);
         write_record(matrix, run->bits, record,
                      tile + run->outer_at + at / LS_OUTER_INPUTS * outer_bytes, row,
                      factors ? factors[group] : dummy);
@@ -184,9 +186,9 @@ static void pack_tile(const ls_packer *self, int32_t first, uint8_t *tile)
 {
     const ls_part *part = self->part;
     ls_decoding row = {.module = &part->module,
-                  .scratch = (float *)self->scratch.data,
-                  .codes = (uint8_t *)self->codes.data,
-                  .factors = (ls_factors *)self->factors.data};
+                       .scratch = (float *)self->scratch.data,
+                       .codes = (uint8_t *)self->codes.data,
+                       .factors = (ls_factors *)self->factors.data};
     for (int i = 0; i < LS_SIDES_MAX; i++)
         row.sides[i] = part->module.sides[i] ? self->sides[i].data : NULL;
     memset(tile, 0, part->matrix.tile_bytes);

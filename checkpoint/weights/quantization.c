@@ -119,8 +119,8 @@ static ls_status apply_width(ls_quantization *self, const char *option, int bits
 {
     if (!self->format)
         self->format = bits == 4 ? &ls_format_round_4bit : &ls_format_round_8bit;
-    else if (self->bits != bits || (self->format != &ls_format_awq &&
-                                    self->format != &ls_format_bitsandbytes))
+    else if (self->bits != bits ||
+             (self->format != &ls_format_awq && self->format != &ls_format_bitsandbytes))
         return ls_fail(err, LS_ERR_OPTION,
                        "%s rounds unquantized weights, but these are already %s; leave the option "
                        "out",

@@ -211,7 +211,8 @@ ls_status ls_tensors_open(const char *folder, ls_tensors **out, ls_error *err)
     char *index = ls_string_format("%s/" INDEX_NAME, folder);
     ls_buffer names = {0};
     ls_status status = is_listed(single) ? add_file(*out, SINGLE_NAME, err)
-                       : find_unindexed(folder, is_listed(index), &names) ? add_files(*out, &names, err)
+                       : find_unindexed(folder, is_listed(index), &names)
+                           ? add_files(*out, &names, err)
                        : is_listed(index) ? add_indexed_files(*out, index, err)
                                           : explain_absence(folder, err);
     ls_buffer_free(&names);
@@ -252,7 +253,8 @@ static void append_matrices(ls_buffer *list, const ls_tensor *stack)
                         .file = stack->file,
                         .size = stack->size / stack->shape[0]};
     for (int i = 0; i < stack->shape[0]; i++) {
-        matrix.name = ls_string_format("%.*s.%d%s.weight", stem, stack->name, i, stack->name + stem);
+        matrix.name =
+            ls_string_format("%.*s.%d%s.weight", stem, stack->name, i, stack->name + stem);
         matrix.offset = stack->offset + i * matrix.size;
         ls_buffer_append(list, &matrix, sizeof matrix);
     }

@@ -49,9 +49,8 @@ static ls_status check_format(int format, const char *folder, ls_error *err)
 static bool is_whole(const char *folder, unsigned parts)
 {
     uint64_t unused;
-    return has_config(folder) &&
-           ls_checkpoint_fingerprint(folder, parts & LS_HUB_WEIGHTS, &unused, &(ls_error){0}) ==
-               LS_OK;
+    return has_config(folder) && ls_checkpoint_fingerprint(folder, parts & LS_HUB_WEIGHTS, &unused,
+                                                           &(ls_error){0}) == LS_OK;
 }
 
 static ls_status resolve(ls_session *session, unsigned parts, place *out, ls_error *err)
@@ -103,11 +102,12 @@ ls_status ls_model_files_fetch(ls_session *session, unsigned parts, char **folde
     LS_TRY(ls_session_check(session, err));
     LS_TRY(ls_session_compare(session, fingerprint, &other, err));
     if (other != 0 && other == session->world->rank)
-        return ls_fail(
-            err, LS_ERR_CHECKPOINT,
-            "in %s, this rank sees %s; copy the same model to every host, or keep it on "
-            "shared storage",
-            *folder, has_config(*folder) ? "other files than rank 0" : "no config.json or GGUF file");
+        return ls_fail(err, LS_ERR_CHECKPOINT,
+                       "in %s, this rank sees %s; copy the same model to every host, or keep it on "
+                       "shared storage",
+                       *folder,
+                       has_config(*folder) ? "other files than rank 0"
+                                           : "no config.json or GGUF file");
     return ls_session_check(session, err);
 }
 

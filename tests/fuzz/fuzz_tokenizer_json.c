@@ -6,7 +6,6 @@
 #include "coordinator/text/load/load.h"
 #include "tests/fuzz/tokenizer_use.h"
 
-
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const uint8_t *divider = memchr(data, '\f', size);

@@ -1,5 +1,5 @@
-/* coordinator/front/reply/generation.h: a request while the engine runs it: events in, the bodies of its
- * chunks and its response out. It knows neither socket nor engine. */
+/* coordinator/front/reply/generation.h: a request while the engine runs it: events in, the bodies
+ * of its chunks and its response out. It knows neither socket nor engine. */
 #pragma once
 #include "coordinator/front/read/request.h"
 #include "coordinator/schedule/terms.h"

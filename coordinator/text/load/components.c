@@ -236,7 +236,8 @@ static ls_status read_pre_tokenizer(loader *self)
     if (is_type(self, "Digits")) {
         bool single = false;
         LS_TRY(read_flag(self, "individual_digits", &single));
-        return add_split(self, LS_SLICE(LS_DIGIT), single ? LS_SPLIT_ISOLATED : LS_SPLIT_CONTIGUOUS);
+        return add_split(self, LS_SLICE(LS_DIGIT),
+                         single ? LS_SPLIT_ISOLATED : LS_SPLIT_CONTIGUOUS);
     }
     if (is_type(self, "Punctuation")) {
         ls_split_behavior behavior;

@@ -65,7 +65,8 @@ static ls_status read_pieces(loader *self)
     if (!tokens || tokens->count > LS_VOCABULARY_IDS_MAX)
         ls_fields_reject(&self->fields, KEY("tokens"), "a list of up to 2097152 strings");
     else if ((scores && scores->count < tokens->count) || (kinds && kinds->count < tokens->count))
-        ls_fields_fail(&self->fields, "some tokens lack a score or a type; convert the model again");
+        ls_fields_fail(&self->fields,
+                       "some tokens lack a score or a type; convert the model again");
     if (!tokens || self->err->status != LS_OK)
         return LS_ERR_CHECKPOINT;
 
@@ -117,8 +118,9 @@ static ls_status use_byte_level(loader *self, const char *pre)
 {
     const rules *it = find_rules(pre);
     if (!it && strcmp(pre, "default") == 0)
-        return ls_fail(self->err, LS_ERR_CHECKPOINT,
-                       KEY("pre") " does not say how text is split, as in files from before May 2024");
+        return ls_fail(
+            self->err, LS_ERR_CHECKPOINT,
+            KEY("pre") " does not say how text is split, as in files from before May 2024");
     if (!it)
         return ls_fail(self->err, LS_ERR_CHECKPOINT, "the pre-tokenizer \"%.64s\" is not supported",
                        pre);
@@ -168,7 +170,8 @@ static ls_status name_tokens(loader *self, bool scored)
         if (id < 0 || id >= (double)self->pieces.count) /* Converters write -1 for none. */
             continue;
         ls_slice text = self->pieces.items[(size_t)id].text;
-        if (text.size == 0 || (names[i].may_be_ordinary && ls_vocabulary_find(&tokenizer->added, text) < 0))
+        if (text.size == 0 ||
+            (names[i].may_be_ordinary && ls_vocabulary_find(&tokenizer->added, text) < 0))
             continue;
         LS_TRY(ls_tokenizer_add(tokenizer, text, (ls_added_token){.special = true}, self->err));
         ls_tokenizer_name(tokenizer, names[i].name, ls_vocabulary_find(&tokenizer->added, text));
@@ -182,7 +185,8 @@ static ls_status build(loader *self, const char *model, const char *pre, bool sp
     bool scored = strcmp(model, "llama") == 0;
     if (!scored && strcmp(model, "gpt2") != 0)
         return ls_fail(self->err, LS_ERR_CHECKPOINT,
-                       "the tokenizer model \"%.64s\" is not supported, only llama and gpt2", model);
+                       "the tokenizer model \"%.64s\" is not supported, only llama and gpt2",
+                       model);
     LS_TRY(ls_pieces_add(self->tokenizer, self->pieces, (ls_added_token){0}, self->err));
     LS_TRY(name_tokens(self, scored));
     if (!scored)

@@ -6,7 +6,7 @@
 #include "checkpoint/gguf/gguf.h"
 #include "coordinator/text/parts.h"
 
-#define LS_GPT2_WORDS                                                                                 \
+#define LS_GPT2_WORDS                                                                              \
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 
 /* In the reference, Digits goes by Unicode 17. */

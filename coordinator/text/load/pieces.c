@@ -64,7 +64,8 @@ static ls_piece_list sort_by_score(ls_piece_list list)
 static ls_status add_merges(const ls_vocabulary *vocabulary, ls_slice text, uint32_t rank,
                             ls_strings *merges, ls_buffer *ranks, ls_error *err)
 {
-    for (size_t at = ls_utf8_size(text.data[0]); at < text.size; at += ls_utf8_size(text.data[at])) {
+    for (size_t at = ls_utf8_size(text.data[0]); at < text.size;
+         at += ls_utf8_size(text.data[at])) {
         ls_slice left = ls_slice_part(text, 0, at), right = ls_slice_part(text, at, text.size);
         if (ls_vocabulary_find(vocabulary, left) < 0 || ls_vocabulary_find(vocabulary, right) < 0)
             continue;

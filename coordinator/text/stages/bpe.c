@@ -56,7 +56,8 @@ static ls_status resolve_merge(ls_bpe *self, const ls_strings *merges, int32_t i
 }
 
 /* In two passes, so that the cache misses of the insertions overlap. */
-static ls_status add_merges(ls_bpe *self, const ls_strings *merges, const uint32_t *ranks, ls_error *err)
+static ls_status add_merges(ls_bpe *self, const ls_strings *merges, const uint32_t *ranks,
+                            ls_error *err)
 {
     int32_t count = merges->count / 2;
     merge *list = LS_NEW(merge, count);
@@ -77,7 +78,8 @@ static ls_status add_merges(ls_bpe *self, const ls_strings *merges, const uint32
     return status;
 }
 
-ls_status ls_bpe_prepare(ls_bpe *self, const ls_strings *merges, const uint32_t *ranks, ls_error *err)
+ls_status ls_bpe_prepare(ls_bpe *self, const ls_strings *merges, const uint32_t *ranks,
+                         ls_error *err)
 {
     const ls_vocabulary *vocabulary = &self->vocabulary;
     self->unknown_id = -1;

@@ -26,7 +26,8 @@ typedef struct ls_bpe {
 
 /* merges holds the left and right piece of each merge, best first. ranks is NULL, or gives each
  * merge a rank from 1, so that some may be equally good. Neither is kept. */
-ls_status ls_bpe_prepare(ls_bpe *self, const ls_strings *merges, const uint32_t *ranks, ls_error *err);
+ls_status ls_bpe_prepare(ls_bpe *self, const ls_strings *merges, const uint32_t *ranks,
+                         ls_error *err);
 
 void ls_bpe_free(ls_bpe *self);
 

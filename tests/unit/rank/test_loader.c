@@ -50,7 +50,8 @@ static ls_status load_and_check(ls_range columns, ls_dtype dtype, bool cut, ls_e
 {
     ls_loader loader = {.source = {.activations = dtype}};
     LS_TRY(ls_tensors_open(folder, &loader.source.tensors, err));
-    ls_segment segments[2] = {{.module = "m", .outputs = ROWS, .inputs = COLUMNS, .input_part = columns}};
+    ls_segment segments[2] = {
+        {.module = "m", .outputs = ROWS, .inputs = COLUMNS, .input_part = columns}};
     segments[1] = segments[0];
     segments[0].output_part = (ls_range){700, ROWS - 700};
     segments[1].output_part = (ls_range){3, 11};
