@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import gguf
+import numpy
 import torch
 import yardstick
 
@@ -108,11 +109,11 @@ def write_q4_k(config: Config, path: Path) -> None:
         for name, outputs in (widths | {"ffn_gate": mlp, "ffn_up": mlp}).items():
             tensors[f"blk.{layer}.{name}"] = kinds.Q4_K, outputs, hidden
         tensors[f"blk.{layer}.ffn_down"] = kinds.Q4_K, hidden, mlp
-    total = 0
+    total, floats = 0, numpy.dtype("float32")  # With any but bytes, a shape counts weights.
     for name, (kind, outputs, inputs) in tensors.items():
         block, size = gguf.GGML_QUANT_SIZES[kind]
         size *= outputs * inputs // block
-        writer.add_tensor_info(f"{name}.weight", (outputs, inputs), None, size, raw_dtype=kind)
+        writer.add_tensor_info(f"{name}.weight", (outputs, inputs), floats, size, raw_dtype=kind)
         total += size
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

@@ -21,7 +21,9 @@ FLOORS = {
 # Headers, and the only folders that may include them.
 CONFINED = {
     r"mpi(-ext)?\.h": ("transport/mpi/",),
-    r"(cuda|cublas|nccl).*": ("kernels/cuda/",),
+    r"(cuda(?!_fp16)|cublas|nccl).*": ("kernels/cuda/",),
+    # The conversions that both backends share use the card's instructions when nvcc compiles them.
+    r"cuda_fp16\.h": ("kernels/cuda/", "common/dtype.h"),
     r"transport/mpi/.*": ("transport/", "rank/", "cli/"),
     r"kernels/.*": ("kernels/", "rank/", "cli/"),
 }

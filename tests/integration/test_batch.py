@@ -126,7 +126,8 @@ def test_file_as_windows_saves_it(batch, output):
 
 def test_every_form_of_a_file_gives_the_same_results(batch):
     bodies = [
-        {"custom_id": f"é😀{n}", "prompt": 'She said "}]\\ 😀\u2028', "max_tokens": 4} for n in range(4)
+        {"custom_id": f"é😀{n}", "prompt": 'She said "}]\\ 😀\u2028', "max_tokens": 4}
+        for n in range(4)
     ]
     lines = "".join(json.dumps(body, ensure_ascii=False) + "\n" for body in bodies)
     array = json.dumps(bodies, indent=2, ensure_ascii=False)

@@ -303,7 +303,13 @@ def test_version_1_resumes(tmp_path):
     batch = Batch(folder / "model", folder)
     *kept, torn = batch.output.read_text().splitlines(True)
     assert len(kept) == 5 and not torn.endswith("\n")
-    assert progress(batch, 75) == dict(shard="1/2", requests=7, succeeded=3, failed=2, left=2)
+    assert progress(batch, 75) == {
+        "shard": "1/2",
+        "requests": 7,
+        "succeeded": 3,
+        "failed": 2,
+        "left": 2,
+    }
     batch("--load-format", "dummy", "--max-model-len", 32, "--shard", "1/2")
     assert batch.output.read_text().startswith("".join(kept))
     records = batch.records()

@@ -72,7 +72,9 @@ def test_merge_names_the_shards_that_are_not_complete(batch):
 
 
 def test_merge_refuses_what_is_not_one_job(batch):
-    assert "each shard of one job once" in merge(batch, "--results", part(batch, 1), expect=2).stderr
+    assert (
+        "each shard of one job once" in merge(batch, "--results", part(batch, 1), expect=2).stderr
+    )
     batch.write(TEXT.replace('"r4"', '"r44"'))
     assert "line 9 of" in merge(batch, expect=2).stderr
     batch.write(TEXT)

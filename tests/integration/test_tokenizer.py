@@ -1,11 +1,8 @@
 """Encoding and decoding against `tokenizers`, on real tokenizers and on each component."""
 
 import functools
-import io
 import json
 import random
-import struct
-from pathlib import Path
 
 import pytest
 from sentencepiece import SentencePieceProcessor

@@ -90,7 +90,9 @@ def test_pre_names_the_splits(tmp_path, pre, words):
 
 
 def test_named_templates(tmp_path):
-    templates = [{"name": name, "template": f"{name} {{{{ eos_token }}}}"} for name in ("default", "rag")]
+    templates = [
+        {"name": name, "template": f"{name} {{{{ eos_token }}}}"} for name in ("default", "rag")
+    ]
     path = write_vocabulary(tmp_path / "x.gguf", templates=templates, eos_token_id=1)
     body = json.dumps({"messages": [{"role": "user", "content": "a"}]})
     for options, text in ([], "default b"), (["--chat-template", "rag"], "rag b"):
@@ -151,7 +153,12 @@ def test_tokenizer_model_alone(data, tmp_path, name):
     "settings",
     [
         {},
-        {"byte_fallback": True, "add_dummy_prefix": False, "bos_piece": "<go>", "eos_piece": "<end>"},
+        {
+            "byte_fallback": True,
+            "add_dummy_prefix": False,
+            "bos_piece": "<go>",
+            "eos_piece": "<end>",
+        },
         {"byte_fallback": True, "user_defined_symbols": ["▁▁", "<b>", "\n\n", "he"]},
     ],
 )
