@@ -85,8 +85,9 @@ static void script(rig *device, const void *shared, trace *out)
     rig_matrix matrices[LS_STACK_MAX];
     int stack_size = 0;
     for (; stack_size < LS_STACK_MAX && spec->outputs[stack_size] > 0; stack_size++)
-        matrices[stack_size] = (rig_matrix){LS_CODING_E4M3, LS_SCALING_PLAIN, spec->scales,
-                                            spec->outputs[stack_size], .runs = {{spec->inputs, 8}}};
+        matrices[stack_size] =
+            (rig_matrix){LS_CODING_E4M3, LS_SCALING_PLAIN, spec->scales, spec->outputs[stack_size],
+                         .runs = {{.inputs = spec->inputs, .bits = 8}}};
     const ls_weight weight = rig_stack(device, matrices, stack_size, 1, spec->inputs, 1);
     const int width = weight.outputs / (ls_epilogue_gates(spec->epilogue) ? 2 : 1);
     const void *in = made_of(device, ROWS_MAX, spec->inputs, rounded_input);
