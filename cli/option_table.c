@@ -140,7 +140,7 @@ const ls_option_row ls_option_table[] = {
     {"general-kernels", JOBS, FLAG(general_kernels),
      .help = "Skip every tuned kernel, to rule them out as a fault's cause."},
 
-    {"tensor-parallel-size", JOBS, INTEGER(tensor_parallel_size, 1, RANKS_MAX),
+    {"tensor-parallel-size", JOBS | PLAN, INTEGER(tensor_parallel_size, 1, RANKS_MAX),
      .help = "Ranks that share the model; by default all that were launched. Without a launcher, "
              "lockstep starts mpirun itself.",
      .letters = "tp", .heading = "Ranks"},
@@ -312,8 +312,8 @@ const ls_option_row ls_option_table[] = {
      .help = "http sends each request through the gateway, on a loopback connection of its own.",
      .initial = "zmq"},
 
-    {"ranks", PLAN, INTEGER(ranks, 1, RANKS_MAX), .help = "How many cards.", .initial = "1",
-     .heading = "Plan"},
+    {"ranks", PLAN, INTEGER(ranks, 1, RANKS_MAX),
+     .help = "How many cards; by default --tensor-parallel-size, or one.", .heading = "Plan"},
     {"gpu-memory", PLAN, SIZE(gpu_memory), .help = "The memory of each, as in 24G.",
      .required = PLAN},
 

@@ -201,13 +201,18 @@ static ls_status find_model(const ls_options *options, char **out, ls_error *err
 static ls_status report_on(const ls_options *options, const ls_config *config, ls_tensors *tensors,
                            ls_error *err)
 {
+    if (options->ranks && options->tensor_parallel_size &&
+        options->ranks != options->tensor_parallel_size)
+        return ls_fail(err, LS_ERR_OPTION,
+                       "--ranks %d and --tensor-parallel-size %d differ; give only one of them",
+                       options->ranks, options->tensor_parallel_size);
     ls_inventory inventory;
     LS_TRY(ls_inventory_take(config, tensors, NULL, &inventory, err));
     report self = {
         .setup = {.config = config,
                   .inventory = &inventory,
                   .limits = ls_options_limits(options),
-                  .rank_count = options->ranks,
+                  .rank_count = options->ranks ?: options->tensor_parallel_size ?: 1,
                   .device_sharers = 1,
                   .on_gpu = true},
         .card = options->gpu_memory,

@@ -162,3 +162,11 @@ def test_text_has_a_bar_for_each_rank(data, tmp_path):
     text = run("plan", "--model", tmp_path, "--ranks", 2, "--gpu-memory", "16G").stdout
     assert len(re.findall(r"\[#+\++=+\.+\]", text)) == 2
     assert "--max-model-len auto" in text
+
+
+def test_the_launch_lines_rank_count_serves_too(data):
+    config, card = data / "configs" / "Qwen3-32B.json", ("--gpu-memory", "24G")
+    assert plan(config, *card, "-tp", 4) == plan(config, *card, "--ranks", 4)
+    assert len(plan(config, "--gpu-memory", "141G")["ranks"]) == 1
+    refused = run("plan", "--model", config, *card, "-tp", 4, "--ranks", 2, expect=2)
+    assert "--ranks 2 and --tensor-parallel-size 4 differ" in refused.stderr
