@@ -167,7 +167,7 @@ static void take_done(ls_call *call, ls_bytes body)
     }
 }
 
-static void take_reply(ls_gateway *self, ls_bytes message)
+static void relay_reply(ls_gateway *self, ls_bytes message)
 {
     ls_reply_view reply;
     if (!ls_json_open_reply(message, self->zone, &reply)) {
@@ -207,7 +207,7 @@ void ls_relay_advance(ls_gateway *gateway)
     for (int i = 0;
          i < REPLIES_AT_ONCE && zmq_msg_recv(&frame, gateway->socket.handle, ZMQ_DONTWAIT) >= 0;
          i++)
-        take_reply(gateway, (ls_bytes){zmq_msg_data(&frame), zmq_msg_size(&frame)});
+        relay_reply(gateway, (ls_bytes){zmq_msg_data(&frame), zmq_msg_size(&frame)});
     zmq_msg_close(&frame);
 }
 
