@@ -136,7 +136,8 @@ def test_choices_and_usage(client):
 
 def test_seeds(client):
     body = {"prompt": "?", "n": 2, "ignore_eos": True, "return_token_ids": True}
-    body |= {"temperature": 100, "max_tokens": 16}  # Every token is chance, so none repeat by it.
+    # So hot that no two samples agree by chance, and that they would stray into NaN.
+    body |= {"temperature": 100, "max_tokens": 16, "custom_token_bans": ids("<nan>")}
     replies = [client.call("completion", body) for _ in range(4)]
     samples = {tuple(choice["token_ids"]) for reply in replies for choice in reply["choices"]}
     assert len(samples) == 8
