@@ -2,25 +2,16 @@
 
 #include <string.h>
 
+#include "common/json.h"
+
 #define MEMBER_BYTES 128 /* About what a member of a JSON object takes beside its key. */
 
 #define INVALID(param, ...)                                                                        \
     ls_refuse(refusal, LS_ERROR_INVALID, "invalid_value", param, __VA_ARGS__)
 
-static bool is_text(const json_t *value, const char *text)
-{
-    return json_string_length(value) == strlen(text) && strcmp(json_string_value(value), text) == 0;
-}
-
-static json_t *member(const json_t *object, const char *name)
-{
-    json_t *value = json_object_get(object, name);
-    return json_is_null(value) ? NULL : value;
-}
-
 json_t *ls_tool_function(const json_t *tool)
 {
-    return member(tool, "function");
+    return ls_json_member(tool, "function");
 }
 
 bool ls_is_name_byte(int byte)
@@ -31,10 +22,12 @@ bool ls_is_name_byte(int byte)
 /* NULL if the tool has none that a call could spell. */
 static const char *name_of(const json_t *tool)
 {
-    const json_t *name = member(ls_tool_function(tool), "name"), *type = member(tool, "type");
+    const json_t *name = ls_json_member(ls_tool_function(tool), "name"),
+                 *type = ls_json_member(tool, "type");
     const char *text = json_string_value(name);
     size_t size = json_string_length(name);
-    bool valid = size > 0 && size <= LS_TOOL_NAME_BYTES_MAX && (!type || is_text(type, "function"));
+    bool valid =
+        size > 0 && size <= LS_TOOL_NAME_BYTES_MAX && (!type || ls_json_is_text(type, "function"));
     for (size_t i = 0; valid && i < size; i++)
         valid = ls_is_name_byte((unsigned char)text[i]);
     return valid && text[0] != ' ' && text[size - 1] != ' ' ? text : NULL;
@@ -44,9 +37,9 @@ static json_t *string_parameters(ls_toolset *self, const json_t *parameters)
 {
     json_t *strings = json_object(), *schema;
     const char *name;
-    json_object_foreach(member(parameters, "properties"), name, schema)
+    json_object_foreach(ls_json_member(parameters, "properties"), name, schema)
     {
-        if (is_text(member(schema, "type"), "string")) {
+        if (ls_json_is_text(ls_json_member(schema, "type"), "string")) {
             json_object_set_new(strings, name, json_true());
             self->weight += strlen(name) + MEMBER_BYTES;
         }
@@ -61,7 +54,7 @@ static ls_status read_tools(ls_toolset *self, const json_t *tools, ls_refusal *r
     self->functions = json_object();
     for (size_t i = 0; i < json_array_size(tools); i++) {
         const json_t *tool = json_array_get(tools, i), *function = ls_tool_function(tool);
-        const json_t *parameters = member(function, "parameters");
+        const json_t *parameters = ls_json_member(function, "parameters");
         const char *name = name_of(tool);
         if (!name)
             return INVALID("tools",
@@ -74,7 +67,7 @@ static ls_status read_tools(ls_toolset *self, const json_t *tools, ls_refusal *r
             return INVALID("tools", "two tools are named %s; give each its own name", name);
         json_object_set_new(self->functions, name, string_parameters(self, parameters));
         self->weight += strlen(name) + 3 * MEMBER_BYTES;
-        self->strict |= json_is_true(member(function, "strict"));
+        self->strict |= json_is_true(ls_json_member(function, "strict"));
     }
     return LS_OK;
 }
@@ -101,12 +94,12 @@ static ls_status narrow(ls_toolset *self, const json_t *chosen, ls_refusal *refu
 
 static ls_status read_choice(ls_toolset *self, const json_t *choice, ls_refusal *refusal)
 {
-    const json_t *allowed = member(choice, "allowed_tools");
-    const json_t *mode = allowed ? member(allowed, "mode") : choice;
-    if (!choice || is_text(mode, "auto") || is_text(mode, "required")) {
-        self->choice = is_text(mode, "required") ? LS_TOOLS_REQUIRED : LS_TOOLS_AUTO;
+    const json_t *allowed = ls_json_member(choice, "allowed_tools");
+    const json_t *mode = allowed ? ls_json_member(allowed, "mode") : choice;
+    if (!choice || ls_json_is_text(mode, "auto") || ls_json_is_text(mode, "required")) {
+        self->choice = ls_json_is_text(mode, "required") ? LS_TOOLS_REQUIRED : LS_TOOLS_AUTO;
         self->strict |= allowed != NULL;
-        return allowed ? narrow(self, member(allowed, "tools"), refusal) : LS_OK;
+        return allowed ? narrow(self, ls_json_member(allowed, "tools"), refusal) : LS_OK;
     }
     if (!ls_tool_function(choice))
         return INVALID("tool_choice",
@@ -122,7 +115,8 @@ static ls_status read_choice(ls_toolset *self, const json_t *choice, ls_refusal 
 bool ls_tool_is_enforced(const ls_toolset *self, const json_t *tool)
 {
     return json_object_get(self->functions, name_of(tool)) &&
-           (self->choice > LS_TOOLS_AUTO || json_is_true(member(ls_tool_function(tool), "strict")));
+           (self->choice > LS_TOOLS_AUTO ||
+            json_is_true(ls_json_member(ls_tool_function(tool), "strict")));
 }
 
 /* Arguments of any other type would not be read as a call. */
@@ -130,8 +124,9 @@ static ls_status check_enforced(const ls_toolset *self, const json_t *tools, ls_
 {
     for (size_t i = 0; i < json_array_size(tools); i++) {
         const json_t *tool = json_array_get(tools, i);
-        const json_t *type = member(member(ls_tool_function(tool), "parameters"), "type");
-        if (type && !is_text(type, "object") && ls_tool_is_enforced(self, tool))
+        const json_t *type =
+            ls_json_member(ls_json_member(ls_tool_function(tool), "parameters"), "type");
+        if (type && !ls_json_is_text(type, "object") && ls_tool_is_enforced(self, tool))
             return INVALID("tools",
                            "the parameters of tools[%zu] must describe an object; give them the "
                            "type \"object\"",
@@ -143,8 +138,9 @@ static ls_status check_enforced(const ls_toolset *self, const json_t *tools, ls_
 ls_status ls_toolset_read(const json_t *body, const ls_tool_style *style, bool allow_auto,
                           ls_toolset *out, ls_refusal *refusal)
 {
-    const json_t *tools = member(body, "tools"), *choice = member(body, "tool_choice");
-    if (is_text(choice, "none") || (!tools && !choice))
+    const json_t *tools = ls_json_member(body, "tools"),
+                 *choice = ls_json_member(body, "tool_choice");
+    if (ls_json_is_text(choice, "none") || (!tools && !choice))
         return LS_OK;
     if (tools)
         LS_TRY(read_tools(out, tools, refusal));
@@ -166,7 +162,7 @@ ls_status ls_toolset_read(const json_t *body, const ls_tool_style *style, bool a
                                     : "is off; start the server with --enable-auto-tool-choice");
     out->style = style ? style : &ls_tool_style_plain;
     out->single =
-        out->choice == LS_TOOLS_NAMED || json_is_false(member(body, "parallel_tool_calls"));
+        out->choice == LS_TOOLS_NAMED || json_is_false(ls_json_member(body, "parallel_tool_calls"));
     return check_enforced(out, tools, refusal);
 }
 

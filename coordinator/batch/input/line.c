@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "common/json.h"
 #include "transport/zmq/protocol.h"
 
 #define CHAT_URL "/v1/chat/completions"
@@ -28,21 +29,9 @@ static ls_status decode(const ls_batch_line *line, json_t **out, ls_error *err)
                    fault.text, cure);
 }
 
-/* NULL for null too. */
-static json_t *field(const json_t *object, const char *name)
-{
-    json_t *value = json_object_get(object, name);
-    return json_is_null(value) ? NULL : value;
-}
-
-static bool is_text(const json_t *value, const char *text)
-{
-    return json_string_length(value) == strlen(text) && strcmp(json_string_value(value), text) == 0;
-}
-
 static ls_status drop_custom_id(json_t *line, ls_error *err)
 {
-    json_t *id = field(line, "custom_id");
+    json_t *id = ls_json_member(line, "custom_id");
     if (id && !json_is_string(id) && !json_is_integer(id))
         return ls_fail(err, LS_ERR_INPUT, "custom_id is neither a string nor an integer; quote it");
     json_object_del(line, "custom_id");
@@ -59,14 +48,16 @@ static ls_status open_envelope(json_t *line, ls_batch_request *out, ls_error *er
                            "or leave out, its \"%s\"",
                            key);
     }
-    const json_t *method = field(line, "method"), *url = field(line, "url");
-    if (method && !is_text(method, "POST"))
+    const json_t *method = ls_json_member(line, "method"), *url = ls_json_member(line, "url");
+    if (method && !ls_json_is_text(method, "POST"))
         return ls_fail(err, LS_ERR_INPUT, "the method is not supported; use \"POST\"");
-    if (!json_is_object(field(line, "body")))
+    if (!json_is_object(ls_json_member(line, "body")))
         return ls_fail(err, LS_ERR_INPUT,
                        "the line has no body; put the request there, as an object");
-    out->body = json_incref(field(line, "body"));
-    out->op = is_text(url, CHAT_URL) ? "chat" : is_text(url, COMPLETION_URL) ? "completion" : NULL;
+    out->body = json_incref(ls_json_member(line, "body"));
+    out->op = ls_json_is_text(url, CHAT_URL)         ? "chat"
+              : ls_json_is_text(url, COMPLETION_URL) ? "completion"
+                                                     : NULL;
     if (url && !out->op) {
         out->code = "invalid_url";
         return ls_fail(err, LS_ERR_INPUT,
@@ -81,13 +72,14 @@ static ls_status read_request(json_t *line, ls_batch_request *out, ls_error *err
         return ls_fail(err, LS_ERR_INPUT,
                        "the line is not a JSON object; write at least {\"prompt\": \"...\"}");
     LS_TRY(drop_custom_id(line, err));
-    if (field(line, "body") || field(line, "url") || field(line, "method"))
+    if (ls_json_member(line, "body") || ls_json_member(line, "url") ||
+        ls_json_member(line, "method"))
         LS_TRY(open_envelope(line, out, err));
     else
         out->body = json_incref(line);
     if (!out->op)
-        out->op = field(out->body, "messages") ? "chat" : "completion";
-    if (json_is_true(field(out->body, "stream")))
+        out->op = ls_json_member(out->body, "messages") ? "chat" : "completion";
+    if (json_is_true(ls_json_member(out->body, "stream")))
         return ls_fail(err, LS_ERR_INPUT, "a batch cannot stream; leave \"stream\" out");
     return LS_OK;
 }

@@ -3,35 +3,23 @@
 #include <string.h>
 #include <strings.h>
 
+#include "common/json.h"
 #include "coordinator/jinja/values/unicode.h"
 
 /* transformers' own, since a template may measure the content. */
 #define END_WORD "CONTINUE_FINAL_MESSAGE_TAG"
 #define END_MARK END_WORD " "
 
-/* NULL for null too. */
-static json_t *member(const json_t *object, const char *name)
-{
-    json_t *value = json_object_get(object, name);
-    return json_is_null(value) ? NULL : value;
-}
-
-static bool is_text(const json_t *value, const char *text)
-{
-    return json_is_string(value) && json_string_length(value) == strlen(text) &&
-           strcmp(json_string_value(value), text) == 0;
-}
-
 /* The text of a content part, or NULL if it is of another kind. */
 static json_t *part_text(json_t *part)
 {
-    json_t *type = member(part, "type");
-    json_t *text =
-        json_is_string(part)       ? part
-        : is_text(type, "refusal") ? member(part, "refusal")
-        : is_text(type, "text") || is_text(type, "input_text") || is_text(type, "output_text")
-            ? member(part, "text")
-            : NULL;
+    json_t *type = ls_json_member(part, "type");
+    json_t *text = json_is_string(part)               ? part
+                   : ls_json_is_text(type, "refusal") ? ls_json_member(part, "refusal")
+                   : ls_json_is_text(type, "text") || ls_json_is_text(type, "input_text") ||
+                           ls_json_is_text(type, "output_text")
+                       ? ls_json_member(part, "text")
+                       : NULL;
     return json_is_string(text) ? text : NULL;
 }
 
@@ -47,7 +35,7 @@ static size_t count_text_parts(const json_t *parts)
 /* With a line break between parts, as vLLM joins them. */
 static bool join_parts(json_t *message)
 {
-    json_t *parts = member(message, "content");
+    json_t *parts = ls_json_member(message, "content");
     if (!json_is_array(parts) || count_text_parts(parts) < json_array_size(parts))
         return false;
     ls_buffer joined = {0};
@@ -90,7 +78,7 @@ static ls_status check_role(const json_t *role, ls_error *err)
     for (size_t i = 0; i < LS_COUNT(usual); i++) {
         size_t size = strlen(usual[i]);
         if (strncasecmp(word, usual[i], size) == 0 && !word[size + strspn(word + size, marks)] &&
-            !is_text(role, usual[i]))
+            !ls_json_is_text(role, usual[i]))
             return ls_fail(err, LS_ERR_INPUT, "role is misspelled; write \"%s\"", usual[i]);
     }
     return LS_OK;
@@ -98,8 +86,8 @@ static ls_status check_role(const json_t *role, ls_error *err)
 
 static ls_status read_content(json_t *message, ls_error *err)
 {
-    json_t *content = member(message, "content");
-    if (is_text(member(message, "role"), "tool")) {
+    json_t *content = ls_json_member(message, "content");
+    if (ls_json_is_text(ls_json_member(message, "role"), "tool")) {
         /* Some templates take a tool's result as JSON, but none as parts. */
         if (json_array_size(content) > 0)
             join_parts(message);
@@ -117,7 +105,7 @@ static ls_status read_content(json_t *message, ls_error *err)
                            "content[%zu] is not text, and only text is supported; send {\"type\": "
                            "\"text\", \"text\": \"...\"}",
                            i);
-        if (!is_text(member(part, "type"), "text"))
+        if (!ls_json_is_text(ls_json_member(part, "type"), "text"))
             json_array_set_new(parts, i, json_pack("{ss sO}", "type", "text", "text", text));
     }
     return LS_OK;
@@ -126,7 +114,7 @@ static ls_status read_content(json_t *message, ls_error *err)
 /* OpenAI sends arguments as JSON in a string, and templates expect them parsed. */
 static ls_status read_arguments(json_t *function, size_t index, ls_error *err)
 {
-    json_t *arguments = member(function, "arguments");
+    json_t *arguments = ls_json_member(function, "arguments");
     if (arguments && !json_is_string(arguments))
         return LS_OK;
     json_error_t fault = {0};
@@ -148,16 +136,16 @@ static ls_status read_arguments(json_t *function, size_t index, ls_error *err)
 
 static ls_status read_message(json_t *message, ls_error *err)
 {
-    LS_TRY(check_role(member(message, "role"), err));
+    LS_TRY(check_role(ls_json_member(message, "role"), err));
     LS_TRY(read_content(message, err));
 
     /* Clients and templates each know the assistant's reasoning by one of two names. */
-    if (!member(message, "reasoning_content") && member(message, "reasoning"))
-        json_object_set(message, "reasoning_content", member(message, "reasoning"));
-    if (!member(message, "reasoning") && member(message, "reasoning_content"))
-        json_object_set(message, "reasoning", member(message, "reasoning_content"));
+    if (!ls_json_member(message, "reasoning_content") && ls_json_member(message, "reasoning"))
+        json_object_set(message, "reasoning_content", ls_json_member(message, "reasoning"));
+    if (!ls_json_member(message, "reasoning") && ls_json_member(message, "reasoning_content"))
+        json_object_set(message, "reasoning", ls_json_member(message, "reasoning_content"));
 
-    json_t *calls = member(message, "tool_calls");
+    json_t *calls = ls_json_member(message, "tool_calls");
     if (calls && !json_is_array(calls))
         return ls_fail(err, LS_ERR_INPUT, "tool_calls must be a list");
     if (json_array_size(calls) == 0) { /* Templates ask only whether the field is there. */
@@ -166,7 +154,7 @@ static ls_status read_message(json_t *message, ls_error *err)
     }
     calls = own_member(message, "tool_calls");
     for (size_t i = 0; i < json_array_size(calls); i++) {
-        json_t *call = own_item(calls, i), *function = member(call, "function");
+        json_t *call = own_item(calls, i), *function = ls_json_member(call, "function");
         if (!json_is_object(function ? function : call))
             return ls_fail(err, LS_ERR_INPUT,
                            "tool_calls[%zu] must be {\"function\": {\"name\", \"arguments\"}}", i);
@@ -178,7 +166,7 @@ static ls_status read_message(json_t *message, ls_error *err)
 
 static ls_status read_messages(json_t *variables, ls_error *err)
 {
-    if (json_array_size(member(variables, "messages")) == 0)
+    if (json_array_size(ls_json_member(variables, "messages")) == 0)
         return ls_fail(err, LS_ERR_INPUT,
                        "messages must be a list of one or more {\"role\", \"content\"}");
     json_t *messages = own_member(variables, "messages");
@@ -194,7 +182,7 @@ static ls_status read_messages(json_t *variables, ls_error *err)
 /* Templates are told of no tools, or no documents, by None. */
 static ls_status read_objects(json_t *variables, const char *name, ls_error *err)
 {
-    json_t *list = member(variables, name);
+    json_t *list = ls_json_member(variables, name);
     if (!list)
         json_object_set_new(variables, name, json_null());
     bool valid = !list || json_is_array(list);
@@ -205,7 +193,7 @@ static ls_status read_objects(json_t *variables, const char *name, ls_error *err
 
 static ls_status read_flag(json_t *variables, const char *name, bool *flag, ls_error *err)
 {
-    json_t *value = member(variables, name);
+    json_t *value = ls_json_member(variables, name);
     if (value && !json_is_boolean(value))
         return ls_fail(err, LS_ERR_INPUT, "%s must be true or false", name);
     *flag = value ? json_is_true(value) : *flag;
@@ -215,9 +203,9 @@ static ls_status read_flag(json_t *variables, const char *name, bool *flag, ls_e
 /* What has the text that is continued: the final message, or the last part of its content. */
 static json_t *final_holder(const json_t *variables, bool own, const char **key)
 {
-    json_t *messages = member(variables, "messages");
+    json_t *messages = ls_json_member(variables, "messages");
     json_t *message = json_array_get(messages, json_array_size(messages) - 1);
-    json_t *parts = member(message, "content");
+    json_t *parts = ls_json_member(message, "content");
     size_t count = json_array_size(parts);
     *key = count > 0 ? "text" : "content";
     if (count == 0)
@@ -229,7 +217,7 @@ static json_t *final_holder(const json_t *variables, bool own, const char **key)
 static ls_status mark_end(json_t *variables, ls_error *err)
 {
     const char *key;
-    json_t *holder = final_holder(variables, true, &key), *text = member(holder, key);
+    json_t *holder = final_holder(variables, true, &key), *text = ls_json_member(holder, key);
     if (!json_is_string(text))
         return ls_fail(err, LS_ERR_INPUT,
                        "continue_final_message is set, but the final message has no text; give it "
@@ -251,13 +239,13 @@ ls_status ls_conversation_read(const json_t *body, ls_conversation *out, const c
     json_t *variables = json_object();
     *out = (ls_conversation){.variables = variables};
     for (size_t i = 0; i < LS_COUNT(passed); i++)
-        if (member(body, passed[i]))
-            json_object_set(variables, passed[i], member(body, passed[i]));
+        if (ls_json_member(body, passed[i]))
+            json_object_set(variables, passed[i], ls_json_member(body, passed[i]));
 
-    json_t *effort = member(body, *field = "reasoning_effort");
+    json_t *effort = ls_json_member(body, *field = "reasoning_effort");
     if (effort && !json_is_string(effort))
         return ls_fail(err, LS_ERR_INPUT, "reasoning_effort must be a string, such as \"low\"");
-    json_t *more = member(body, *field = "chat_template_kwargs");
+    json_t *more = ls_json_member(body, *field = "chat_template_kwargs");
     if (more && (json_object_get(more, "messages") || json_object_update(variables, more) != 0))
         return ls_fail(err, LS_ERR_INPUT,
                        "chat_template_kwargs must be an object of variables other than messages");
@@ -266,7 +254,7 @@ ls_status ls_conversation_read(const json_t *body, ls_conversation *out, const c
     LS_TRY(read_messages(variables, err));
     LS_TRY(read_objects(variables, *field = "tools", err));
     LS_TRY(read_objects(variables, *field = "documents", err));
-    out->has_tools = member(variables, "tools");
+    out->has_tools = ls_json_member(variables, "tools");
 
     LS_TRY(read_flag(variables, *field = "continue_final_message", &out->continues, err));
     json_object_del(variables, "continue_final_message");
@@ -283,13 +271,13 @@ ls_status ls_conversation_read(const json_t *body, ls_conversation *out, const c
 
 static bool fill_content(json_t *message)
 {
-    return !member(message, "content") &&
+    return !ls_json_member(message, "content") &&
            json_object_set_new(message, "content", json_string("")) == 0;
 }
 
 static bool change_messages(ls_conversation *self, bool (*change)(json_t *message))
 {
-    json_t *messages = member(self->variables, "messages");
+    json_t *messages = ls_json_member(self->variables, "messages");
     bool changed = false;
     for (size_t i = 0; i < json_array_size(messages); i++)
         changed |= change(json_array_get(messages, i));
@@ -325,7 +313,8 @@ ls_status ls_conversation_cut(const ls_conversation *self, ls_buffer *prompt, si
                               ls_error *err)
 {
     const char *key;
-    json_t *holder = final_holder(self->variables, false, &key), *marked = member(holder, key);
+    json_t *holder = final_holder(self->variables, false, &key),
+           *marked = ls_json_member(holder, key);
     jinja_text final = {json_string_value(marked), json_string_length(marked) - strlen(END_MARK)};
     final = without_first_space(without_final_space(final));
 

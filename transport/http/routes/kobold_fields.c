@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "common/json.h"
+
 #define CHOICES_MAX 128
 #define IGNORED_MAX 32
 #define NAME_BYTES_MAX 48
@@ -62,18 +64,11 @@ static bool is_on(const json_t *value)
            json_array_size(value) > 0 || json_object_size(value) > 0;
 }
 
-/* NULL for null too. */
-static json_t *field(const json_t *request, const char *name)
-{
-    json_t *value = json_object_get(request, name);
-    return json_is_null(value) ? NULL : value;
-}
-
 /* Leaves *out as it is if the field is not there. */
 static ls_status read_count(const json_t *request, const char *name, int most, int *out,
                             ls_refusal *refusal)
 {
-    const json_t *value = field(request, name);
+    const json_t *value = ls_json_member(request, name);
     double number = json_number_value(value);
     if (value && (number < 1 || number > most || number != trunc(number)))
         return INVALID(name, "%s must be an integer from 1 to %d", name, most);
@@ -99,7 +94,8 @@ static ls_status add_lengths(const json_t *request, int length, json_t *body, ls
 
 static ls_status add_temperatures(const json_t *request, json_t *body, ls_refusal *refusal)
 {
-    const json_t *range = field(request, "dynatemp_range"), *given = field(request, "temperature");
+    const json_t *range = ls_json_member(request, "dynatemp_range"),
+                 *given = ls_json_member(request, "temperature");
     if (!is_on(range))
         return LS_OK;
     double middle = given ? json_number_value(given) : 1, reach = json_number_value(range);
@@ -115,13 +111,15 @@ static ls_status check_texts(const json_t *request, json_t *body, ls_refusal *re
 {
     static const char *const names[] = {"prompt", "memory", "genkey"};
     for (size_t i = 0; i < LS_COUNT(names); i++) {
-        if (!json_is_string(field(request, names[i])) && (i == 0 || field(request, names[i])))
+        if (!json_is_string(ls_json_member(request, names[i])) &&
+            (i == 0 || ls_json_member(request, names[i])))
             return INVALID(names[i], "%s must be a string", names[i]);
     }
-    if (json_string_length(field(request, "genkey")) > LS_ID_BYTES_MAX)
+    if (json_string_length(ls_json_member(request, "genkey")) > LS_ID_BYTES_MAX)
         return INVALID("genkey", "genkey is past its limit of %d bytes; shorten it",
                        LS_ID_BYTES_MAX);
-    const json_t *memory = field(request, "memory"), *prompt = field(request, "prompt");
+    const json_t *memory = ls_json_member(request, "memory"),
+                 *prompt = ls_json_member(request, "prompt");
     if (is_on(memory)) {
         ls_buffer whole = {0};
         ls_buffer_append(&whole, json_string_value(memory), json_string_length(memory));
@@ -144,7 +142,7 @@ static void rename_fields(const json_t *request, json_t *body, json_t *ignored)
             row++;
         if (row < LS_COUNT(fields)) {
             if (fields[row].ours &&
-                (!fields[row].under || is_on(field(request, fields[row].under))))
+                (!fields[row].under || is_on(ls_json_member(request, fields[row].under))))
                 json_object_set(body, fields[row].ours, value);
         } else if (is_on(value) && json_array_size(ignored) < IGNORED_MAX) {
             size_t plain = strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789_");
