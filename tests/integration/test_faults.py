@@ -248,6 +248,7 @@ def test_a_cut_link_names_both_ends(model, tmp_path):
     command = generate(model, *WATCHED, tokens=60000)
     with TwoHosts(tmp_path) as hosts, Job(*command, prefix=hosts.mpirun(1, 2)) as job:
         wait_until(lambda: job.stdout, "the first token")
+        time.sleep(0.5)  # A report has the last heartbeat, which must be from a step.
         hosts.cut()
         wait_until(lambda: "lockstep" not in hosts.processes().values(), "the end", TIMEOUT + 5)
         assert re.match(
