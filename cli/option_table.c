@@ -137,6 +137,9 @@ const ls_option_row ls_option_table[] = {
     {"fp8-activations", JOBS, FLAG(fp8_activations),
      .help = "With FP8 weights on Hopper, round the activations of large steps to FP8 too, for "
              "products at twice the rate."},
+    {"deterministic", JOBS | PLAN, FLAG(deterministic),
+     .help = "Give a seeded request the same tokens and log-probabilities, bit for bit, in any "
+             "batch, however it was chunked, cached or preempted."},
     {"general-kernels", JOBS, FLAG(general_kernels),
      .help = "Skip every tuned kernel, to rule them out as a fault's cause."},
 

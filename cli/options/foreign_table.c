@@ -103,8 +103,6 @@ const ls_foreign_row ls_foreign_table[] = {
      "max-context-len-to-capture= max-seq-len-to-capture= cuda-graph-sizes... "
      "cudagraph-capture-sizes... max-cudagraph-capture-size=",
      "lockstep chooses its CUDA graphs itself, and --enforce-eager turns them off"},
-    {LS_REFUSED, "deterministic",
-     "results may differ in their last bits from batch to batch; leave it out"},
 
     /* The KV cache and memory. */
     {LS_NOTED,
