@@ -10,12 +10,12 @@
  *
  * Plans, masks and results travel as versioned bytes that can be recorded and replayed. */
 #pragma once
+#include "common/block.h"
 #include "common/buffer.h"
 #include "common/rules.h"
 #include "common/status.h"
 
 #define LS_PLAN_VERSION 3
-#define LS_BLOCK_TOKENS 16   /* Tokens in a KV block. */
 #define LS_STEPS_IN_FLIGHT 2 /* Plans sent whose results have not come back. */
 
 /* What memory was set aside for; no plan exceeds it. The same on all ranks. */

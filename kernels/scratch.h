@@ -2,7 +2,7 @@
  * without a device. A size is enough for any smaller count of rows too. Only the shapes and the
  * presence of maps are read, so a map may be any pointer that is not NULL. */
 #pragma once
-#include "kernels/backend.h"
+#include "kernels/products.h"
 
 /* From this many rows on, a packed weight may be expanded for a dense product, if that takes no
  * more than so many bytes. */

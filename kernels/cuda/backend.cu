@@ -111,7 +111,8 @@ void close(void *context)
 
 ls_status open(const ls_backend_options *options, void **context, ls_error *err)
 {
-    device *self = new device{.options = *options};
+    device *self =
+        new device{{options->dtype, options->general_only, options->deterministic}, *options};
     ls_status status = start(*self, err);
     if (status != LS_OK)
         close(self);
@@ -144,8 +145,19 @@ void describe(void *context, ls_device_info *out)
     cudaMemGetInfo(&out->memory_free, &out->memory_total);
 }
 
+ls_status apply_linear(void *context, const ls_linear_args *args, ls_error *err)
+{
+    return linear(device_of(context), *args, err);
+}
+
+ls_status apply_experts(void *context, const ls_experts_args *args, ls_error *err)
+{
+    device &self = device_of(context);
+    return experts(self, *args, &self.state.header->tokens, err);
+}
+
 /* Kernels can share a multiprocessor only if they agree on its split between L1 and shared. */
-ls_status prepare_kernel(device &self, const void *kernel, ls_error *err)
+ls_status prepare_kernel(card &self, const void *kernel, ls_error *err)
 {
     cudaFuncAttributes compiled;
     LS_CUDA(cudaFuncGetAttributes(&compiled, kernel));
@@ -169,8 +181,7 @@ ls_status cuda_status(cudaError_t code, const char *what, ls_error *err)
                    cudaGetErrorName(code), (int)strcspn(what, "("), what, cure_for(code));
 }
 
-ls_status launch_untyped(device &self, const void *kernel, grid size, void **arguments,
-                         ls_error *err)
+ls_status launch_untyped(card &self, const void *kernel, grid size, void **arguments, ls_error *err)
 {
     if (size.blocks.x == 0 || size.blocks.y == 0 || size.blocks.z == 0)
         return LS_OK;
@@ -214,10 +225,10 @@ extern "C" __attribute__((visibility("default"))) const ls_backend_ops ls_backen
     .begin = ls::begin,
     .embed = ls::embed,
     .norm = ls::norm,
-    .linear = ls::linear,
+    .linear = ls::apply_linear,
     .attention = ls::attention,
     .pick = ls::pick,
-    .experts = ls::experts,
+    .experts = ls::apply_experts,
     .spread = ls::spread,
     .temper = ls::temper,
     .all_reduce = ls::all_reduce,

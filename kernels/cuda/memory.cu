@@ -40,7 +40,7 @@ void release(void *, void *memory)
     cudaFree(memory);
 }
 
-ls_status reserve_bytes(device &self, size_t size, void **out, ls_error *err)
+ls_status reserve_bytes(card &self, size_t size, void **out, ls_error *err)
 {
     LS_TRY(allocate(&self, size, out, err));
     self.owned.push_back(*out);

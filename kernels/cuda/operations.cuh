@@ -1,6 +1,7 @@
 /* kernels/cuda/operations.cuh: the entries of the table in kernels/backend.h, by file. */
 #pragma once
 #include "kernels/cuda/device.cuh"
+#include "kernels/cuda/linear/products.cuh"
 
 namespace ls
 {
@@ -35,13 +36,6 @@ ls_status temper(void *context, const ls_temper_args *args, ls_error *err);
 
 /* norm.cu */
 ls_status norm(void *context, const ls_norm_args *args, ls_error *err);
-
-/* linear/ */
-ls_status linear(void *context, const ls_linear_args *args, ls_error *err);
-ls_status experts(void *context, const ls_experts_args *args, ls_error *err);
-ls_status packed_configure(device &self, ls_error *err);
-ls_status cublas_open(device &self, ls_error *err);
-void cublas_close(device &self);
 
 /* attention/ */
 ls_status attention_configure(device &self, ls_error *err);

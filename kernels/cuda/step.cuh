@@ -9,6 +9,7 @@
 
 extern "C" {
 #include "common/random.h"
+#include "kernels/backend.h"
 #include "kernels/scratch.h"
 }
 

@@ -5,7 +5,7 @@
  *   not see adds exactly 0, so the other queries of the call change nothing. */
 #include <float.h>
 
-#include "common/plan.h"
+#include "common/block.h"
 #include "common/rope.h"
 #include "kernels/cpu/loops/tile.h"
 

@@ -67,10 +67,10 @@ struct cublas_state {
 namespace
 {
 
-ls_status describe_product(const device &self, const ls_linear_args &args, int pitch, product &it,
+ls_status describe_product(const card &self, const ls_linear_args &args, int pitch, product &it,
                            ls_error *err)
 {
-    cudaDataType_t type = self.options.dtype == LS_BF16 ? CUDA_R_16BF : CUDA_R_16F;
+    cudaDataType_t type = self.dtype == LS_BF16 ? CUDA_R_16BF : CUDA_R_16F;
     cudaDataType_t out_type = args.epilogue == LS_EPILOGUE_FLOAT ? CUDA_R_32F : type;
     int inputs = args.weight.inputs, outputs = args.weight.outputs;
     LS_CUBLAS(cublasLtMatmulDescInit(&it.operation, CUBLAS_COMPUTE_32F, CUDA_R_32F));
@@ -86,7 +86,7 @@ ls_status describe_product(const device &self, const ls_linear_args &args, int p
     return LS_OK;
 }
 
-ls_status choose_algorithm(const device &self, uint32_t alignment, product &it, ls_error *err)
+ls_status choose_algorithm(const card &self, uint32_t alignment, product &it, ls_error *err)
 {
     cublasLtMatmulPreferenceOpaque_t preference;
     LS_CUBLAS(cublasLtMatmulPreferenceInit(&preference));
@@ -109,22 +109,21 @@ ls_status choose_algorithm(const device &self, uint32_t alignment, product &it, 
 
 } // namespace
 
-ls_status cublas_open(device &self, ls_error *err)
+ls_status cublas_open(card &self, ls_error *err)
 {
     self.cublas = new cublas_state{};
     LS_CUBLAS(cublasLtCreate(&self.cublas->handle));
     return reserve(self, WORKSPACE_BYTES, &self.cublas->workspace, err);
 }
 
-void cublas_close(device &self)
+void cublas_close(card &self)
 {
     if (self.cublas && self.cublas->handle)
         cublasLtDestroy(self.cublas->handle);
     delete self.cublas;
 }
 
-ls_status linear_cublas(device &self, const ls_linear_args &args, int pitch, bool *ran,
-                        ls_error *err)
+ls_status linear_cublas(card &self, const ls_linear_args &args, int pitch, bool *ran, ls_error *err)
 {
     cublas_state &state = *self.cublas;
     auto [place, fresh] = state.products.try_emplace(

@@ -51,7 +51,7 @@ template <class T> __global__ void expand_tiles(const __grid_constant__ ls_matri
 
 } // namespace
 
-ls_status expand(device &self, const ls_weight &weight, int index, void *out, ls_error *err)
+ls_status expand(card &self, const ls_weight &weight, int index, void *out, ls_error *err)
 {
     const ls_matrix &matrix = weight.matrices[index];
     dim3 blocks(LS_CEIL_DIV(matrix.inputs, WARPS * UNITS * LS_UNIT_INPUTS),

@@ -102,12 +102,12 @@ __device__ void sort_pairs(int pairs, const routing &routed)
 }
 
 /* Padding rows go to no expert, or they would have weights read for nothing. */
-__global__ __launch_bounds__(THREADS) void route(const step_header *header, ls_experts_args args,
+__global__ __launch_bounds__(THREADS) void route(const int *tokens, ls_experts_args args,
                                                  routing routed, float *shares, bool chooses,
                                                  bool sorts)
 {
     admit_next();
-    const int real_rows = header->tokens;
+    const int real_rows = *tokens;
     await_inputs();
     for (int row = blockIdx.x * WARPS + threadIdx.x / WARP; chooses && row < args.rows;
          row += gridDim.x * WARPS) {
@@ -157,10 +157,8 @@ template <class T> T *take(char *&room, size_t bytes)
 
 } // namespace
 
-ls_status experts(void *context, const ls_experts_args *given, ls_error *err)
+ls_status experts(card &self, ls_experts_args args, const int *real_rows, ls_error *err)
 {
-    device &self = device_of(context);
-    ls_experts_args args = *given;
     if (args.rows == 0)
         return LS_OK;
     if (args.up.outputs == 0)
@@ -186,9 +184,8 @@ ls_status experts(void *context, const ls_experts_args *given, ls_error *err)
     const bool few = args.rows <= 2 * WARPS;
     if (!few)
         LS_TRY(launch(self, err, route, {(unsigned)LS_CEIL_DIV(args.rows, WARPS), THREADS},
-                      self.state.header, args, routed, shares, true, false));
-    LS_TRY(
-        launch(self, err, route, {1, THREADS}, self.state.header, args, routed, shares, few, true));
+                      real_rows, args, routed, shares, true, false));
+    LS_TRY(launch(self, err, route, {1, THREADS}, real_rows, args, routed, shares, few, true));
     if (held > 0) {
         ls_linear_args up = {args.up, nullptr, args.epilogue, pairs, args.in, room, inner};
         LS_TRY(linear_stacked(self, up, &routed, err));

@@ -301,7 +301,7 @@ int tile_count(const fp8_job &job, int rows)
     return LS_CEIL_DIV(job.row_count, rows) * LS_CEIL_DIV(job.columns, PAIR);
 }
 
-template <class T, int ROWS> ls_status run(device &self, fp8_job &job, ls_error *err)
+template <class T, int ROWS> ls_status run(card &self, fp8_job &job, ls_error *err)
 {
     const extent rows[] = {{job.inputs, 1, LINE}, {job.row_count, job.row_pitch, ROWS / PAIR}};
     LS_TRY(map_array(job.row_scales - job.inputs, rows, &job.rows, err));
@@ -312,7 +312,7 @@ template <class T, int ROWS> ls_status run(device &self, fp8_job &job, ls_error 
 
 /* The height whose waves end soonest. A low tile takes longer than its share of a high one, since
  * it reads as many weights. */
-int best_height(const device &self, const fp8_job &job)
+int best_height(const card &self, const fp8_job &job)
 {
     auto time = [&](int rows) {
         const int pairs = self.properties.multiProcessorCount / PAIR;
@@ -323,7 +323,7 @@ int best_height(const device &self, const fp8_job &job)
 
 } // namespace
 
-ls_status linear_fp8(device &self, const ls_linear_args &args, ls_error *err)
+ls_status linear_fp8(card &self, const ls_linear_args &args, ls_error *err)
 {
     const int inputs = args.weight.inputs;
     const bool rounded = args.rounding == LS_ROUNDING_DONE;

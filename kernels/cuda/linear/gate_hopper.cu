@@ -156,7 +156,7 @@ __global__ __launch_bounds__(THREADS,
 
 } // namespace
 
-ls_status linear_gate(device &self, const ls_linear_args &args, ls_error *err)
+ls_status linear_gate(card &self, const ls_linear_args &args, ls_error *err)
 {
     const ls_weight &weight = args.weight;
     CUtensorMap weights, rows;

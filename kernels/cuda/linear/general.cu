@@ -52,7 +52,7 @@ template <class T> __global__ void multiply(ls_linear_args args, int pitch)
 
 } // namespace
 
-ls_status linear_general(device &self, const ls_linear_args &args, int pitch, ls_error *err)
+ls_status linear_general(card &self, const ls_linear_args &args, int pitch, ls_error *err)
 {
     dim3 tiles(LS_CEIL_DIV(args.weight.outputs, TILE), LS_CEIL_DIV(args.rows, TILE));
     return with_type(self, [&]<class T>(T) {

@@ -28,7 +28,7 @@ __global__ void activate_rows(const T *in, int width, ls_epilogue epilogue, T *o
 
 } // namespace
 
-ls_status activate(device &self, const ls_linear_args &args, const void *from, ls_error *err)
+ls_status activate(card &self, const ls_linear_args &args, const void *from, ls_error *err)
 {
     const int width = result_width(args), threads = 256, count = width % 8 == 0 ? 8 : 1;
     return with_type(self, [&]<class T>(T) {
@@ -38,10 +38,10 @@ ls_status activate(device &self, const ls_linear_args &args, const void *from, l
     });
 }
 
-ls_status linear_plain(device &self, const ls_linear_args &args, int pitch, ls_error *err)
+ls_status linear_plain(card &self, const ls_linear_args &args, int pitch, ls_error *err)
 {
     bool ran = false;
-    if (!self.options.general_only && args.weight.inputs > 0)
+    if (!self.general_only && args.weight.inputs > 0)
         LS_TRY(linear_cublas(self, args, pitch, &ran, err));
     return ran ? LS_OK : linear_general(self, args, pitch, err);
 }
@@ -81,7 +81,7 @@ ls_status map_matrix(const void *data, int rows, int columns, int tile_rows, CUt
     return map_array(data, extents, out, err);
 }
 
-ls_status linear_dense(device &self, const ls_linear_args &args, ls_error *err)
+ls_status linear_dense(card &self, const ls_linear_args &args, ls_error *err)
 {
     const bool gated = ls_epilogue_gates(args.epilogue);
     if (self.hopper && args.weight.inputs >= TILE_INPUTS && args.weight.inputs % 8 == 0 &&
@@ -100,15 +100,14 @@ ls_status linear_dense(device &self, const ls_linear_args &args, ls_error *err)
     return activate(self, args, plain.out, err);
 }
 
-ls_status linear(void *context, const ls_linear_args *args, ls_error *err)
+ls_status linear(card &self, const ls_linear_args &args, ls_error *err)
 {
-    device &self = device_of(context);
-    if (args->rows == 0 || args->weight.outputs == 0)
+    if (args.rows == 0 || args.weight.outputs == 0)
         return LS_OK;
-    if (args->rounding != LS_ROUNDING_NONE)
-        return linear_fp8(self, *args, err);
-    return args->weight.layout == LS_LAYOUT_DENSE ? linear_dense(self, *args, err)
-                                                  : linear_stacked(self, *args, nullptr, err);
+    if (args.rounding != LS_ROUNDING_NONE)
+        return linear_fp8(self, args, err);
+    return args.weight.layout == LS_LAYOUT_DENSE ? linear_dense(self, args, err)
+                                                 : linear_stacked(self, args, nullptr, err);
 }
 
 } // namespace ls

@@ -4,31 +4,31 @@
 
 #include <span>
 
-#include "kernels/cuda/operations.cuh"
+#include "kernels/cuda/linear/products.cuh"
 
 namespace ls
 {
 
 /* Hopper. Each needs inputs % 8 == 0 and a result whose width is a multiple of 8. */
 constexpr int STREAM_ROWS_MAX = 64;
-ls_status linear_stream(device &self, const ls_linear_args &args, ls_error *err);
-ls_status linear_gate(device &self, const ls_linear_args &args, ls_error *err); /* No bias. */
+ls_status linear_stream(card &self, const ls_linear_args &args, ls_error *err);
+ls_status linear_gate(card &self, const ls_linear_args &args, ls_error *err); /* No bias. */
 
 /* Hopper; where ls_suits_rounding(). */
-ls_status linear_fp8(device &self, const ls_linear_args &args, ls_error *err);
+ls_status linear_fp8(card &self, const ls_linear_args &args, ls_error *err);
 
 /* Any dense weight. */
-ls_status linear_dense(device &self, const ls_linear_args &args, ls_error *err);
+ls_status linear_dense(card &self, const ls_linear_args &args, ls_error *err);
 
 /* Without an activation, into rows that are `pitch` elements apart. cuBLASLt may have no kernel,
  * and then clears *ran. */
-ls_status linear_plain(device &self, const ls_linear_args &args, int pitch, ls_error *err);
-ls_status linear_cublas(device &self, const ls_linear_args &args, int pitch, bool *ran,
+ls_status linear_plain(card &self, const ls_linear_args &args, int pitch, ls_error *err);
+ls_status linear_cublas(card &self, const ls_linear_args &args, int pitch, bool *ran,
                         ls_error *err);
-ls_status linear_general(device &self, const ls_linear_args &args, int pitch, ls_error *err);
+ls_status linear_general(card &self, const ls_linear_args &args, int pitch, ls_error *err);
 
 /* Applies the epilogue's activation, as a kernel of its own, to outputs that are in `from`. */
-ls_status activate(device &self, const ls_linear_args &args, const void *from, ls_error *err);
+ls_status activate(card &self, const ls_linear_args &args, const void *from, ls_error *err);
 
 /* Describes an array to the copy engine, which swizzles its tiles. Dimensions go from the
  * innermost, whose stride is an element's size: 1 or 2. */
@@ -57,7 +57,7 @@ __host__ __device__ inline bool activates(ls_epilogue epilogue)
 /* Into how many parts to cut each tile's inputs, for kernels of which two blocks fit a
  * multiprocessor. Clusters are placed unevenly, the more so while the kernel ahead still runs, and
  * on the H100 about 1.4 blocks for each multiprocessor did better than either 1 or 2. */
-inline int parts_to_fill(const device &self, int tiles)
+inline int parts_to_fill(const card &self, int tiles)
 {
     return LS_CEIL_DIV(self.properties.multiProcessorCount * 27 / 20, tiles);
 }

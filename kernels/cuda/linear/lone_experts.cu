@@ -56,7 +56,7 @@ __global__ __launch_bounds__(WARPS *WARP) void lone_expert(const __grid_constant
 
 } // namespace
 
-ls_status multiply_lone_experts(device &self, const stack_job &job, const ls_weight &weight,
+ls_status multiply_lone_experts(card &self, const stack_job &job, const ls_weight &weight,
                                 bool *ran, ls_error *err)
 {
     const bool gated = ls_epilogue_gates(job.epilogue);

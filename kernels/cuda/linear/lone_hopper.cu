@@ -302,7 +302,7 @@ int lay_out_blocks(const stack_job &job, const ls_weight &weight, layout &plan)
 }
 
 /* The count whose waves end soonest, if a block's start costs as much as a tile. */
-int best_tiles(const device &self, const stack_job &job, const ls_weight &weight, int most)
+int best_tiles(const card &self, const stack_job &job, const ls_weight &weight, int most)
 {
     int best = 1, least = INT_MAX;
     for (layout plan = {.tiles = most}; plan.tiles > 0; plan.tiles--) {
@@ -337,7 +337,7 @@ outlook outlook_for(const ls_weight *next, bool early)
 
 } // namespace
 
-ls_status multiply_lone_hopper(device &self, const stack_job &job, const ls_weight &weight,
+ls_status multiply_lone_hopper(card &self, const stack_job &job, const ls_weight &weight,
                                const ls_weight *next, bool *ran, ls_error *err)
 {
     const auto matrices = all_matrices(job, weight);

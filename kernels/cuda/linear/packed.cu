@@ -122,7 +122,7 @@ __global__ __launch_bounds__(WARPS_MAX *WARP,
 }
 
 template <class T, int ROWS, class Reader>
-ls_status run(device &self, const stack_job &job, const ls_weight &weight, ls_error *err)
+ls_status run(card &self, const stack_job &job, const ls_weight &weight, ls_error *err)
 {
     layout plan = {};
     for (const ls_matrix &it : all_matrices(job, weight)) {
@@ -156,7 +156,7 @@ ls_status run(device &self, const stack_job &job, const ls_weight &weight, ls_er
 }
 
 template <class T, class Reader>
-ls_status run_with(device &self, const stack_job &job, const ls_weight &weight, ls_error *err)
+ls_status run_with(card &self, const stack_job &job, const ls_weight &weight, ls_error *err)
 {
     const int rows = job.routed.tiles ? job.routed.tile_rows : job.rows;
     return rows <= 8 ? run<T, 8, Reader>(self, job, weight, err)
@@ -165,7 +165,7 @@ ls_status run_with(device &self, const stack_job &job, const ls_weight &weight, 
 
 } // namespace
 
-ls_status packed_configure(device &self, ls_error *err)
+ls_status packed_configure(card &self, ls_error *err)
 {
     if (self.hopper)
         return LS_OK;
@@ -173,8 +173,7 @@ ls_status packed_configure(device &self, ls_error *err)
     return reserve(self, SPLIT_ROWS_MAX * SUMS_PITCH, &self.product_partials, err);
 }
 
-ls_status multiply_packed(device &self, const stack_job &job, const ls_weight &weight,
-                          ls_error *err)
+ls_status multiply_packed(card &self, const stack_job &job, const ls_weight &weight, ls_error *err)
 {
     return with_type(self, [&]<class T>(T) {
         return std::ranges::all_of(all_matrices(job, weight), nibble_reader<T>::takes)

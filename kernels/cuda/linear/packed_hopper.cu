@@ -216,7 +216,7 @@ __global__ __launch_bounds__(MULTIPLIERS + FEEDERS<ROWS>, ROWS <= 32 ? 2 : 1) vo
 }
 
 template <class T, int ROWS>
-ls_status run(device &self, const stack_job &job, const ls_weight &weight, ls_error *err)
+ls_status run(card &self, const stack_job &job, const ls_weight &weight, ls_error *err)
 {
     layout plan = {.warps = WARPS_MAX};
     for (const ls_matrix &it : all_matrices(job, weight)) {
@@ -252,7 +252,7 @@ bool hopper_unpacks(const ls_matrix &matrix)
             }));
 }
 
-ls_status multiply_packed_hopper(device &self, const stack_job &job, const ls_weight &weight,
+ls_status multiply_packed_hopper(card &self, const stack_job &job, const ls_weight &weight,
                                  ls_error *err)
 {
     const int rows = job.routed.tiles ? job.routed.tile_rows : job.rows;

@@ -64,14 +64,14 @@ template <class T> __global__ void multiply_general(const __grid_constant__ stac
     }
 }
 
-bool has_tuned_kernel(const device &self, const ls_weight &weight, int stacks)
+bool has_tuned_kernel(const card &self, const ls_weight &weight, int stacks)
 {
     for (int i = 0; i < stacks * weight.stack_size; i++) {
         const ls_matrix &it = weight.matrices[i];
-        if (it.coding == LS_CODING_DENSE && (it.inputs % 8 != 0 || it.dtype != self.options.dtype))
+        if (it.coding == LS_CODING_DENSE && (it.inputs % 8 != 0 || it.dtype != self.dtype))
             return false;
     }
-    return !self.options.general_only;
+    return !self.general_only;
 }
 
 /* Whether a gate's two matrices can go through their inputs in step. */
@@ -89,13 +89,13 @@ bool halves_agree(const ls_weight &weight, int stacks)
     return true;
 }
 
-ls_weight dense_copy(const device &self, void *data, int outputs, int inputs)
+ls_weight dense_copy(const card &self, void *data, int outputs, int inputs)
 {
-    return {LS_LAYOUT_DENSE, self.options.dtype, outputs, inputs, data};
+    return {LS_LAYOUT_DENSE, self.dtype, outputs, inputs, data};
 }
 
 /* For inputs that are in order as they come. */
-ls_status expand_together(device &self, const ls_linear_args &args, char *room, ls_error *err)
+ls_status expand_together(card &self, const ls_linear_args &args, char *room, ls_error *err)
 {
     ls_linear_args dense = args;
     dense.weight = dense_copy(self, room, args.weight.outputs, args.weight.inputs);
@@ -106,7 +106,7 @@ ls_status expand_together(device &self, const ls_linear_args &args, char *room, 
     return linear_dense(self, dense, err);
 }
 
-ls_status expand_in_turn(device &self, const stack_job &job, const ls_weight &weight, char *room,
+ls_status expand_in_turn(card &self, const stack_job &job, const ls_weight &weight, char *room,
                          ls_error *err)
 {
     const size_t out_size = job.epilogue == LS_EPILOGUE_FLOAT ? 4 : 2;
@@ -139,7 +139,7 @@ bool suits_expansion(const stack_job &job, const ls_weight &weight)
 
 } // namespace
 
-ls_status linear_stacked(device &self, const ls_linear_args &args, const routing *routed,
+ls_status linear_stacked(card &self, const ls_linear_args &args, const routing *routed,
                          ls_error *err)
 {
     const ls_weight &weight = args.weight;
@@ -184,7 +184,7 @@ ls_status linear_stacked(device &self, const ls_linear_args &args, const routing
     }
 
     const bool expands = tuned && !routed && suits_expansion(job, weight) &&
-                         ls_expansion_scratch(&weight, args.rows, self.options.dtype) > 0;
+                         ls_expansion_scratch(&weight, args.rows, self.dtype) > 0;
     if (expands && !ordered)
         return expand_together(self, args, room, err);
     const bool separate =

@@ -28,7 +28,7 @@ struct routing {
 };
 
 /* With a routing, args.rows counts pairs. */
-ls_status linear_stacked(device &self, const ls_linear_args &args, const routing *routed,
+ls_status linear_stacked(card &self, const ls_linear_args &args, const routing *routed,
                          ls_error *err);
 
 /* A product whose inputs are in the order of storage. */
@@ -79,21 +79,20 @@ inline std::span<const ls_matrix> all_matrices(const stack_job &job, const ls_we
 
 /* For the experts of one token, or without experts for one row. The inputs are as they come, in
  * any order. Each declines what it has no loop for, by leaving *ran alone. */
-ls_status multiply_lone_hopper(device &self, const stack_job &job, const ls_weight &weight,
+ls_status multiply_lone_hopper(card &self, const stack_job &job, const ls_weight &weight,
                                const ls_weight *next, bool *ran, ls_error *err);
-ls_status multiply_lone_experts(device &self, const stack_job &job, const ls_weight &weight,
+ls_status multiply_lone_experts(card &self, const stack_job &job, const ls_weight &weight,
                                 bool *ran, ls_error *err);
 
 /* Dense matrices need inputs % 8 == 0. */
-ls_status multiply_packed(device &self, const stack_job &job, const ls_weight &weight,
-                          ls_error *err);
+ls_status multiply_packed(card &self, const stack_job &job, const ls_weight &weight, ls_error *err);
 
 /* For the matrices that hopper_unpacks(). */
 bool hopper_unpacks(const ls_matrix &matrix);
-ls_status multiply_packed_hopper(device &self, const stack_job &job, const ls_weight &weight,
+ls_status multiply_packed_hopper(card &self, const stack_job &job, const ls_weight &weight,
                                  ls_error *err);
 
 /* Writes matrix `index` of a stack as dense [outputs, stored inputs]. */
-ls_status expand(device &self, const ls_weight &weight, int index, void *out, ls_error *err);
+ls_status expand(card &self, const ls_weight &weight, int index, void *out, ls_error *err);
 
 } // namespace ls

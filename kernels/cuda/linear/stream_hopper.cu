@@ -196,7 +196,7 @@ __global__ __launch_bounds__(THREADS,
     cluster_leave(); /* The others may still be reading this block's sums. */
 }
 
-template <class T, int ROWS> ls_status run(device &self, const ls_linear_args &args, ls_error *err)
+template <class T, int ROWS> ls_status run(card &self, const ls_linear_args &args, ls_error *err)
 {
     const ls_weight &weight = args.weight;
     const bool gated = ls_epilogue_gates(args.epilogue);
@@ -216,7 +216,7 @@ template <class T, int ROWS> ls_status run(device &self, const ls_linear_args &a
 
 } // namespace
 
-ls_status linear_stream(device &self, const ls_linear_args &args, ls_error *err)
+ls_status linear_stream(card &self, const ls_linear_args &args, ls_error *err)
 {
     return with_type(self, [&]<class T>(T) {
         auto chosen = args.rows <= 8    ? run<T, 8>

@@ -2,8 +2,8 @@
  * A thread decodes two neighbouring outputs, from an even one, since their words are adjacent.
  * Numerics: up to 6 bits, code less zero is exact, and scale and offset are rounded to 16 bits. */
 #pragma once
+#include "kernels/cuda/card.cuh"
 #include "kernels/cuda/primitives.cuh"
-#include "kernels/cuda/step.cuh"
 
 namespace ls
 {
