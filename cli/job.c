@@ -273,6 +273,7 @@ static ls_status create_rank(job *self, ls_error *err)
         .dtype = device->options.dtype,
         .device_sharers = device->sharers,
         .collectives = device->options.collectives,
+        .job = &world->collectives,
         .progress = self->session.progress,
     };
     if (self->coordinator)

@@ -40,7 +40,8 @@ static ls_status run_command(const ls_options *options, ls_error *err)
     ls_log_set_level((ls_log_level)options->log_level);
     /* Once for a job: not on its other ranks, nor in the process that only starts mpirun. */
     ls_launch launch = ls_launcher_detect();
-    bool relaunches = options->tensor_parallel_size > 1 && options->command != LS_CMD_PLAN;
+    bool relaunches =
+        ls_grid_ranks(ls_options_grid(options)) > 1 && options->command != LS_CMD_PLAN;
     bool speaks = launch.launched ? launch.rank == 0 : !relaunches;
     for (int i = 0; speaks && i < options->notes.count; i++)
         ls_log(LS_LOG_INFO, "%s", options->notes.items[i]);

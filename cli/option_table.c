@@ -143,16 +143,18 @@ const ls_option_row ls_option_table[] = {
     {"general-kernels", JOBS, FLAG(general_kernels),
      .help = "Skip every tuned kernel, to rule them out as a fault's cause."},
 
-    {"tensor-parallel-size", JOBS | PLAN, INTEGER(tensor_parallel_size, 1, RANKS_MAX),
-     .help = "Ranks that share the model; by default all that were launched. Without a launcher, "
-             "lockstep starts mpirun itself.",
+    {"tensor-parallel-size", JOBS | PLAN | DOCTOR, INTEGER(tensor_parallel_size, 1, RANKS_MAX),
+     .help = "Ranks that share each layer; by default all that were launched, divided among "
+             "replicas and stages. Without a launcher, lockstep starts mpirun itself.",
      .letters = "tp", .heading = "Ranks"},
     {"enable-expert-parallel", JOBS | PLAN, FLAG(enable_expert_parallel),
      .help = "Give each rank some whole experts, in place of a part of every expert."},
-    {"pipeline-parallel-size", JOBS, INTEGER(pipeline_parallel_size, 1, 1),
-     .help = "More than one stage is not supported.", .initial = "1", .letters = "pp"},
-    {"data-parallel-size", JOBS, INTEGER(data_parallel_size, 1, 1),
-     .help = "More than one replica is not supported.", .initial = "1", .letters = "dp"},
+    {"pipeline-parallel-size", JOBS | PLAN | DOCTOR, INTEGER(pipeline_parallel_size, 1, RANKS_MAX),
+     .help = "Stages, each with some of the layers.", .initial = "1", .letters = "pp"},
+    {"data-parallel-size", JOBS | PLAN | DOCTOR, INTEGER(data_parallel_size, 1, RANKS_MAX),
+     .help = "Replicas of the model behind one endpoint. Limits on sequences, tokens and memory "
+             "hold for each.",
+     .initial = "1", .letters = "dp"},
     {"threads", JOBS, INTEGER(threads, 1, 1024),
      .help = "CPU threads of each rank; by default its share of the affinity mask and the quota."},
     {"share-gpu", JOBS | DOCTOR, FLAG(share_gpu),

@@ -224,6 +224,12 @@ bool ls_options_given(const ls_options *self, const char *name)
     return self->given[row - ls_option_table];
 }
 
+ls_grid ls_options_grid(const ls_options *self)
+{
+    return (ls_grid){LS_MAX(self->data_parallel_size, 1), LS_MAX(self->pipeline_parallel_size, 1),
+                     self->tensor_parallel_size};
+}
+
 ls_limits ls_options_limits(const ls_options *self)
 {
     static const ls_dtype cache_dtypes[] = {

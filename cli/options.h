@@ -3,6 +3,7 @@
  * options of other engines. */
 #pragma once
 #include "common/buffer.h"
+#include "common/grid.h"
 #include "common/status.h"
 #include "coordinator/front/settings.h"
 #include "rank/memory_plan.h"
@@ -159,6 +160,9 @@ void ls_options_free(ls_options *self);
 
 /* Whether the command line or its file named this option, as in "top-p". */
 bool ls_options_given(const ls_options *self, const char *name);
+
+/* As asked for: tensor_ranks is 0 if it was not. */
+ls_grid ls_options_grid(const ls_options *self);
 
 /* The options that size things, for start-up and for `plan` alike. */
 ls_limits ls_options_limits(const ls_options *self);

@@ -3,6 +3,7 @@ common_sources = files(
   'clock.c',
   'dtype.c',
   'file.c',
+  'grid.c',
   'log.c',
   'matrix.c',
   'memory.c',

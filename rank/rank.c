@@ -165,7 +165,7 @@ ls_status ls_rank_load(ls_rank *self, ls_error *err)
 
 static ls_status least_over_ranks(const ls_rank *self, ls_block_offer *offer, ls_error *err)
 {
-    const ls_collectives *group = self->options.collectives;
+    const ls_collectives *group = self->options.job ?: self->options.collectives;
     if (!group)
         return LS_OK;
     ls_block_offer *all = LS_NEW(ls_block_offer, group->rank_count);

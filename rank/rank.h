@@ -20,7 +20,8 @@ typedef struct ls_rank_options {
     ls_backend backend; /* Open and connected, but not configured. The caller closes it. */
     ls_dtype dtype;     /* The one that it was opened with, as is limits.kv_cache_dtype. */
     int device_sharers; /* Ranks that use this card or, on the CPU, this host; this one included. */
-    const ls_collectives *collectives; /* NULL on a single rank. */
+    const ls_collectives *collectives; /* The tensor group's; NULL if that is one rank. */
+    const ls_collectives *job;         /* Among all ranks, which share one capacity; or NULL. */
     ls_progress *progress;             /* Its phase is the caller's to set; work grows here. */
 } ls_rank_options;
 

@@ -12,6 +12,7 @@ transport_sources = files(
   'http/routes/routes.c',
   'http/tls.c',
   'mpi/collectives.c',
+  'mpi/groups.c',
   'mpi/plan_channel.c',
   'mpi/version.c',
   'mpi/world.c',

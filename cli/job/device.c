@@ -135,7 +135,8 @@ ls_status ls_device_open(ls_device *self, ls_session *session, ls_dtype dtype, l
         /* Right whether a rank sees all the host's cards or only its own. */
         .device = self->is_gpu ? world->local_rank % self->card_count : 0,
         .general_only = session->options->general_kernels,
-        .collectives = world->size > 1 ? ls_fault_hook_collectives(&world->collectives) : NULL,
+        .collectives =
+            world->tensor.rank_count > 1 ? ls_fault_hook_collectives(&world->tensor) : NULL,
         .progress = session->progress,
         /* auto is float32 too, but only for the KV cache. */
         .integer_products = dtype != LS_F32 || !asked || strcmp(asked, "auto") == 0,
@@ -164,6 +165,8 @@ ls_status ls_device_connect(ls_device *self, ls_session *session, ls_error *err)
     ls_session_set_phase(session, LS_PHASE_CONNECTING);
     LS_TRY(ls_proof_of_host(&world->collectives, err));
     LS_TRY(ls_session_check(session, err));
+    if (world->tensor.rank_count == 1)
+        return LS_OK;
     if (self->is_gpu || ls_fault_hook_wants_probe())
         LS_TRY(ls_probe_run(session, self->is_gpu, &self->options, err));
 
@@ -174,7 +177,7 @@ ls_status ls_device_connect(ls_device *self, ls_session *session, ls_error *err)
         LS_TRY(status);
         LS_TRY(ls_session_check(session, err));
     }
-    LS_TRY(ls_proof_of_device(self->backend, world->rank, world->size, err));
+    LS_TRY(ls_proof_of_device(self->backend, world->tensor.rank, world->tensor.rank_count, err));
     return ls_session_check(session, err);
 }
 

@@ -231,13 +231,13 @@ static void listen_to_child(parent *self, double gap)
 
 static ls_status gather_for_child(parent *self, ls_error *err)
 {
-    ls_world *world = self->session->world;
+    const ls_collectives *group = &self->session->world->tensor;
     size_t size = self->news.gather_size;
-    char *mine = ls_alloc(1, size), *all = ls_alloc(world->size, size);
+    char *mine = ls_alloc(1, size), *all = ls_alloc(group->rank_count, size);
     /* If the child has gone, the next round finds that. */
     get(self->socket, mine, size);
-    ls_status status = world->collectives.all_gather(world, mine, all, size, err);
-    put(self->socket, all, world->size * size);
+    ls_status status = group->all_gather(group->context, mine, all, size, err);
+    put(self->socket, all, group->rank_count * size);
     self->news.gather_size = 0;
     free(mine);
     free(all);
@@ -278,8 +278,8 @@ ls_status ls_probe_run(ls_session *session, bool on_gpu, const ls_backend_option
     ls_status status = LS_OK;
     if (on) {
         parent self = {.session = session, .socket = -1};
-        spawn(&self, &(brief){world->rank, world->size, on_gpu, options->dtype, options->device,
-                              ls_fault_hook_for_probe()});
+        spawn(&self, &(brief){world->tensor.rank, world->tensor.rank_count, on_gpu, options->dtype,
+                              options->device, ls_fault_hook_for_probe()});
         news *all = LS_NEW(news, world->size);
         int worst = 0;
         status = supervise(&self, all, &worst, err);

@@ -1,5 +1,6 @@
 #include "cli/job/session.h"
 
+#include <inttypes.h>
 #include <link.h>
 #include <math.h>
 #include <stdio.h>
@@ -12,7 +13,8 @@
 #include "common/memory.h"
 #include "common/random.h"
 
-#define PATIENCE 2 /* Seconds for which a rank that has failed waits for the others. */
+#define OWN_RANKS_MAX 1024 /* For the mpirun that lockstep starts. */
+#define PATIENCE 2         /* Seconds for which a rank that has failed waits for the others. */
 
 static ls_progress progress;
 
@@ -65,13 +67,21 @@ static ls_status check_agreement(ls_session *self, const ls_launch *launch, ls_e
                        "rank %d on %s has other options than rank 0; give every rank the same "
                        "command line and --config file",
                        other, world->members[other].host);
-
-    if (options->tensor_parallel_size && options->tensor_parallel_size != world->size)
-        return ls_fail(err, LS_ERR_OPTION,
-                       "--tensor-parallel-size is %d, but the launcher started %d; start %d ranks, "
-                       "or leave the option out",
-                       options->tensor_parallel_size, world->size, options->tensor_parallel_size);
     return LS_OK;
+}
+
+static ls_status divide(ls_session *self, ls_error *err)
+{
+    ls_grid grid = ls_options_grid(self->options);
+    LS_TRY(ls_grid_settle(&grid, self->world->size, "the launcher started", err));
+    if (grid.stages > 1)
+        return ls_fail(err, LS_ERR_OPTION,
+                       "there is no pipeline parallelism; give those ranks to "
+                       "--tensor-parallel-size, which takes any number");
+
+    if (grid.replicas > 1)
+        return ls_fail(err, LS_ERR_OPTION, "there is no data parallelism; start several servers");
+    return ls_world_divide(self->world, grid, err);
 }
 
 static void set_up_log(const ls_session *self, const ls_launch *launch)
@@ -106,8 +116,14 @@ ls_status ls_session_open(const ls_options *options, const ls_watchdog_options *
     *out = (ls_session){.options = options, .progress = &progress};
     ls_launch launch = ls_launcher_detect();
     LS_TRY(ls_launcher_check(&launch, err));
-    if (!launch.launched && options->tensor_parallel_size > 1)
-        return ls_launcher_relaunch(options, options->tensor_parallel_size, err);
+    int64_t ranks = ls_grid_ranks(ls_options_grid(options));
+    if (!launch.launched && ranks > OWN_RANKS_MAX)
+        return ls_fail(err, LS_ERR_OPTION,
+                       "replicas x stages x tensor ranks is %" PRId64 ", too many for one host; "
+                       "start the job with srun or mpirun",
+                       ranks);
+    if (!launch.launched && ranks > 1)
+        return ls_launcher_relaunch(options, (int)ranks, err);
     ls_launcher_unbind();
 
     ls_watchdog_options watch = hooks ? *hooks : (ls_watchdog_options){0};
@@ -120,6 +136,7 @@ ls_status ls_session_open(const ls_options *options, const ls_watchdog_options *
     set_up_log(out, &launch);
     /* First, since watchdogs of different builds might not understand each other. */
     LS_TRY(check_agreement(out, &launch, err));
+    LS_TRY(divide(out, err));
     ls_watchdog_connect(out->watchdog, out->world);
     LS_TRY(ls_fault_hook_read(out->world, err));
     LS_TRY(ls_session_check(out, err));

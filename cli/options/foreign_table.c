@@ -18,15 +18,21 @@ const ls_foreign_row ls_foreign_table[] = {
     {LS_NOTED, "disable-custom-all-reduce all2all-backend= enable-batch-sharded-sampling",
      "lockstep chooses its collectives itself"},
     {LS_REFUSED,
-     "data-parallel-rank=0 data-parallel-start-rank=0 data-parallel-size-local=1 "
-     "data-parallel-hybrid-lb data-parallel-external-lb data-parallel-multi-port-external-lb "
-     "enable-elastic-ep enable-fault-tolerance data-parallel-address= data-parallel-rpc-port= "
-     "data-parallel-backend=mp data-parallel-coordinator-startup-timeout-seconds=120 "
-     "data-parallel-supervisor-port=9256 dp-supervisor-probe-interval-s=5 "
-     "dp-supervisor-probe-timeout-s=5 dp-supervisor-probe-failure-threshold=3 dp-sync-interval=16 "
-     "disable-nccl-for-dp-synchronization elastic-ep-max-dp-size= fault-tolerance-config= "
-     "aggregate-engine-logging",
-     "there is no data parallelism; start a server for each replica, behind a load balancer"},
+     "data-parallel-rank=0 data-parallel-start-rank=0 data-parallel-hybrid-lb "
+     "data-parallel-external-lb data-parallel-multi-port-external-lb",
+     "one job holds every replica and routes among them; run a single command under mpirun or "
+     "srun, or for a load balancer of your own, a server for each replica"},
+    {LS_REFUSED,
+     "enable-elastic-ep enable-fault-tolerance elastic-ep-max-dp-size= "
+     "fault-tolerance-config=",
+     "a job keeps its ranks, and ends when one fails; have the scheduler start it again"},
+    {LS_NOTED,
+     "data-parallel-size-local= data-parallel-address= data-parallel-rpc-port= "
+     "data-parallel-backend= data-parallel-coordinator-startup-timeout-seconds= "
+     "data-parallel-supervisor-port= dp-supervisor-probe-interval-s= "
+     "dp-supervisor-probe-timeout-s= dp-supervisor-probe-failure-threshold= dp-sync-interval= "
+     "disable-nccl-for-dp-synchronization aggregate-engine-logging",
+     "MPI starts and links the replicas, which step apart and share one log"},
     {LS_REFUSED, "pp-microbatch-min-tokens=4096", "there is no pipeline parallelism; leave it out"},
     {LS_REFUSED, "decode-context-parallel-size=1 prefill-context-parallel-size=1",
      "a context is not split over ranks; give them to --tensor-parallel-size"},
@@ -290,11 +296,6 @@ const ls_foreign_value_row ls_foreign_value_table[] = {
      "the cache has no such layout; fp8 takes as little memory"},
     {"quantization", "moe_wna16|gptq_bitblas", "",
      "it names a kernel, and the checkpoint's format is detected"},
-    {"pipeline-parallel-size", "2:1024", NULL,
-     "there is no pipeline parallelism; give those ranks to --tensor-parallel-size, which takes "
-     "any number"},
-    {"data-parallel-size", "2:1024", NULL,
-     "there is no data parallelism; start a server for each replica, behind a load balancer"},
     {"log-level", "critical", "error", NULL},
     {"log-level", "warn", "warning", NULL},
     {"log-level", "trace", "debug", NULL},

@@ -56,6 +56,8 @@ int main(void)
     ls_world *world;
     ls_buffer plan = {0};
     ls_status status = ls_world_create(true, &world, &err);
+    if (status == LS_OK)
+        status = ls_world_divide(world, (ls_grid){1, 1, world->size}, &err);
     for (size_t i = 0; i < LS_COUNT(sizes) && status == LS_OK; i++)
         status = check_sum(&world->collectives, sizes[i], &err);
     for (size_t i = 1; i < LS_COUNT(sizes) && status == LS_OK; i++)

@@ -11,8 +11,9 @@
 #define GATHERED_FLOATS 16384  /* Up to here, one exchange of everything beats two of parts. */
 
 /* Waits for the collective that an MPI function has just begun, with this code, in requests[0]. */
-static ls_status complete(ls_world *world, int code, ls_error *err)
+static ls_status complete(const ls_group *group, int code, ls_error *err)
 {
+    ls_world *world = group->world;
     LS_TRY(ls_mpi_check(code, err));
     ls_progress_add(&world->meetings, 1);
     return ls_mpi_wait(world, world->mpi->requests, 1, INFINITY, err);
@@ -28,28 +29,29 @@ static ls_status check_size(size_t size, ls_error *err)
 
 static ls_status broadcast(void *context, void *bytes, size_t size, ls_error *err)
 {
-    ls_world *world = context;
-    if (world->size == 1)
+    const ls_group *group = context;
+    if (group->size == 1)
         return LS_OK;
     LS_TRY(check_size(size, err));
-    ls_mpi *mpi = world->mpi;
+    ls_mpi *mpi = group->world->mpi;
     return complete(
-        world, MPI_Ibcast(bytes, (int)size, MPI_BYTE, 0, mpi->collectives, mpi->requests), err);
+        group, MPI_Ibcast(bytes, (int)size, MPI_BYTE, 0, mpi->groups[group->kind], mpi->requests),
+        err);
 }
 
 static ls_status all_gather(void *context, const void *mine, void *all, size_t size, ls_error *err)
 {
-    ls_world *world = context;
-    if (world->size == 1) {
+    const ls_group *group = context;
+    if (group->size == 1) {
         if (size > 0)
             memmove(all, mine, size);
         return LS_OK;
     }
     LS_TRY(check_size(size, err));
-    ls_mpi *mpi = world->mpi;
-    return complete(world,
+    ls_mpi *mpi = group->world->mpi;
+    return complete(group,
                     MPI_Iallgather(mine, (int)size, MPI_BYTE, all, (int)size, MPI_BYTE,
-                                   mpi->collectives, mpi->requests),
+                                   mpi->groups[group->kind], mpi->requests),
                     err);
 }
 
@@ -64,56 +66,57 @@ static void sum(const float *restrict addends, int rank_count, size_t count, flo
 }
 
 /* Each rank sums one part of the values, and hands it to the others. */
-static ls_status reduce_in_parts(ls_world *world, float *values, int count, ls_error *err)
+static ls_status reduce_in_parts(const ls_group *group, float *values, int count, ls_error *err)
 {
-    ls_mpi *mpi = world->mpi;
-    int ranks = world->size, part = LS_CEIL_DIV(count, ranks);
+    ls_mpi *mpi = group->world->mpi;
+    int ranks = group->size, part = LS_CEIL_DIV(count, ranks);
     int *firsts = mpi->layout, *counts = firsts + ranks;
     int *addend_firsts = counts + ranks, *addend_counts = addend_firsts + ranks;
     for (int rank = 0; rank < ranks; rank++) {
         firsts[rank] = LS_MIN(rank * part, count);
         counts[rank] = LS_MIN(part, count - firsts[rank]);
     }
-    int mine = counts[world->rank];
+    int mine = counts[group->rank];
     for (int rank = 0; rank < ranks; rank++) {
         addend_firsts[rank] = rank * mine;
         addend_counts[rank] = mine;
     }
-    LS_TRY(complete(world,
-                    MPI_Ialltoallv(values, counts, firsts, MPI_FLOAT, mpi->addends, addend_counts,
-                                   addend_firsts, MPI_FLOAT, mpi->collectives, mpi->requests),
-                    err));
-    sum(mpi->addends, ranks, mine, values + firsts[world->rank]);
-    return complete(world,
+    LS_TRY(
+        complete(group,
+                 MPI_Ialltoallv(values, counts, firsts, MPI_FLOAT, mpi->addends, addend_counts,
+                                addend_firsts, MPI_FLOAT, mpi->groups[group->kind], mpi->requests),
+                 err));
+    sum(mpi->addends, ranks, mine, values + firsts[group->rank]);
+    return complete(group,
                     MPI_Iallgatherv(MPI_IN_PLACE, 0, MPI_FLOAT, values, counts, firsts, MPI_FLOAT,
-                                    mpi->collectives, mpi->requests),
+                                    mpi->groups[group->kind], mpi->requests),
                     err);
 }
 
 static ls_status all_reduce(void *context, float *values, size_t count, ls_error *err)
 {
-    ls_world *world = context;
-    if (world->size == 1 || count == 0)
+    const ls_group *group = context;
+    if (group->size == 1 || count == 0)
         return LS_OK;
-    ls_mpi *mpi = world->mpi;
+    ls_mpi *mpi = group->world->mpi;
     if (!mpi->addends)
-        mpi->addends = LS_NEW(float, PIECE_FLOATS + world->size);
+        mpi->addends = LS_NEW(float, PIECE_FLOATS + group->world->size);
 
-    if (count * world->size <= GATHERED_FLOATS) {
-        LS_TRY(all_gather(world, values, mpi->addends, count * sizeof(float), err));
-        sum(mpi->addends, world->size, count, values);
+    if (count * group->size <= GATHERED_FLOATS) {
+        LS_TRY(all_gather(context, values, mpi->addends, count * sizeof(float), err));
+        sum(mpi->addends, group->size, count, values);
         return LS_OK;
     }
     for (size_t at = 0; at < count; at += PIECE_FLOATS)
-        LS_TRY(reduce_in_parts(world, values + at, (int)LS_MIN(PIECE_FLOATS, count - at), err));
+        LS_TRY(reduce_in_parts(group, values + at, (int)LS_MIN(PIECE_FLOATS, count - at), err));
     return LS_OK;
 }
 
-ls_collectives ls_mpi_collectives(ls_world *world)
+ls_collectives ls_group_collectives(ls_group *group)
 {
-    return (ls_collectives){.context = world,
-                            .rank = world->rank,
-                            .rank_count = world->size,
+    return (ls_collectives){.context = group,
+                            .rank = group->rank,
+                            .rank_count = group->size,
                             .broadcast = broadcast,
                             .all_gather = all_gather,
                             .all_reduce = all_reduce};

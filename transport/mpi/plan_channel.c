@@ -8,14 +8,14 @@
 
 ls_status ls_plan_channel_send(ls_world *world, const ls_buffer *plan, ls_error *err)
 {
-    if (world->size == 1)
+    if (world->replica.rank_count == 1)
         return LS_OK;
     ls_mpi *mpi = world->mpi;
-    for (int rank = 1; rank < world->size; rank++)
+    for (int rank = 1; rank < world->replica.rank_count; rank++)
         LS_TRY(ls_mpi_check(MPI_Isend(plan->data, (int)plan->size, MPI_BYTE, rank, TAG, mpi->plans,
                                       &mpi->requests[rank - 1]),
                             err));
-    return ls_mpi_wait(world, mpi->requests, world->size - 1, INFINITY, err);
+    return ls_mpi_wait(world, mpi->requests, world->replica.rank_count - 1, INFINITY, err);
 }
 
 ls_status ls_plan_channel_receive(ls_world *world, ls_buffer *plan, bool *received, ls_error *err)

@@ -1,11 +1,12 @@
-/* transport/mpi/plan_channel.h: encoded plans and masks, from rank 0 to every other rank, in order.
- */
+/* transport/mpi/plan_channel.h: encoded plans and masks, from a replica's leader to its other
+ * ranks, in order. */
 #pragma once
 #include "common/buffer.h"
 #include "transport/mpi/world.h"
 
-/* On rank 0. Returns once the bytes have left. A large plan leaves only while its sender polls, so
- * a sender that went on to wait for its device would keep the others from ever joining it there. */
+/* On the leader. Returns once the bytes have left. A large plan leaves only while its sender polls,
+ * so a sender that went on to wait for its device would keep the others from ever joining it there.
+ */
 ls_status ls_plan_channel_send(ls_world *world, const ls_buffer *plan, ls_error *err);
 
 /* On the others. Sets *received, and if so replaces the content of *plan. It waits only for the

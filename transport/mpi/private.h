@@ -5,7 +5,8 @@
 #include "transport/mpi/world.h"
 
 typedef struct ls_mpi {
-    MPI_Comm collectives, failures, plans;
+    MPI_Comm groups[LS_GROUP_COUNT], failures;
+    MPI_Comm plans; /* Among a replica's ranks. */
     bool frozen, finished;
     /* These outlive a collective that was given up. */
     int my_status, *statuses;
@@ -25,4 +26,4 @@ void ls_mpi_stop_if_frozen(const ls_world *world);
 ls_status ls_mpi_wait(ls_world *world, MPI_Request *requests, int count, double seconds,
                       ls_error *err);
 
-ls_collectives ls_mpi_collectives(ls_world *world);
+ls_collectives ls_group_collectives(ls_group *group);

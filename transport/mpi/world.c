@@ -75,9 +75,8 @@ static ls_status join(ls_world *self, int32_t *leader, ls_error *err)
     mpi->statuses = LS_NEW(int, self->size);
     mpi->requests = LS_NEW(MPI_Request, self->size); // NOLINT(bugprone-sizeof-expression)
     mpi->layout = LS_NEW(int, 4 * self->size);
-    LS_TRY(ls_mpi_check(MPI_Comm_dup(MPI_COMM_WORLD, &mpi->collectives), err));
+    LS_TRY(ls_mpi_check(MPI_Comm_dup(MPI_COMM_WORLD, &mpi->groups[LS_GROUP_WORLD]), err));
     LS_TRY(ls_mpi_check(MPI_Comm_dup(MPI_COMM_WORLD, &mpi->failures), err));
-    LS_TRY(ls_mpi_check(MPI_Comm_dup(MPI_COMM_WORLD, &mpi->plans), err));
 
     MPI_Comm host;
     LS_TRY(ls_mpi_check(
@@ -101,7 +100,8 @@ ls_status ls_world_create(bool launched, ls_world **out, ls_error *err)
     ls_status status = launched ? join(self, &me.leader, err) : LS_OK;
     LEAK_SANITIZER(enable);
     if (status == LS_OK) {
-        self->collectives = ls_mpi_collectives(self);
+        self->groups[LS_GROUP_WORLD] = (ls_group){self, LS_GROUP_WORLD, self->rank, self->size};
+        self->collectives = ls_group_collectives(&self->groups[LS_GROUP_WORLD]);
         self->members = LS_NEW(ls_member, self->size);
         self->members[self->rank] = me;
         status = ls_world_introduce(self, "", err);
@@ -180,10 +180,7 @@ void ls_world_finish(ls_world *self)
     int failed;
     ls_world_first_failure(self, LS_OK, INFINITY, &failed);
     ls_progress_set(&self->mpi->finished, true);
-    MPI_Comm_free(&self->mpi->collectives);
-    MPI_Comm_free(&self->mpi->failures);
-    MPI_Comm_free(&self->mpi->plans);
-    MPI_Finalize();
+    MPI_Finalize(); /* It frees the communicators. */
 }
 
 void ls_world_destroy(ls_world **self)

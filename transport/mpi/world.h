@@ -2,6 +2,7 @@
  * blocking. A process that no launcher started is a world of one, and never initialises MPI. */
 #pragma once
 #include "common/collectives.h"
+#include "common/grid.h"
 
 /* Who a rank is. */
 typedef struct ls_member {
@@ -9,15 +10,39 @@ typedef struct ls_member {
     char device[160]; /* Empty until one is chosen. */
     int32_t pid;
     int32_t leader; /* The lowest rank on its host. */
+    ls_place place;
 } ls_member;
+
+typedef enum ls_group_kind {
+    LS_GROUP_WORLD,
+    LS_GROUP_REPLICA,
+    LS_GROUP_TENSOR,
+    LS_GROUP_STAGES,
+    LS_GROUP_COUNT,
+} ls_group_kind;
+
+/* Some ranks, this one among them: the context of a table of collectives. */
+typedef struct ls_group {
+    struct ls_world *world;
+    ls_group_kind kind;
+    int rank, size;
+} ls_group;
 
 /* Read-only outside this folder, but for `spin`. */
 typedef struct ls_world {
+    ls_group groups[LS_GROUP_COUNT]; /* First, so that the world is the context of `collectives`. */
     int rank, size;
     int local_rank, local_size; /* On this host. */
     ls_member *members;         /* By rank. */
     ls_collectives collectives; /* Among all ranks; they work in a world of one too. */
     double spin;                /* Seconds for which a wait spins before it sleeps. */
+
+    /* From ls_world_divide on. */
+    ls_grid grid;
+    ls_place place;
+    ls_collectives replica; /* Its ranks go stage by stage. */
+    ls_collectives tensor;
+    ls_collectives stages; /* One rank of each stage of this replica: those at this `tensor`. */
 
     /* For the watchdog's thread, through ls_progress_get. */
     uint64_t meetings; /* Collectives entered: the same sequence on every rank. */
@@ -28,6 +53,12 @@ typedef struct ls_world {
 
 /* Blocks until every rank has started, so a watchdog must be running. */
 ls_status ls_world_create(bool launched, ls_world **out, ls_error *err);
+
+/* Collective and blocking; once, before the watchdogs are linked. The grid is settled. */
+ls_status ls_world_divide(ls_world *self, ls_grid grid, ls_error *err);
+
+/* -1 if there is no such place. */
+int ls_world_rank_at(const ls_world *self, ls_place place);
 
 /* Collective. Tells every rank this one's device. */
 ls_status ls_world_introduce(ls_world *self, const char *device, ls_error *err);

@@ -83,7 +83,6 @@ static void test_refusals(void **state)
         {"serve m --zzz", "see lockstep serve --help"},
         {"serve m --prompt a", "does not apply to serve, only to generate, submit"},
         {"serve m --block-size 2048", "not supported; give 16"},
-        {"serve m -pp 2", "--pipeline-parallel-size 2 is not supported"},
         {"serve m --load-format onnx", "one of auto|safetensors|gguf|dummy"},
         {"serve m --bind", "needs a value"},
         {"serve m --revision --threads 2", "--revision needs a value"},
