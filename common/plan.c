@@ -13,7 +13,7 @@ typedef struct plan_header {
     uint32_t magic, version;
     uint64_t step;
     int32_t microbatch, bucket;
-    int32_t admissions, releases, rows, commands, tokens, blocks, rules, reserved;
+    int32_t admissions, releases, rows, commands, tokens, blocks, rules, adapters;
 } plan_header;
 
 typedef struct masks_header {
@@ -25,7 +25,8 @@ typedef struct masks_header {
 typedef struct result_header {
     uint32_t magic, version;
     uint64_t step;
-    int32_t rows, outputs, alternatives, reserved;
+    int32_t rows, outputs, alternatives;
+    uint16_t adapter_state, refusal_bytes;
 } result_header;
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "plans are little-endian");
@@ -69,7 +70,8 @@ void ls_plan_encode(const ls_plan *plan, ls_buffer *out)
                           .commands = plan->command_count,
                           .tokens = plan->token_count,
                           .blocks = plan->block_count,
-                          .rules = plan->rule_count};
+                          .rules = plan->rule_count,
+                          .adapters = plan->adapter != NULL};
     APPEND(out, &header, 1);
     APPEND(out, plan->admissions, plan->admission_count);
     APPEND(out, plan->releases, plan->release_count);
@@ -78,6 +80,7 @@ void ls_plan_encode(const ls_plan *plan, ls_buffer *out)
     APPEND(out, plan->tokens, plan->token_count);
     APPEND(out, plan->blocks, plan->block_count);
     APPEND(out, plan->rules, plan->rule_count);
+    APPEND(out, plan->adapter, header.adapters);
 }
 
 void ls_masks_encode(const ls_masks *masks, const ls_capacity *capacity, ls_buffer *out)
@@ -99,11 +102,15 @@ void ls_result_encode(const ls_result *result, ls_buffer *out)
                             .step = result->step,
                             .rows = result->row_count,
                             .outputs = result->output_count,
-                            .alternatives = result->alternative_count};
+                            .alternatives = result->alternative_count,
+                            .adapter_state = (uint16_t)result->adapter_state};
+    if (result->adapter_refusal)
+        header.refusal_bytes = (uint16_t)(strlen(result->adapter_refusal) + 1);
     APPEND(out, &header, 1);
     APPEND(out, result->row_outputs, result->row_count);
     APPEND(out, result->outputs, result->output_count);
     APPEND(out, result->alternatives, result->alternative_count);
+    APPEND(out, result->adapter_refusal, header.refusal_bytes);
 }
 
 typedef struct reader {
@@ -177,7 +184,8 @@ static bool admission_fits(const ls_admission *it, const ls_plan *plan, const ls
            it->tokens.count <= capacity->context_tokens && it->prompt_tokens >= 1 &&
            it->prompt_tokens <= it->tokens.count && it->sampling.logprobs >= -1 &&
            it->sampling.logprobs <= LS_LOGPROBS_MAX && it->sampling.top_k >= 0 &&
-           is_finite(&it->sampling) && fits(it->first_rule, 0, plan->rule_count) &&
+           fits(0, it->vocabulary, capacity->vocabulary) && is_finite(&it->sampling) &&
+           fits(it->first_rule, 0, plan->rule_count) &&
            ls_rules_fit(plan->rules + it->first_rule, plan->rule_count - it->first_rule, it->rules,
                         capacity->vocabulary);
 }
@@ -190,9 +198,31 @@ static bool row_fits(const ls_row *it, const ls_plan *plan, const ls_capacity *c
            fits(it->position, reach, capacity->context_tokens) &&
            fits(0, it->output_count, it->token_count) &&
            fits(0, it->sample, LS_MIN(it->output_count, 1)) && it->draft_count == 0 &&
-           it->adapter == 0 && fits(it->blocks.first, it->blocks.count, plan->block_count) &&
+           fits(0, it->adapter, capacity->adapter_slots) &&
+           fits(it->blocks.first, it->blocks.count, plan->block_count) &&
            fits(it->table_first, it->blocks.count,
                 LS_CEIL_DIV(capacity->context_tokens, LS_BLOCK_TOKENS));
+}
+
+static bool command_fits(const ls_command *it, const ls_plan *plan, const ls_capacity *capacity)
+{
+    const int32_t *arguments = it->arguments;
+    const ls_adapter_source *source = plan->adapter;
+    switch (it->kind) {
+    case LS_COMMAND_STOP:
+        return plan->row_count == 0;
+    case LS_COMMAND_READ_ADAPTER:
+        return fits(arguments[0], 1, capacity->adapter_places) && source &&
+               memchr(source->path, '\0', sizeof source->path) &&
+               (source->path[0] || fits((int64_t)arguments[1] - 1, 1, capacity->adapter_rank));
+    case LS_COMMAND_AWAIT_ADAPTER:
+        return capacity->adapter_slots > 0;
+    case LS_COMMAND_USE_ADAPTER:
+        return fits((int64_t)arguments[0] - 1, 1, capacity->adapter_slots) &&
+               fits(arguments[1], 1, capacity->adapter_places);
+    default:
+        return false;
+    }
 }
 
 /* The part of the plan that is wrong, or NULL. */
@@ -227,7 +257,7 @@ static const char *plan_flaw(const ls_plan *plan, const ls_capacity *capacity)
     if (plan->bucket != ls_plan_bucket(plan->rows, plan->row_count, capacity))
         return "bucket";
     for (int i = 0; i < plan->command_count; i++) {
-        if (plan->commands[i].kind != LS_COMMAND_STOP || plan->row_count > 0)
+        if (!command_fits(&plan->commands[i], plan, capacity))
             return "commands";
     }
     return NULL;
@@ -246,7 +276,7 @@ ls_status ls_plan_decode(const void *bytes, size_t size, const ls_capacity *capa
     reader in = {.at = bytes, .left = size};
     const plan_header *header = take(&in, 1, sizeof *header);
     if (in.overrun || header->magic != PLAN_MAGIC || header->version != LS_PLAN_VERSION ||
-        header->reserved != 0)
+        header->adapters > 1)
         return unreadable("plan", size, err);
     *out = (ls_plan){.step = header->step,
                      .microbatch = header->microbatch,
@@ -265,6 +295,8 @@ ls_status ls_plan_decode(const void *bytes, size_t size, const ls_capacity *capa
     out->tokens = take(&in, header->tokens, sizeof(int32_t));
     out->blocks = take(&in, header->blocks, sizeof(int32_t));
     out->rules = take(&in, header->rules, sizeof(int32_t));
+    if (header->adapters != 0)
+        out->adapter = take(&in, header->adapters, sizeof(ls_adapter_source));
     if (in.overrun || in.left > 0)
         return unreadable("plan", size, err);
 
@@ -305,12 +337,17 @@ ls_status ls_result_decode(const void *bytes, size_t size, ls_result *out, ls_er
     *out = (ls_result){.step = header->step,
                        .row_count = header->rows,
                        .output_count = header->outputs,
-                       .alternative_count = header->alternatives};
+                       .alternative_count = header->alternatives,
+                       .adapter_state = header->adapter_state};
     out->row_outputs = take(&in, header->rows, sizeof(int32_t));
     out->outputs = take(&in, header->outputs, sizeof(ls_output));
     out->alternatives = take(&in, header->alternatives, sizeof(ls_alternative));
-    if (in.overrun || in.left > 0)
+    const char *refusal = take(&in, header->refusal_bytes, 1);
+    const bool refused = header->adapter_state == LS_ADAPTER_REFUSED;
+    if (in.overrun || in.left > 0 || header->adapter_state > LS_ADAPTER_REFUSED ||
+        refused != (header->refusal_bytes > 0) || (refused && refusal[header->refusal_bytes - 1]))
         return unreadable("result", size, err);
+    out->adapter_refusal = refused ? refusal : NULL;
 
     int64_t outputs = out->output_count, alternatives = out->alternative_count;
     bool negative = false;

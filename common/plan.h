@@ -1,8 +1,8 @@
 /* common/plan.h: what every rank does in one step, and what comes back.
  *
  * Ranks decide nothing. Each keeps, on its device, a slot for every running sequence: its tokens,
- * its block table and its sampling settings. A plan first releases slots, then admits sequences,
- * then runs rows, then obeys commands. A sampled token is appended to its slot on the device, so
+ * its block table and its sampling settings. A plan first obeys commands, then releases slots,
+ * then admits sequences, then runs rows. A sampled token is appended to its slot on the device, so
  * the next plan can name its position before the coordinator has learnt its value.
  *
  * A slot with a grammar is `masked`. A plan in which such a slot samples is followed, before the
@@ -28,6 +28,10 @@ typedef struct ls_capacity {
     int32_t blocks;
     int32_t vocabulary;         /* Rows of the embedding: every token id is below it. */
     int32_t sampled_vocabulary; /* Ids from here up have no text, and are never chosen or listed. */
+    int32_t added_vocabulary;   /* The last so many ids are not the model's, but for adapters. */
+    int32_t adapter_slots;      /* On the device, numbered from 1; 0 without adapters. */
+    int32_t adapter_places;     /* On the host, numbered from 0. */
+    int32_t adapter_rank;
 } ls_capacity;
 
 /* A sequence takes a free slot, newly or after preemption. */
@@ -41,7 +45,7 @@ typedef struct ls_admission {
     float mirostat_mu;  /* As its last output left it. */
     int32_t first_rule; /* Of ls_plan.rules. */
     ls_rule_sizes rules;
-    int32_t reserved; /* 0. */
+    int32_t vocabulary; /* Unless 0, takes the place of sampled_vocabulary. */
 } ls_admission;
 
 /* Whether steps 1 to 3 of common/sampling.h may change its logits. */
@@ -65,19 +69,32 @@ typedef struct ls_row {
     int32_t position, token_count;
     int32_t output_count, sample;
     int32_t draft_count; /* 0: this version has no speculation. */
-    int32_t adapter;     /* 0: the base model, the only one in this version. */
+    int32_t adapter;     /* An adapter slot; 0: the base model. */
     int32_t table_first; /* Where the new blocks go in the slot's block table. */
     ls_range blocks;     /* Of ls_plan.blocks. A slot's first row brings its cached prefix too. */
 } ls_row;
 
 typedef enum ls_command_kind {
     LS_COMMAND_STOP, /* Leave the step loop. The plan has no rows and gets no result. */
+    /* {place, rank, seed}: empty the place, and start to read the plan's adapter into it while
+     * steps go on. One at a time. Without a path, make up one of this rank on every projection. */
+    LS_COMMAND_READ_ADAPTER,
+    /* Have the result tell how the last read stands on all ranks. Without rows, wait a moment for
+     * it; the plan then has a result all the same. */
+    LS_COMMAND_AWAIT_ADAPTER,
+    /* {adapter slot, place}: copy an adapter that was ready. Earlier steps keep the former one. */
+    LS_COMMAND_USE_ADAPTER,
 } ls_command_kind;
 
 typedef struct ls_command {
     int32_t kind;
     int32_t arguments[3];
 } ls_command;
+
+typedef struct ls_adapter_source {
+    unsigned char hash[32]; /* What ls_adapter_hash must give. */
+    char path[4096];
+} ls_adapter_source;
 
 /* A view: it owns none of its arrays. */
 typedef struct ls_plan {
@@ -92,7 +109,8 @@ typedef struct ls_plan {
     const ls_command *commands;
     const int32_t *tokens;
     const int32_t *blocks;
-    const int32_t *rules; /* At most ls_plan_rule_words(). */
+    const int32_t *rules;             /* At most ls_plan_rule_words(). */
+    const ls_adapter_source *adapter; /* If a command reads one; otherwise NULL. */
 } ls_plan;
 
 typedef struct ls_masked_output {
@@ -128,6 +146,13 @@ typedef struct ls_alternative {
     float logprob;
 } ls_alternative;
 
+typedef enum ls_adapter_state {
+    LS_ADAPTER_UNASKED,
+    LS_ADAPTER_READING,
+    LS_ADAPTER_READY,
+    LS_ADAPTER_REFUSED, /* By some rank. No rank reads any more, and the place is not to be used. */
+} ls_adapter_state;
+
 /* A view. Every plan that has rows gets one result, in order. */
 typedef struct ls_result {
     uint64_t step;
@@ -135,6 +160,8 @@ typedef struct ls_result {
     const int32_t *row_outputs;         /* How many outputs each row of the plan yielded. */
     const ls_output *outputs;           /* Row after row. */
     const ls_alternative *alternatives; /* Output after output; likeliest, then lowest id, first. */
+    ls_adapter_state adapter_state;
+    const char *adapter_refusal; /* "Cause; cure" if it was refused; otherwise NULL. */
 } ls_result;
 
 /* The row count that a plan is padded to if it can replay a recorded graph, which it can when

@@ -205,6 +205,8 @@ typedef struct ls_backend_ops {
     ls_status (*record_end)(void *context, ls_error *err);
     ls_status (*replay)(void *context, ls_error *err);
 
+    const struct ls_adapter_ops *adapters; /* See kernels/adapters.h. */
+
     /* Optional, for tests of the watchdog: queues a kernel that never ends. */
     ls_status (*stall)(void *context, ls_error *err);
 } ls_backend_ops;

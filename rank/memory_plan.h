@@ -9,6 +9,14 @@
 typedef struct ls_inventory ls_inventory;
 typedef struct ls_transformer ls_transformer;
 
+/* Without slots there are no adapters. None has a default. */
+typedef struct ls_lora_limits {
+    int32_t slots, places;    /* --max-loras, --max-cpu-loras */
+    int32_t rank;             /* --max-lora-rank */
+    int32_t extra_vocabulary; /* --lora-extra-vocab-size */
+    bool tables;              /* A slot has room for a whole embedding and head, however large. */
+} ls_lora_limits;
+
 /* The options that size things, under vLLM's names. 0 is the default for each. */
 typedef struct ls_limits {
     int32_t max_model_len; /* LS_CONTEXT_LONGEST: as much as fits. */
@@ -19,6 +27,7 @@ typedef struct ls_limits {
     double gpu_memory_utilization; /* In (0, 1]; the default is 0.9. */
     ls_dtype kv_cache_dtype;       /* If it has 8 bits, the KV cache's in place of --dtype. */
     bool enforce_eager, enable_expert_parallel;
+    ls_lora_limits lora;
 } ls_limits;
 
 /* The backend's type for --dtype, which is NULL, "auto" or any of vLLM's spellings. */
@@ -43,7 +52,9 @@ typedef struct ls_memory_plan {
     size_t runtime; /* CUDA's context and NCCL's buffers, which are taken before start-up looks. */
     size_t backend; /* Slots, and kernels' scratch. */
     size_t weights, activations, logits, graphs;
-    size_t block; /* One KV block in every layer; 0 on a rank without heads. */
+    size_t adapter_slots;
+    size_t adapter_place; /* The most that one takes of the host's memory, once it is filled. */
+    size_t block;         /* One KV block in every layer; 0 on a rank without heads. */
 } ls_memory_plan;
 
 /* A card or a host, in bytes. */

@@ -11,6 +11,8 @@ struct ncclComm;
 namespace ls
 {
 
+struct adapter_state;
+
 /* Pinned memory of one step in flight. Kernels read and write it in place, since a copy would
  * cost a switch of engines at both ends of every step. */
 struct mailbox {
@@ -27,6 +29,7 @@ struct mailbox {
 struct step_sizes {
     int bucket;
     int tokens, single_rows, prefill_tiles;
+    int adapter_reach; /* Each has graphs of its own. */
 };
 
 struct graph {
@@ -57,6 +60,7 @@ struct device : card {
     unsigned *decode_arrivals;
     /* [slot][context_tokens + LS_BIASES_MAX]: the model's own, of seen and of biased tokens. */
     float *raw_logits;
+    adapter_state *adapters;
     ncclComm *nccl;
     uint64_t *collective_counts; /* Entered, finished. */
 };
