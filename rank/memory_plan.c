@@ -148,7 +148,7 @@ ls_memory_plan ls_memory_plan_of(const ls_setup *setup, const ls_capacity *capac
         .shard = model->shard,
         .backend = ls_memory_plan_backend(setup, capacity),
         .weights = weights,
-        .block = setup->config->layers *
+        .block = model->shard.layers.count *
                  ls_block_bytes(ls_transformer_heads(model), ls_cache_dtype(setup)),
     };
 

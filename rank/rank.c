@@ -197,7 +197,7 @@ static ls_status agree_on_blocks(ls_rank *self, ls_error *err)
 static ls_status take_cache(ls_rank *self, ls_error *err)
 {
     ls_transformer *model = &self->model;
-    int layers = model->config->layers;
+    int layers = model->shard.layers.count;
     model->cache_stride =
         LS_ROUND_UP(self->plan.block / layers * self->capacity.blocks, LS_ALIGNMENT);
     void *cache;
@@ -207,9 +207,10 @@ static ls_status take_cache(ls_rank *self, ls_error *err)
     /* A benchmark may attend to blocks that no step has written. */
     ls_dtype dtype = model->cache_dtype;
     for (int layer = 0; self->options.dummy_weights && layer < layers; layer++) {
-        LS_TRY(model->backend.ops->fill_random(
-            model->backend.context, model->cache + layer * model->cache_stride, dtype,
-            model->cache_stride / ls_dtype_size(dtype), layer, 0, 1, err));
+        LS_TRY(model->backend.ops->fill_random(model->backend.context,
+                                               model->cache + layer * model->cache_stride, dtype,
+                                               model->cache_stride / ls_dtype_size(dtype),
+                                               model->shard.layers.first + layer, 0, 1, err));
         ls_progress_add(&self->options.progress->work, 1);
     }
     return LS_OK;

@@ -152,7 +152,8 @@ static void place_stacked(ls_loader *self, entry *added, ls_load *loads, int sta
 static void add_entry(ls_loader *self, const modules *all, const modules *reader, ls_weight *out)
 {
     *out = (ls_weight){0};
-    if (self->failure.status != LS_OK)
+    size_t number = self->listed++;
+    if (self->failure.status != LS_OK || self->skipping)
         return;
     const ls_stack *stack = &all->stack;
     entry added = {
@@ -169,9 +170,8 @@ static void add_entry(ls_loader *self, const modules *all, const modules *reader
         if (all->suffix)
             segment.input_part = (ls_range){0, 1};
         /* Ranks that hold the same part of a tensor make up the same values. */
-        uint64_t seed =
-            ls_random(ls_random(self->entries.size / sizeof added, i),
-                      (uint64_t)segment.output_part.first << 32 | segment.input_part.first);
+        uint64_t seed = ls_random(ls_random(number, i), (uint64_t)segment.output_part.first << 32 |
+                                                            segment.input_part.first);
         loads[i] =
             (ls_load){.part = ls_part_cut(&all->items[i], &segment, all->presorted, out->dtype),
                       .dummy_seed = seed,

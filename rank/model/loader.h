@@ -13,6 +13,8 @@ typedef struct ls_loader {
     ls_weight_source source;
     ls_error failure; /* Its status is LS_OK while every listing has worked. */
     size_t size;      /* Of the weights so far, laid out in the order of their listing. */
+    bool skipping;    /* While it is set, listings check their tensors and clear their results. */
+    size_t listed;    /* Weights, skipped ones included. */
     ls_buffer entries, loads, owned;
 } ls_loader;
 

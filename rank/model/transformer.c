@@ -10,6 +10,11 @@ ls_heads ls_transformer_heads(const ls_transformer *self)
     return (ls_heads){self->shard.heads.count, self->shard.kv_heads.count, self->config->head_size};
 }
 
+static int last_layer(const ls_transformer *self)
+{
+    return self->shard.layers.first + self->shard.layers.count - 1;
+}
+
 /* The start of wide, which attention's own products may not use as scratch. */
 static size_t qkv_bytes(const ls_transformer *self, int32_t rows)
 {
@@ -67,11 +72,12 @@ void ls_transformer_workspace(const ls_transformer *self, const ls_capacity *cap
 {
     const ls_config *config = self->config;
     const ls_shard *shard = &self->shard;
-    int32_t rows = capacity->step_tokens, outputs = LS_MIN(capacity->step_outputs, rows);
+    int32_t rows = capacity->step_tokens;
+    int32_t outputs = ls_shard_is_last(shard) ? LS_MIN(capacity->step_outputs, rows) : 0;
     ls_linear head = head_of(self->weights);
     size_t wide = ls_linear_scratch_size(&head, outputs, self->activations);
     int32_t narrow = shard->heads.count * config->head_size;
-    for (int layer = 0; layer < config->layers; layer++) {
+    for (int layer = shard->layers.first; layer <= last_layer(self); layer++) {
         size_t needed = wide_bytes(self, layer, rows);
         ls_range mlp = config->sparse[layer] ? shard->shared_intermediate : shard->intermediate;
         wide = LS_MAX(wide, needed);
@@ -88,10 +94,9 @@ void ls_transformer_workspace(const ls_transformer *self, const ls_capacity *cap
     sizes[LS_WORKSPACE_ROUTING] = config->experts.count > 0 ? routing : 0;
 
     size_t logit_column = outputs * sizeof(float);
-    /* The first rank's shard is the widest. */
-    ls_range widest = ls_shard_for(config, false, 0, shard->rank_count).vocabulary;
     sizes[LS_WORKSPACE_LOGITS] = logit_column * config->vocabulary;
-    sizes[LS_WORKSPACE_LOGITS_PART] = shard->rank_count > 1 ? logit_column * widest.count : 0;
+    sizes[LS_WORKSPACE_LOGITS_PART] =
+        shard->rank_count > 1 ? logit_column * shard->widest_vocabulary : 0;
     sizes[LS_WORKSPACE_LOGITS_PARTS] = sizes[LS_WORKSPACE_LOGITS_PART] * shard->rank_count;
 }
 
@@ -180,8 +185,8 @@ static ls_status attend(const pass *self, ls_error *err)
     const ls_transformer *model = self->model;
     const ls_config *config = self->config;
     const ls_layer_weights *weights = self->weights;
-    int layer = self->layer;
-    LS_TRY(add_and_norm(self, self->residual, layer > 0 ? self->hidden : NULL,
+    int layer = self->layer, in_stage = layer - model->shard.layers.first;
+    LS_TRY(add_and_norm(self, self->residual, in_stage > 0 ? self->hidden : NULL,
                         &weights->attention_norm, &weights->qkv, err));
     LS_TRY(project(self, &weights->qkv, self->hidden, self->after_qkv, self->wide, err));
     ls_attention_args args = {.qkv = self->wide,
@@ -191,7 +196,7 @@ static ls_status attend(const pass *self, ls_error *err)
                               .scale = config->attention_scale /
                                        (float)(config->attention_fades ? layer + 1 : 1),
                               .window = config->windows[layer],
-                              .cache = model->cache + layer * model->cache_stride,
+                              .cache = model->cache + in_stage * model->cache_stride,
                               .rows = self->rows,
                               .out = self->narrow,
                               .centered = config->architecture->centered,
@@ -304,19 +309,25 @@ ls_status ls_transformer_run(const ls_transformer *self, int32_t tokens, int32_t
                  .config = self->config,
                  .backend = self->backend,
                  .rows = tokens,
-                 .weights = self->weights->layers,
+                 .layer = self->shard.layers.first,
+                 .weights = self->weights->layers + self->shard.layers.first,
                  .residual = self->workspace[LS_WORKSPACE_RESIDUAL],
                  .hidden = self->workspace[LS_WORKSPACE_HIDDEN],
                  .wide = self->workspace[LS_WORKSPACE_WIDE],
                  .narrow = self->workspace[LS_WORKSPACE_NARROW],
                  .branch = self->workspace[LS_WORKSPACE_BRANCH],
                  .after_qkv = (char *)self->workspace[LS_WORKSPACE_WIDE] + qkv_bytes(self, tokens)};
-    LS_TRY(embed(&step, err));
-    for (; step.layer < self->config->layers - 1; step.layer++, step.weights++) {
+    if (ls_shard_is_first(&self->shard))
+        LS_TRY(embed(&step, err));
+    for (; step.layer < last_layer(self); step.layer++, step.weights++) {
         LS_TRY(attend(&step, err));
         LS_TRY(digest(&step, step.narrow, err));
     }
     LS_TRY(attend(&step, err));
+    if (!ls_shard_is_last(&self->shard)) {
+        LS_TRY(digest(&step, step.narrow, err));
+        return add_and_norm(&step, step.residual, step.hidden, NULL, NULL, err);
+    }
     if (outputs > 0) {
         if (outputs < tokens)
             LS_TRY(keep_outputs(&step, outputs, err));

@@ -27,7 +27,7 @@ typedef struct ls_transformer {
     const ls_range *vocabulary_shards; /* Of every rank. */
     ls_backend backend;
     void *workspace[LS_WORKSPACE_COUNT];
-    char *cache;
+    char *cache;         /* Of the shard's layers. */
     size_t cache_stride; /* From one layer's to the next. */
 } ls_transformer;
 
@@ -38,6 +38,7 @@ ls_heads ls_transformer_heads(const ls_transformer *self);
 void ls_transformer_workspace(const ls_transformer *self, const ls_capacity *capacity,
                               size_t sizes[LS_WORKSPACE_COUNT]);
 
-/* Submits everything between a backend's begin and finish, sampling included. */
+/* Submits everything between a backend's begin and finish, sampling included. A stage but the first
+ * finds its tokens' hidden states in the residual, and one but the last leaves them there. */
 ls_status ls_transformer_run(const ls_transformer *self, int32_t tokens, int32_t outputs,
                              ls_error *err);

@@ -234,6 +234,34 @@ static void list_positions(const listing *self, ls_weight *out)
                         self->names->positions);
 }
 
+static void list_embedding(const listing *self, ls_weights *out)
+{
+    ls_loader *loader = self->loader;
+    size_t before = loader->size;
+    bool first = ls_shard_is_first(self->shard);
+    loader->skipping = !first && !(out->tied && ls_shard_is_last(self->shard));
+    list_table(self, self->names->embedding, self->config->vocabulary, self->shard->vocabulary,
+               &out->embedding);
+    out->embedding_bytes = loader->size - before;
+    loader->skipping = !first;
+    if (self->names->positions)
+        list_positions(self, &out->positions);
+}
+
+static void list_head(const listing *self, ls_weights *out)
+{
+    ls_loader *loader = self->loader;
+    loader->skipping = !ls_shard_is_last(self->shard);
+    list_norm(self, self->names->final_norm, &out->final_norm);
+    size_t before = loader->size;
+    if (!out->tied)
+        list_scorer(
+            self,
+            from_hidden(self, self->names->head, self->config->vocabulary, self->shard->vocabulary),
+            LS_ROLE_HEAD, &out->head);
+    out->head_bytes = out->tied ? out->embedding_bytes : loader->size - before;
+}
+
 static void chain_products(ls_layer_weights *layers, int count)
 {
     for (ls_layer_weights *it = layers; it < layers + count; it++) {
@@ -252,18 +280,18 @@ ls_status ls_weights_list(const ls_config *config, const ls_inventory *inventory
         ls_alloc(1, sizeof *weights + config->layers * sizeof *weights->layers);
     const ls_module_names *names = &inventory->names;
     listing outer = {config, names, shard, loader, OUTSIDE_LAYERS};
-    list_table(&outer, names->embedding, config->vocabulary, shard->vocabulary,
-               &weights->embedding);
-    if (names->positions)
-        list_positions(&outer, &weights->positions);
-    for (int layer = 0; layer < config->layers; layer++)
-        list_layer(&(listing){config, names, shard, loader, layer}, &weights->layers[layer]);
-    chain_products(weights->layers, config->layers);
-    list_norm(&outer, names->final_norm, &weights->final_norm);
     weights->tied = inventory->tied;
-    if (!weights->tied)
-        list_scorer(&outer, from_hidden(&outer, names->head, config->vocabulary, shard->vocabulary),
-                    LS_ROLE_HEAD, &weights->head);
+    list_embedding(&outer, weights);
+    for (int layer = 0; layer < config->layers; layer++) {
+        size_t before = loader->size;
+        loader->skipping =
+            layer < shard->layers.first || layer >= shard->layers.first + shard->layers.count;
+        list_layer(&(listing){config, names, shard, loader, layer}, &weights->layers[layer]);
+        weights->layers[layer].bytes = loader->size - before;
+    }
+    chain_products(weights->layers + shard->layers.first, shard->layers.count);
+    list_head(&outer, weights);
+    loader->skipping = false;
 
     if (loader->failure.status != LS_OK)
         return ls_fail(err, loader->failure.status, "%s", loader->failure.message);
@@ -276,6 +304,8 @@ int ls_weights_use_fp8(ls_weights *self, const ls_config *config)
     int count = 0;
     for (int layer = 0; layer < config->layers; layer++) {
         ls_layer_weights *it = &self->layers[layer];
+        if (it->bytes == 0)
+            continue;
         count += ls_linear_use_fp8(&it->qkv, in_turn) + ls_linear_use_fp8(&it->out, false) +
                  ls_linear_use_fp8(&it->up, in_turn && !config->sparse[layer]) +
                  ls_linear_use_fp8(&it->down, false);

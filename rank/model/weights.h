@@ -1,5 +1,5 @@
 /* rank/model/weights.h: the weights of a rank's shard, as an architecture's row describes them.
- * Whatever the architecture lacks is all zeros. */
+ * Whatever the architecture lacks, or another stage holds, is all zeros. */
 #pragma once
 #include "checkpoint/inventory.h"
 #include "checkpoint/weights/extras.h"
@@ -17,15 +17,17 @@ typedef struct ls_layer_weights {
     ls_linear up, down; /* Up includes the gate. In a sparse layer they are the shared expert. */
     ls_linear router, shared_gate;
     ls_weight experts_up, experts_down;
+    size_t bytes;
 } ls_layer_weights;
 
 typedef struct ls_weights {
-    ls_weight embedding;
+    ls_weight embedding; /* On the last stage too, if it is tied. */
     ls_weight positions; /* Has outputs on the first rank alone, since the ranks' rows are added. */
     ls_norm_weights final_norm;
     bool tied; /* Then head is unset. */
     ls_linear head;
-    ls_layer_weights layers[];
+    size_t embedding_bytes, head_bytes;
+    ls_layer_weights layers[]; /* By their number in the model. */
 } ls_weights;
 
 /* Whether attention and the MLP read the same input. Their outputs are then terms of one sum over
@@ -35,7 +37,7 @@ bool ls_is_side_by_side(const ls_config *config);
 ls_epilogue ls_mlp_epilogue(const ls_config *config);
 
 /* Lists them in the order in which a step reads them, and refuses a tensor that is missing,
- * misshapen or left over. Release *out with free(), after a failure too. */
+ * misshapen or left over, in any stage. Release *out with free(), after a failure too. */
 ls_status ls_weights_list(const ls_config *config, const ls_inventory *inventory,
                           const ls_shard *shard, ls_loader *loader, ls_weights **out,
                           ls_error *err);
