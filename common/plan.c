@@ -199,7 +199,8 @@ static bool row_fits(const ls_row *it, const ls_plan *plan, const ls_capacity *c
            fits(0, it->output_count, it->token_count) &&
            fits(0, it->sample, LS_MIN(it->output_count, 1)) && it->draft_count == 0 &&
            fits(0, it->adapter, capacity->adapter_slots) &&
-           fits(it->blocks.first, it->blocks.count, plan->block_count) &&
+           fits(it->blocks.first, (int64_t)it->blocks.count * ls_group_count(capacity->groups),
+                plan->block_count) &&
            fits(it->table_first, it->blocks.count,
                 LS_CEIL_DIV(capacity->context_tokens, LS_BLOCK_TOKENS));
 }
@@ -220,6 +221,10 @@ static bool command_fits(const ls_command *it, const ls_plan *plan, const ls_cap
     case LS_COMMAND_USE_ADAPTER:
         return fits((int64_t)arguments[0] - 1, 1, capacity->adapter_slots) &&
                fits(arguments[1], 1, capacity->adapter_places);
+    case LS_COMMAND_SWAP_OUT:
+    case LS_COMMAND_SWAP_IN:
+        return fits(arguments[0], 1, capacity->blocks) &&
+               fits(arguments[1], 1, capacity->host_blocks) && fits(arguments[2], 1, 2);
     default:
         return false;
     }
@@ -228,11 +233,10 @@ static bool command_fits(const ls_command *it, const ls_plan *plan, const ls_cap
 /* The part of the plan that is wrong, or NULL. */
 static const char *plan_flaw(const ls_plan *plan, const ls_capacity *capacity)
 {
-    int64_t table_blocks = LS_CEIL_DIV(capacity->context_tokens, LS_BLOCK_TOKENS);
     if (plan->admission_count > capacity->slots || plan->row_count > capacity->slots ||
         plan->token_count > capacity->admitted_tokens ||
         plan->rule_count > ls_plan_rule_words(capacity->vocabulary) ||
-        plan->block_count > capacity->slots * table_blocks || plan->microbatch != 0)
+        plan->block_count > ls_plan_blocks_max(capacity) || plan->microbatch != 0)
         return "header";
     if (!all_below(plan->releases, plan->release_count, capacity->slots))
         return "releases";

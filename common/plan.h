@@ -12,6 +12,7 @@
 #pragma once
 #include "common/block.h"
 #include "common/buffer.h"
+#include "common/groups.h"
 #include "common/rules.h"
 #include "common/status.h"
 
@@ -32,7 +33,18 @@ typedef struct ls_capacity {
     int32_t adapter_slots;      /* On the device, numbered from 1; 0 without adapters. */
     int32_t adapter_places;     /* On the host, numbered from 0. */
     int32_t adapter_rank;
+    ls_groups groups;
+    int32_t host_blocks;   /* The swap space. */
+    int32_t hidden_copies; /* Blocks that move to or from it in the time of a short step. */
 } ls_capacity;
+
+/* The most entries that ls_plan.blocks may have: cached prefixes, and what rows grow into. */
+LS_PORTABLE int64_t ls_plan_blocks_max(const ls_capacity *it)
+{
+    int64_t whole = (int64_t)it->slots * LS_CEIL_DIV(it->context_tokens, LS_BLOCK_TOKENS);
+    int64_t brought = ((int64_t)it->admitted_tokens + it->step_tokens) / LS_BLOCK_TOKENS;
+    return ls_group_count(it->groups) * LS_MIN(whole, brought + 8 * (int64_t)it->slots);
+}
 
 /* A sequence takes a free slot, newly or after preemption. */
 typedef struct ls_admission {
@@ -70,8 +82,11 @@ typedef struct ls_row {
     int32_t output_count, sample;
     int32_t draft_count; /* 0: this version has no speculation. */
     int32_t adapter;     /* An adapter slot; 0: the base model. */
-    int32_t table_first; /* Where the new blocks go in the slot's block table. */
-    ls_range blocks;     /* Of ls_plan.blocks. A slot's first row brings its cached prefix too. */
+    int32_t table_first; /* Where the new blocks go in the slot's block tables. */
+    /* Of ls_plan.blocks, for the first group; as many follow for each other group. A slot's first
+     * row brings its cached prefix too. In a sliding group, entries before the ls_window_start of
+     * the row's position mean nothing, and must not be read through. */
+    ls_range blocks;
 } ls_row;
 
 typedef enum ls_command_kind {
@@ -84,6 +99,10 @@ typedef enum ls_command_kind {
     LS_COMMAND_AWAIT_ADAPTER,
     /* {adapter slot, place}: copy an adapter that was ready. Earlier steps keep the former one. */
     LS_COMMAND_USE_ADAPTER,
+    /* {block, host block, beside}: copy a block to or from the swap space, as ls_swap_args says.
+     * With `beside` 1 the plan's rows do not wait for it; all of those come last. */
+    LS_COMMAND_SWAP_OUT,
+    LS_COMMAND_SWAP_IN,
 } ls_command_kind;
 
 typedef struct ls_command {

@@ -106,6 +106,7 @@ typedef struct ls_attention_args {
     float cap; /* A scaled score s becomes cap * tanh(s / cap). 0: none. */
     /* An 8-bit cache holds keys and values divided by these. 0: 1. */
     float key_scale, value_scale;
+    int32_t group; /* Whose block tables lead into the cache. */
 } ls_attention_args;
 
 /* Copies the tokens that yield outputs, in order, from in to out, which is another buffer. */
@@ -140,6 +141,23 @@ typedef struct ls_gather_args {
     float *whole;
 } ls_gather_args;
 
+/* A KV block's pieces, one for each layer: `stride` apart on the device, adjacent on the host. */
+typedef struct ls_block_copy {
+    char *device;
+    char *host; /* From allocate_staging. */
+    size_t size, stride;
+    int32_t count;
+    bool to_host;
+} ls_block_copy;
+
+/* Copies follow all earlier steps and copies, and take effect in order. One to the host touches
+ * nothing that an earlier one of the list from the host does, so the directions may overlap. */
+typedef struct ls_swap_args {
+    const ls_block_copy *copies;
+    int32_t count;
+    int32_t awaited; /* The next step waits for the first so many, and runs beside the others. */
+} ls_swap_args;
+
 /* In a step with a bucket, every count of rows or outputs above is the bucket. Rows beyond the
  * plan's are padding: they touch no slot, and hold anything. */
 typedef struct ls_backend_ops {
@@ -169,6 +187,10 @@ typedef struct ls_backend_ops {
     /* to[i] = mean + deviation * ls_random_bell(ls_random(seed, i)) */
     ls_status (*fill_random)(void *context, void *to, ls_dtype dtype, size_t count, uint64_t seed,
                              float mean, float deviation, ls_error *err);
+
+    /* With a swap space, before every step: what follows waits for the last call's copies. Keeps
+     * no pointer into the arguments. */
+    ls_status (*swap)(void *context, const ls_swap_args *args, ls_error *err);
 
     /* Applies the admissions and new blocks of a decoded plan, and makes its rows current. Keeps
      * no pointer into it. The plan has rows, unless it is a blank step: one with only a bucket, all

@@ -8,6 +8,7 @@ kernels_sources = files(
   'cpu/parallel.c',
   'cpu/sampler.c',
   'cpu/step.c',
+  'cpu/swap.c',
   'plugin.c',
   'probe/probe.c',
 )

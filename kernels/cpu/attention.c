@@ -125,9 +125,9 @@ static void store_token(ls_cpu *self, const ls_attention_args *args, int index)
     const ls_dtype dtype = ls_cpu_cache_dtype(self);
     const size_t token_bytes = heads.size * ls_dtype_size(dtype);
     const int offset = token->position % LS_BLOCK_TOKENS;
+    const int32_t *table = ls_cpu_table(self, token->slot, args->group);
     for (int h = 0; h < heads.kv_heads; h++) {
-        char *values =
-            head_in_cache(self, args, token->slot->table[token->position / LS_BLOCK_TOKENS], h);
+        char *values = head_in_cache(self, args, table[token->position / LS_BLOCK_TOKENS], h);
         ls_dtype_convert(values + offset * token_bytes, dtype,
                          head_in(self, args, index, heads.heads + heads.kv_heads + h), LS_F32,
                          heads.size);
@@ -154,10 +154,11 @@ static void attend_bundle(ls_cpu *self, const void *shared, int index, int threa
     const ls_heads heads = self->shape.heads;
     const int group = heads.heads / heads.kv_heads, kv_head = index / self->bundle_count;
     const ls_range bundle = self->bundles[index % self->bundle_count];
+    const ls_cpu_slot *slot = self->tokens[bundle.first / group].slot;
     ls_cpu_queries queries = {.cache = head_in_cache(self, args, 0, kv_head),
                               .block_bytes = ls_block_bytes(heads, ls_cpu_cache_dtype(self)),
                               .dtype = ls_cpu_cache_dtype(self),
-                              .table = self->tokens[bundle.first / group].slot->table,
+                              .table = ls_cpu_table(self, slot, args->group),
                               .size = heads.size,
                               .window = args->window,
                               .scale = args->scale * cache_scale(self, args->key_scale),

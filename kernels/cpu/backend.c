@@ -170,6 +170,7 @@ const ls_backend_ops ls_backend_cpu = {
     .upload = cpu_copy,
     .download = cpu_copy,
     .fill_random = cpu_fill_random,
+    .swap = ls_cpu_swap,
     .begin = ls_cpu_begin,
     .embed = ls_cpu_embed,
     .norm = ls_cpu_norm,

@@ -12,7 +12,8 @@ typedef struct ls_cpu_slot {
     ls_rules rules;
     uint32_t generation;
     int32_t prompt_tokens;
-    int32_t *tokens, *table;
+    int32_t *tokens;
+    int32_t *tables; /* [group][table_blocks] */
 } ls_cpu_slot;
 
 /* One row of the step's activations. */
@@ -36,6 +37,7 @@ typedef struct ls_cpu {
     ls_backend_shape shape;
 
     ls_cpu_slot *slots;
+    size_t table_blocks;
     int32_t *slot_tokens, *slot_tables, *slot_rules; /* What the slots point into. */
 
     /* The current step. */
@@ -58,6 +60,11 @@ typedef struct ls_cpu {
 static inline int ls_cpu_live_rows(const ls_cpu *self, int rows)
 {
     return self->padded ? LS_MIN(rows, self->token_count) : rows;
+}
+
+static inline int32_t *ls_cpu_table(const ls_cpu *self, const ls_cpu_slot *slot, int group)
+{
+    return slot->tables + group * self->table_blocks;
 }
 
 static inline ls_cpu_result *ls_cpu_current_result(ls_cpu *self)
@@ -103,6 +110,7 @@ void ls_cpu_unconfigure(ls_cpu *self);
 
 /* Entries of the table. */
 ls_status ls_cpu_configure(void *context, const ls_backend_shape *shape, ls_error *err);
+ls_status ls_cpu_swap(void *context, const ls_swap_args *args, ls_error *err);
 ls_status ls_cpu_begin(void *context, const ls_plan *plan, ls_error *err);
 ls_status ls_cpu_embed(void *context, const ls_embed_args *args, ls_error *err);
 ls_status ls_cpu_norm(void *context, const ls_norm_args *args, ls_error *err);

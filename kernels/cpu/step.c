@@ -13,7 +13,8 @@ ls_status ls_cpu_configure(void *context, const ls_backend_shape *shape, ls_erro
     self->shape = *shape;
 
     size_t slots = capacity->slots, tokens = capacity->step_tokens;
-    size_t table_blocks = LS_CEIL_DIV(capacity->context_tokens, LS_BLOCK_TOKENS);
+    self->table_blocks = LS_CEIL_DIV(capacity->context_tokens, LS_BLOCK_TOKENS);
+    size_t entries = self->table_blocks * ls_group_count(capacity->groups);
     self->slot_tokens = calloc(LS_MAX(slots * capacity->context_tokens, 1), sizeof(int32_t));
     self->slot_rules =
         calloc(LS_MAX(slots, 1), ls_slot_rule_words(capacity->vocabulary) * sizeof(int32_t));
@@ -22,11 +23,11 @@ ls_status ls_cpu_configure(void *context, const ls_backend_shape *shape, ls_erro
                        "no memory for %zu sequences of %d tokens; lower --max-num-seqs or "
                        "--max-model-len",
                        slots, capacity->context_tokens);
-    self->slot_tables = LS_NEW(int32_t, slots * table_blocks);
+    self->slot_tables = LS_NEW(int32_t, slots * entries);
     self->slots = LS_NEW(ls_cpu_slot, slots);
     for (size_t i = 0; i < slots; i++) {
         self->slots[i].tokens = self->slot_tokens + i * capacity->context_tokens;
-        self->slots[i].table = self->slot_tables + i * table_blocks;
+        self->slots[i].tables = self->slot_tables + i * entries;
     }
 
     self->tokens = LS_NEW(ls_cpu_token, tokens);
@@ -91,8 +92,11 @@ static ls_status add_row(ls_cpu *self, const ls_plan *plan, const ls_row *row, l
         return ls_fail(err, LS_ERR_RANK,
                        "step %ju runs a sequence that has left slot %d; please report this bug",
                        (uintmax_t)plan->step, row->slot);
-    for (int i = 0; i < row->blocks.count; i++)
-        slot->table[row->table_first + i] = plan->blocks[row->blocks.first + i];
+    for (int group = 0; group < ls_group_count(self->shape.capacity.groups); group++) {
+        int32_t *table = ls_cpu_table(self, slot, group) + row->table_first;
+        for (int i = 0; i < row->blocks.count; i++)
+            table[i] = plan->blocks[row->blocks.first + group * row->blocks.count + i];
+    }
     for (int i = 0; i < row->token_count; i++) {
         int left = row->token_count - i;
         if (left <= row->output_count)

@@ -98,6 +98,7 @@ void close(void *context)
 {
     device &self = device_of(context);
     steps_close(self);
+    swap_close(self);
     collectives_close(self);
     cublas_close(self);
     for (void *memory : self.owned)
@@ -222,6 +223,7 @@ extern "C" __attribute__((visibility("default"))) const ls_backend_ops ls_backen
     .upload = ls::upload,
     .download = ls::download,
     .fill_random = ls::fill_random,
+    .swap = ls::swap,
     .begin = ls::begin,
     .embed = ls::embed,
     .norm = ls::norm,

@@ -37,6 +37,12 @@ struct graph {
     float *logits; /* That it samples from, if it does. */
 };
 
+struct swap_lanes {
+    cudaStream_t out, in;
+    cudaEvent_t mark;
+    bool busy; /* With copies that the steps' stream has not been told to wait for. */
+};
+
 struct device : card {
     ls_backend_options options;
     ls_progress *progress; /* The device's view of options.progress. */
@@ -60,6 +66,7 @@ struct device : card {
     unsigned *decode_arrivals;
     /* [slot][context_tokens + LS_BIASES_MAX]: the model's own, of seen and of biased tokens. */
     float *raw_logits;
+    swap_lanes swap;
     adapter_state *adapters;
     ncclComm *nccl;
     uint64_t *collective_counts; /* Entered, finished. */

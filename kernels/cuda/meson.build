@@ -35,6 +35,7 @@ cuda_sources = [
   'rows.cu',
   'sample.cu',
   'step.cu',
+  'swap.cu',
 ]
 hopper_sources = [
   'attention/prefill_hopper.cu',

@@ -28,6 +28,10 @@ ls_status record_begin(void *context, ls_error *err);
 ls_status record_end(void *context, ls_error *err);
 ls_status replay(void *context, ls_error *err);
 
+/* swap.cu */
+ls_status swap(void *context, const ls_swap_args *args, ls_error *err);
+void swap_close(device &self);
+
 /* rows.cu */
 ls_status embed(void *context, const ls_embed_args *args, ls_error *err);
 ls_status pick(void *context, const ls_pick_args *args, ls_error *err);

@@ -52,12 +52,21 @@ __global__ void admit(step_state step, mailed_plan plan)
         step.history(it.slot)[i] = plan.tokens[it.tokens.first + i];
 }
 
-/* Extends the block table, and lists the row's work for attention. */
+/* The row's new entries for a group's table. */
+__device__ const int32_t *new_blocks(const mailed_plan &plan, const ls_row &row, int group)
+{
+    return plan.blocks + row.blocks.first + group * row.blocks.count;
+}
+
+/* Extends the block tables, and lists the row's work for attention. */
 __device__ void list_work(const step_state &step, const mailed_plan &plan, const placed_row &it)
 {
     const ls_row &row = it.row;
-    for (int i = threadIdx.x; i < row.blocks.count; i += blockDim.x)
-        step.table(row.slot)[row.table_first + i] = plan.blocks[row.blocks.first + i];
+    for (int i = threadIdx.x; i < step.groups * row.blocks.count; i += blockDim.x) {
+        const int group = i / row.blocks.count, fresh = i % row.blocks.count;
+        step.of_group(group).table(row.slot)[row.table_first + fresh] =
+            new_blocks(plan, row, group)[fresh];
+    }
     for (int i = threadIdx.x; i < it.work.count; i += blockDim.x) {
         if (row.token_count == 1) {
             step.decode_parts[it.work.first + i] = {it.first_token, row.slot, row.position, i,
@@ -92,11 +101,14 @@ __global__ void unfold_rows(step_state step, mailed_plan plan, step_header heade
     if ((int)threadIdx.x < count) {
         int i = first + threadIdx.x, position = row.position + i;
         int entry = position / LS_BLOCK_TOKENS, fresh = entry - row.table_first;
-        int block = fresh >= 0 && fresh < row.blocks.count ? plan.blocks[row.blocks.first + fresh]
-                                                           : step.table(row.slot)[entry];
-        bool last = i == row.token_count - 1;
-        step.tokens[it.first_token + i] = {step.history(row.slot)[position], row.slot, position,
-                                           block, last};
+        const bool last = i == row.token_count - 1;
+        const int id = step.history(row.slot)[position];
+        for (int group = 0; group < step.groups; group++) {
+            const step_state mine = step.of_group(group);
+            int block = fresh >= 0 && fresh < row.blocks.count ? new_blocks(plan, row, group)[fresh]
+                                                               : mine.table(row.slot)[entry];
+            mine.tokens[it.first_token + i] = {id, row.slot, position, block, last};
+        }
         int output = i - (row.token_count - row.output_count);
         if (output >= 0)
             step.outputs[it.first_output + output] = {it.first_token + i, row.slot, position + 1,
@@ -196,9 +208,9 @@ template <class... Arguments> ls_status launch_alone(device &self, Arguments... 
 ls_status open_mailbox(device &self, mailbox &box, ls_error *err)
 {
     const ls_capacity &most = self.shape.capacity;
-    size_t row_bytes =
-        sizeof(ls_admission) + sizeof(placed_row) + self.state.table_blocks * sizeof(int32_t);
-    size_t words = most.admitted_tokens + ls_plan_rule_words(most.vocabulary);
+    size_t row_bytes = sizeof(ls_admission) + sizeof(placed_row);
+    size_t words =
+        most.admitted_tokens + ls_plan_rule_words(most.vocabulary) + ls_plan_blocks_max(&most);
     size_t plan_bytes = most.slots * row_bytes + words * sizeof(int32_t);
     size_t mask_bytes = sizeof(ls_masked_output) + ls_set_words(most.vocabulary) * sizeof(int32_t);
     size_t outputs = most.step_outputs;
@@ -220,17 +232,20 @@ ls_status steps_configure(device &self, ls_error *err)
     state.context_tokens = most.context_tokens;
     state.table_blocks = LS_CEIL_DIV(most.context_tokens, LS_BLOCK_TOKENS);
     state.rule_words = ls_slot_rule_words(most.vocabulary);
+    state.groups = ls_group_count(most.groups);
+    state.slot_count = most.slots;
+    state.step_tokens = most.step_tokens;
     self.unmasked_slots.resize(most.slots);
     size_t slots = most.slots, tokens = most.step_tokens;
     size_t tiles = slots + tokens * group_size(self) / TILE_QUERIES;
     LS_TRY(reserve(self, 1, &state.header, err));
-    LS_TRY(reserve(self, tokens, &state.tokens, err));
+    LS_TRY(reserve(self, state.groups * tokens, &state.tokens, err));
     LS_TRY(reserve(self, most.step_outputs, &state.outputs, err));
     LS_TRY(reserve(self, slots + decode_extra_parts(self), &state.decode_parts, err));
     LS_TRY(reserve(self, tiles, &state.prefill_tiles, err));
     LS_TRY(reserve(self, slots, &state.slots, err));
     LS_TRY(reserve(self, slots * state.context_tokens, &state.histories, err));
-    LS_TRY(reserve(self, slots * state.table_blocks, &state.tables, err));
+    LS_TRY(reserve(self, state.groups * slots * state.table_blocks, &state.tables, err));
     LS_TRY(reserve(self, slots * state.rule_words, &state.all_rules, err));
     const ls_rope ropes[] = {self.shape.rope, self.shape.local_rope};
     for (int which = 0; which < 2; which++)

@@ -60,17 +60,27 @@ struct step_header {
 
 struct step_state {
     step_header *header;
-    step_token *tokens;
-    float2 *turns[2]; /* For each rope, [token][width / 2]: scaled cosine and sine. */
+    step_token *tokens; /* [group][step_tokens]; the groups' differ only in their blocks. */
+    float2 *turns[2];   /* For each rope, [token][width / 2]: scaled cosine and sine. */
     step_output *outputs;
     decode_part *decode_parts;
     prefill_tile *prefill_tiles;
 
     slot_settings *slots;
     int *histories; /* [slot][context_tokens] */
-    int *tables;    /* [slot][table_blocks] */
+    int *tables;    /* [group][slot][table_blocks] */
     int *all_rules; /* [slot][rule_words] */
     int context_tokens, table_blocks, rule_words;
+    int groups, slot_count, step_tokens;
+
+    /* The state as a layer of that group sees it. */
+    __host__ __device__ step_state of_group(int group) const
+    {
+        step_state it = *this;
+        it.tokens += (size_t)group * step_tokens;
+        it.tables += (size_t)group * slot_count * table_blocks;
+        return it;
+    }
 
     __device__ int *history(int slot) const
     {

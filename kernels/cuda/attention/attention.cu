@@ -26,7 +26,7 @@ ls_status attention(void *context, const ls_attention_args *args, ls_error *err)
     const ls_heads &heads = self.shape.heads;
     if (heads.heads == 0 || args->rows == 0)
         return LS_OK;
-    attention_job job = {.step = self.state,
+    attention_job job = {.step = self.state.of_group(args->group),
                          .args = *args,
                          .heads = heads,
                          .group = heads.heads / heads.kv_heads,
