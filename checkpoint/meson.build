@@ -1,4 +1,8 @@
 checkpoint_sources = files(
+  'adapter/adapter.c',
+  'adapter/changes.c',
+  'adapter/names.c',
+  'adapter/settings.c',
   'architecture.c',
   'config.c',
   'config/fields.c',
@@ -41,7 +45,7 @@ checkpoint_sources = files(
   'weights/tensors.c',
 )
 
-checkpoint_needs = [common, crypto, jansson, libcurl, sodium]
+checkpoint_needs = [common, crypto, jansson, libcurl, pcre2, sodium]
 checkpoint = declare_dependency(
   link_with: static_library('checkpoint', checkpoint_sources, dependencies: checkpoint_needs),
   dependencies: checkpoint_needs,

@@ -87,6 +87,11 @@ typedef struct ls_adapter {
 ls_status ls_adapter_open(const char *folder, const ls_config *config, ls_adapter_limits limits,
                           ls_adapter *out, ls_error *err);
 
+/* The part of that which reads no file: fills the rest of an adapter that has its settings and its
+ * tensors. */
+ls_status ls_adapter_describe(ls_adapter *adapter, const ls_config *config,
+                              ls_adapter_limits limits, ls_error *err);
+
 /* NULL if the adapter leaves that module alone. */
 const ls_change *ls_adapter_find(const ls_adapter *self, ls_site site, int32_t layer,
                                  int32_t expert);

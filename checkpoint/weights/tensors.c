@@ -201,6 +201,16 @@ static ls_status sort_by_name(ls_tensors *self, ls_error *err)
     return LS_OK;
 }
 
+/* Ends an opening that has come to this status. */
+static ls_status finish_opening(ls_tensors **out, ls_status status, ls_error *err)
+{
+    if (status == LS_OK)
+        status = sort_by_name(*out, err);
+    if (status != LS_OK)
+        ls_tensors_close(out);
+    return status;
+}
+
 ls_status ls_tensors_open(const char *folder, ls_tensors **out, ls_error *err)
 {
     if (ls_gguf_is_file(folder))
@@ -218,11 +228,15 @@ ls_status ls_tensors_open(const char *folder, ls_tensors **out, ls_error *err)
     ls_buffer_free(&names);
     free(single);
     free(index);
-    if (status == LS_OK)
-        status = sort_by_name(*out, err);
-    if (status != LS_OK)
-        ls_tensors_close(out);
-    return status;
+    return finish_opening(out, status, err);
+}
+
+ls_status ls_tensors_open_file(const char *folder, const char *name, ls_tensors **out,
+                               ls_error *err)
+{
+    *out = LS_NEW(ls_tensors, 1);
+    (*out)->folder = ls_string_copy(folder);
+    return finish_opening(out, add_file(*out, name, err), err);
 }
 
 ls_status ls_tensors_adopt(const char *origin, const char *const *paths, int path_count,
@@ -236,11 +250,7 @@ ls_status ls_tensors_adopt(const char *origin, const char *const *paths, int pat
     int64_t size;
     for (int i = 0; status == LS_OK && i < path_count; i++)
         status = open_file(*out, ls_string_copy(paths[i]), &size, err);
-    if (status == LS_OK)
-        status = sort_by_name(*out, err);
-    if (status != LS_OK)
-        ls_tensors_close(out);
-    return status;
+    return finish_opening(out, status, err);
 }
 
 static void append_matrices(ls_buffer *list, const ls_tensor *stack)

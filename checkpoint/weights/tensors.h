@@ -20,6 +20,10 @@ typedef struct ls_shape {
  * *out, which is NULL on failure. */
 ls_status ls_tensors_open(const char *folder, ls_tensors **out, ls_error *err);
 
+/* The same for one safetensors file of a folder. */
+ls_status ls_tensors_open_file(const char *folder, const char *name, ls_tensors **out,
+                               ls_error *err);
+
 /* The same for files of another kind, whose headers the caller has checked. Each tensor's `file`
  * indexes paths. Takes the list, and leaves it empty. origin names the model in messages. */
 ls_status ls_tensors_adopt(const char *origin, const char *const *paths, int path_count,
