@@ -157,6 +157,9 @@ const ls_option_row ls_option_table[] = {
      .initial = "1", .letters = "dp"},
     {"threads", JOBS, INTEGER(threads, 1, 1024),
      .help = "CPU threads of each rank; by default its share of the affinity mask and the quota."},
+    {"disable-custom-all-reduce", JOBS | DOCTOR, FLAG(disable_custom_all_reduce),
+     .help = "Leave every all-reduce to NCCL, even where writing to the other cards' memory "
+             "proves faster."},
     {"share-gpu", JOBS | DOCTOR, FLAG(share_gpu),
      .help = "Let several ranks use one card. For tests: their collectives take milliseconds."},
     {"watchdog-timeout", JOBS | DOCTOR, SECONDS(watchdog_timeout, 1),

@@ -92,6 +92,7 @@ typedef struct ls_options { // NOLINT(clang-analyzer-optin.performance.Padding):
     int num_gpu_blocks_override;   /* 0: what fits. */
     int block_size, kv_cache_dtype;
     bool enable_prefix_caching, enable_chunked_prefill, enforce_eager, general_kernels;
+    bool disable_custom_all_reduce;
     bool fp8_activations, deterministic;
     int64_t seed;
 

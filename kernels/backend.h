@@ -29,7 +29,16 @@ typedef struct ls_backend_options {
     ls_dtype cache_dtype;              /* If it has 8 bits, the KV cache's in place of dtype. */
     bool integer_products; /* CPU: activations are rounded to 16 bits to meet integer codes. */
     bool deterministic;    /* A row's bits depend on nothing else in its step. */
+    bool direct_sums;      /* CUDA: connect may find a faster all-reduce than NCCL's. */
 } ls_backend_options;
+
+/* What connect found of the all-reduce in which cards write to each other's memory. */
+#define LS_DIRECT_TIMED_BYTES (8 << 10)
+typedef struct ls_direct_sums {
+    size_t bytes;                 /* It takes sums of up to this size. */
+    char obstacle[128];           /* Why it takes none, if it was tried. */
+    double seconds, nccl_seconds; /* For LS_DIRECT_TIMED_BYTES; 0 if it was not timed. */
+} ls_direct_sums;
 
 typedef struct ls_device_info {
     char name[128]; /* "NVIDIA H100 80GB HBM3", "CPU (AVX-512, 8 threads)" */
@@ -38,6 +47,7 @@ typedef struct ls_device_info {
     bool any_weight_dtype; /* If not, dense weights must have the type of the activations. */
     bool fp8_products;     /* Norms and products may be asked to round. */
     size_t memory_total, memory_free; /* At the time of the call. */
+    ls_direct_sums direct_sums;
 } ls_device_info;
 
 /* This rank's share of attention. Query head h reads KV head h / (heads / kv_heads). */
@@ -85,6 +95,7 @@ typedef struct ls_norm_args {
     float gain_offset;
     const void *bias; /* Or NULL. */
     bool rounds;      /* out is only for a product with LS_ROUNDING_DONE. */
+    bool reduces;     /* A collective: the addend is this rank's term of it, and is clobbered. */
 } ls_norm_args;
 #define LS_ROUNDING_NORM_WIDTH_MAX 16384
 

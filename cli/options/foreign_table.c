@@ -15,7 +15,7 @@ const ls_foreign_row ls_foreign_table[] = {
      "ranks keep the binding that the launcher was asked for"},
     {LS_NOTED, "distributed-timeout-seconds= cpu-distributed-timeout-seconds= watchdog-config=",
      "--startup-timeout and --watchdog-timeout set the deadlines"},
-    {LS_NOTED, "disable-custom-all-reduce all2all-backend= enable-batch-sharded-sampling",
+    {LS_NOTED, "all2all-backend= enable-batch-sharded-sampling",
      "lockstep chooses its collectives itself"},
     {LS_REFUSED,
      "data-parallel-rank=0 data-parallel-start-rank=0 data-parallel-hybrid-lb "

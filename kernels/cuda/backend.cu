@@ -136,7 +136,8 @@ ls_status configure(void *context, const ls_backend_shape *shape, ls_error *err)
 void describe(void *context, ls_device_info *out)
 {
     device &self = device_of(context);
-    *out = {.activations = self.options.dtype, .fp8_products = self.hopper};
+    *out = {
+        .activations = self.options.dtype, .fp8_products = self.hopper, .direct_sums = self.direct};
     snprintf(out->name, sizeof out->name, "%.127s", self.properties.name);
     char *at = stpcpy(out->id, "GPU");
     for (int i = 0; i < 16; i++) {

@@ -3,23 +3,13 @@
  * rank that never came from those that wait for it. */
 #include <nccl.h>
 
-#include "kernels/cuda/operations.cuh"
 #include "kernels/cuda/primitives.cuh"
+#include "kernels/cuda/reduce/reduce.cuh"
 
 namespace ls
 {
 namespace
 {
-
-ls_status nccl_status(const device &self, ncclResult_t code, const char *what, ls_error *err)
-{
-    if (code == ncclSuccess)
-        return LS_OK;
-    return ls_fail(err, LS_ERR_DEVICE,
-                   "NCCL reported \"%s\" in %s: %.400s; run lockstep doctor under the same "
-                   "launcher, or set NCCL_DEBUG=INFO",
-                   ncclGetErrorString(code), what, ncclGetLastError(self.nccl));
-}
 
 __global__ void count_one(uint64_t *count, volatile uint64_t *reported)
 {
@@ -28,17 +18,26 @@ __global__ void count_one(uint64_t *count, volatile uint64_t *reported)
     *reported = ++*count;
 }
 
-template <class Collective>
-ls_status counted(device &self, const char *what, ls_error *err, Collective run)
+template <class Collective> ls_status counted(device &self, ls_error *err, Collective run)
 {
     uint64_t *counts = self.collective_counts;
     LS_TRY(launch(self, err, count_one, {1, 1}, counts, &self.progress->collectives_entered));
-    LS_TRY(nccl_status(self, run(), what, err));
+    LS_TRY(run());
     self.chained = false;
     return launch(self, err, count_one, {1, 1}, counts + 1, &self.progress->collectives_finished);
 }
 
 } // namespace
+
+ls_status nccl_status(const device &self, int code, const char *what, ls_error *err)
+{
+    if (code == ncclSuccess)
+        return LS_OK;
+    return ls_fail(err, LS_ERR_DEVICE,
+                   "NCCL reported \"%s\" in %s: %.400s; run lockstep doctor under the same "
+                   "launcher, or set NCCL_DEBUG=INFO",
+                   ncclGetErrorString((ncclResult_t)code), what, ncclGetLastError(self.nccl));
+}
 
 ls_status connect(void *context, ls_error *err)
 {
@@ -49,16 +48,30 @@ ls_status connect(void *context, ls_error *err)
         LS_TRY(nccl_status(self, ncclGetUniqueId(&id), "its bootstrap", err));
     LS_TRY(host.broadcast(host.context, &id, sizeof id, err));
     ncclResult_t code = ncclCommInitRank(&self.nccl, host.rank_count, id, host.rank);
-    return nccl_status(self, code, "connecting the ranks", err);
+    LS_TRY(nccl_status(self, code, "connecting the ranks", err));
+    if (self.deterministic)
+        LS_TRY(ordered_open(self, err));
+    return self.options.direct_sums ? try_exchange(self, err) : LS_OK;
+}
+
+ls_status reduce_by_nccl(device &self, void *values, size_t count, ls_error *err)
+{
+    ncclDataType_t type = self.dtype == LS_BF16 ? ncclBfloat16 : ncclHalf;
+    return counted(self, err, [&] {
+        ncclResult_t code =
+            ncclAllReduce(values, values, count, type, ncclSum, self.nccl, self.stream);
+        return nccl_status(self, code, "an all-reduce", err);
+    });
 }
 
 ls_status all_reduce(void *context, void *values, size_t count, ls_error *err)
 {
     device &self = device_of(context);
-    ncclDataType_t type = self.options.dtype == LS_BF16 ? ncclBfloat16 : ncclHalf;
-    return counted(self, "an all-reduce", err, [&] {
-        return ncclAllReduce(values, values, count, type, ncclSum, self.nccl, self.stream);
-    });
+    if (count > 0 && count * 2 <= self.direct.bytes)
+        return reduce_directly(self, values, count, err);
+    if (!self.deterministic)
+        return reduce_by_nccl(self, values, count, err);
+    return counted(self, err, [&] { return reduce_in_order(self, values, count, err); });
 }
 
 ls_status gather(void *context, const ls_gather_args *args, ls_error *err)
@@ -71,8 +84,10 @@ ls_status gather(void *context, const ls_gather_args *args, ls_error *err)
         vocabulary += args->shards[rank].count;
     }
     size_t room = args->rows * widest;
-    LS_TRY(counted(self, "an all-gather", err, [&] {
-        return ncclAllGather(args->part, args->scratch, room, ncclFloat, self.nccl, self.stream);
+    LS_TRY(counted(self, err, [&] {
+        ncclResult_t code =
+            ncclAllGather(args->part, args->scratch, room, ncclFloat, self.nccl, self.stream);
+        return nccl_status(self, code, "an all-gather", err);
     }));
     self.chained = false;
     for (int rank = 0; rank < ranks; rank++) {
@@ -99,6 +114,7 @@ void collectives_close(device &self)
 {
     if (self.nccl)
         ncclCommAbort(self.nccl);
+    exchange_close(self);
 }
 
 } // namespace ls

@@ -12,6 +12,7 @@ namespace ls
 {
 
 struct adapter_state;
+struct exchange_state;
 
 /* Pinned memory of one step in flight. Kernels read and write it in place, since a copy would
  * cost a switch of engines at both ends of every step. */
@@ -70,6 +71,10 @@ struct device : card {
     adapter_state *adapters;
     ncclComm *nccl;
     uint64_t *collective_counts; /* Entered, finished. */
+    ls_direct_sums direct;
+    exchange_state *exchange;
+    std::vector<void *> mapped_inboxes;
+    void *ordered_terms;
 };
 
 inline device &device_of(void *context)

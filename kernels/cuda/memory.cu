@@ -42,7 +42,7 @@ void release(void *, void *memory)
 
 ls_status reserve_bytes(card &self, size_t size, void **out, ls_error *err)
 {
-    LS_TRY(allocate(&self, size, out, err));
+    LS_TRY(allocate(static_cast<device *>(&self), size, out, err));
     self.owned.push_back(*out);
     LS_CUDA(cudaMemsetAsync(*out, 0, size, self.stream));
     LS_CUDA(cudaStreamSynchronize(self.stream));
