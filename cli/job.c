@@ -13,6 +13,7 @@
 #include "common/clock.h"
 #include "common/log.h"
 #include "coordinator/coordinator.h"
+#include "transport/mpi/relay.h"
 
 /* For a job that is being aborted: to answer clients, and then for the command to save its work. */
 #define REPLY_SECONDS 0.5
@@ -36,8 +37,8 @@ struct job {
     ls_config config;
     ls_device device;
     ls_rank *rank;
-    ls_queue *plans, *results; /* Like the coordinator, on rank 0 alone. */
-    ls_coordinator *coordinator;
+    ls_relay relay;
+    ls_coordinator *coordinator; /* On rank 0 alone. */
     ls_gateway *gateway;
 };
 
@@ -165,6 +166,7 @@ static ls_status run_command(job *self, ls_error *err)
 {
     ls_job_view view = {.options = self->options,
                         .capacity = *ls_rank_capacity(self->rank),
+                        .grid = self->session.world->grid,
                         .rank_count = self->session.world->size,
                         .device = self->device.info.name,
                         .endpoint = ls_coordinator_endpoint(self->coordinator),
@@ -190,8 +192,6 @@ static ls_status create_coordinator(job *self, ls_error *err)
     const ls_options *options = self->options;
     const ls_texts *names = &options->served_model_names;
     char *tokenizer;
-    LS_TRY(ls_queue_create(&self->plans, err));
-    LS_TRY(ls_queue_create(&self->results, err));
     LS_TRY(ls_model_files_tokenizer(&self->session, &tokenizer, err));
     ls_coordinator_options settings = {
         .config = &self->config,
@@ -309,9 +309,37 @@ static ls_status start_command(job *self, task *command, ls_error *err)
         .chunked_prefill = self->options->enable_chunked_prefill,
     };
     LS_TRY(ls_coordinator_start(self->coordinator, &schedule, self->device.info.name,
-                                self->session.world->size, self->plans, self->results, err));
+                                self->session.world->size, self->session.world->grid.replicas,
+                                self->relay.plans, self->relay.results, err));
     set(&shared.ready, true);
     return start_task(command, err);
+}
+
+static void on_relay_failure(void *context, const ls_error *failure)
+{
+    ls_watchdog_fail(((job *)context)->session.watchdog, failure);
+}
+
+/* Unless the job is stopping already, that replica's engine has failed. */
+static void on_replica_stopped(void *context)
+{
+    (void)context;
+    set(&shared.ending, true);
+    pthread_mutex_lock(&shared.lock);
+    if (shared.coordinator)
+        ls_coordinator_stop(shared.coordinator, 0);
+    pthread_mutex_unlock(&shared.lock);
+}
+
+static ls_status start_relay(job *self, ls_error *err)
+{
+    ls_relay_options settings = {.world = self->session.world,
+                                 /* Later than the watchdog, which knows more. */
+                                 .timeout = 1.5 * self->options->watchdog_timeout,
+                                 .context = self,
+                                 .on_failure = on_relay_failure,
+                                 .on_stopped = on_replica_stopped};
+    return ls_relay_start(&settings, &self->relay, err);
 }
 
 static ls_status serve(job *self, ls_error *err)
@@ -319,8 +347,9 @@ static ls_status serve(job *self, ls_error *err)
     ls_session *session = &self->session;
     bool first = session->world->rank == 0;
     task command = {.job = self, .function = run_command};
-    if ((first && start_command(self, &command, err) != LS_OK) ||
-        ls_step_loop_run(session, self->rank, self->plans, self->results, err) != LS_OK)
+    if (start_relay(self, err) != LS_OK || (first && start_command(self, &command, err) != LS_OK) ||
+        ls_step_loop_run(session, self->rank, self->relay.plans[0], self->relay.results[0], err) !=
+            LS_OK)
         ls_watchdog_fail(session->watchdog, err);
 
     ls_session_set_phase(session, LS_PHASE_STOPPING);
@@ -336,12 +365,6 @@ static ls_status serve(job *self, ls_error *err)
     return engine.status;
 }
 
-static void free_buffer(void *buffer)
-{
-    ls_buffer_free(buffer);
-    free(buffer);
-}
-
 ls_status ls_job_run(const ls_options *options, const ls_job_command *command, ls_error *err)
 {
     job self = {.options = options, .command = command};
@@ -352,15 +375,16 @@ ls_status ls_job_run(const ls_options *options, const ls_job_command *command, l
         status = preflight(&self, err);
     if (status == LS_OK)
         status = load(&self, err);
-    if (status == LS_OK)
+    if (status == LS_OK) {
         status = serve(&self, err);
+        ls_relay_finish(&self.relay);
+    }
     while (get(&shared.failed))
         pause(); /* The watchdog has made its report, and ends the process. */
     status = ls_session_settle(&self.session, status, err);
 
     destroy_coordinator(&self, &(ls_error){0});
-    ls_queue_destroy(&self.plans, free_buffer);
-    ls_queue_destroy(&self.results, free_buffer);
+    ls_relay_free(&self.relay);
     ls_rank_destroy(&self.rank);
     ls_device_close(&self.device);
     free(self.folder);

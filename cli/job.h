@@ -8,8 +8,9 @@
 /* What a command sees of a job that is ready. All of it is borrowed until the command returns. */
 typedef struct ls_job_view {
     const ls_options *options;
-    ls_client *client; /* Connected to the coordinator. */
-    ls_capacity capacity;
+    ls_client *client;    /* Connected to the coordinator. */
+    ls_capacity capacity; /* Of each replica. */
+    ls_grid grid;
     int rank_count;
     const char *device;       /* Rank 0's, as in "NVIDIA H100 80GB HBM3". */
     const char *endpoint;     /* Where the coordinator listens, for `serve`. */

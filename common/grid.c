@@ -1,8 +1,8 @@
 #include "common/grid.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "common/memory.h"
 
@@ -97,4 +97,15 @@ void ls_grid_arrange(ls_grid grid, const int32_t *hosts, ls_place *places)
     free(ranks);
     free(order);
     free(group_hosts);
+}
+
+ls_place_text ls_place_format(ls_grid grid, ls_place place)
+{
+    ls_place_text out = {""};
+    int used = 0;
+    if (grid.replicas > 1)
+        used = snprintf(out.text, sizeof out.text, "replica %d, ", place.replica);
+    if (grid.stages > 1)
+        snprintf(out.text + used, sizeof out.text - used, "stage %d, ", place.stage);
+    return out;
 }

@@ -23,3 +23,10 @@ ls_status ls_grid_settle(ls_grid *grid, int rank_count, const char *source, ls_e
 /* Deals out the places. hosts[r] is the lowest rank on the host of rank r. As many tensor groups as
  * can be lie within one host and, after that, as many replicas. Both arrays are by rank. */
 void ls_grid_arrange(ls_grid grid, const int32_t *hosts, ls_place *places);
+
+typedef struct ls_place_text {
+    char text[48];
+} ls_place_text;
+
+/* "replica 1, stage 0, ", to go before more words; it leaves out what there is only one of. */
+ls_place_text ls_place_format(ls_grid grid, ls_place place);

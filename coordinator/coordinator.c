@@ -21,7 +21,7 @@ struct ls_coordinator {
     ls_server *server;
     ls_workers *workers;
     ls_front *front;
-    ls_engine *engine;
+    ls_replicas *replicas;
     char curve_key[LS_CURVE_KEY_CHARACTERS + 1];
 };
 
@@ -139,14 +139,14 @@ bool ls_coordinator_admits(const ls_coordinator *self, const char *key)
 }
 
 ls_status ls_coordinator_start(ls_coordinator *self, const ls_schedule_options *schedule,
-                               const char *device, int rank_count, ls_queue *plans,
-                               ls_queue *results, ls_error *err)
+                               const char *device, int rank_count, int replica_count,
+                               ls_queue *const *plans, ls_queue *const *results, ls_error *err)
 {
     self->served.context_tokens = schedule->capacity.context_tokens;
     LS_TRY(ls_workers_start(self->workers, &self->served, err));
-    LS_TRY(ls_engine_create(schedule, plans, results, &self->engine, err));
+    LS_TRY(ls_replicas_create(schedule, replica_count, plans, results, &self->replicas, err));
     ls_front_backing backing = {
-        .engine = self->engine, .capacity = schedule->capacity, .rank_count = rank_count};
+        .replicas = self->replicas, .capacity = schedule->capacity, .rank_count = rank_count};
     snprintf(backing.device, sizeof backing.device, "%s", device);
     ls_front_start(self->front, &backing);
     return LS_OK;
@@ -175,8 +175,8 @@ ls_status ls_coordinator_destroy(ls_coordinator **self, ls_error *err)
     if (!coordinator)
         return LS_OK;
     ls_front_destroy(&coordinator->front);
-    ls_status status = coordinator->engine ? ls_engine_stop(coordinator->engine, err) : LS_OK;
-    ls_engine_destroy(&coordinator->engine);
+    ls_status status = coordinator->replicas ? ls_replicas_stop(coordinator->replicas, err) : LS_OK;
+    ls_replicas_destroy(&coordinator->replicas);
     ls_server_destroy(&coordinator->server);
     ls_workers_destroy(&coordinator->workers);
     ls_access_destroy(&coordinator->access);

@@ -57,11 +57,11 @@ const char *ls_coordinator_curve_key(const ls_coordinator *self);
 /* Whether a request with this key, which may be NULL, would get in. From any thread. */
 bool ls_coordinator_admits(const ls_coordinator *self, const char *key);
 
-/* The second stage: starts the engine, with queues as coordinator/schedule/engine.h describes.
- * device and rank_count are for `status`. Call it once. */
+/* The second stage: starts an engine for each replica, with a pair of queues as
+ * coordinator/schedule/engine.h describes. device and rank_count are for `status`. Call it once. */
 ls_status ls_coordinator_start(ls_coordinator *self, const ls_schedule_options *schedule,
-                               const char *device, int rank_count, ls_queue *plans,
-                               ls_queue *results, ls_error *err);
+                               const char *device, int rank_count, int replica_count,
+                               ls_queue *const *plans, ls_queue *const *results, ls_error *err);
 
 /* Begins an orderly stop and returns; from any thread, in any stage, any number of times. New
  * requests are refused, open ones get drain_seconds to finish and then an error, and a plan with

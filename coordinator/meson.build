@@ -94,6 +94,8 @@ coordinator_sources = files(
   'jinja/values/unicode.c',
   'jinja/values/value.c',
   'metrics.c',
+  'replicas/replicas.c',
+  'replicas/router.c',
   'schedule/blocks.c',
   'schedule/draft.c',
   'schedule/engine.c',

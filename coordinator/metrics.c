@@ -5,6 +5,7 @@
 #include "common/memory.h"
 
 #define BUCKETS_MAX 32
+#define FIRST_ENGINE "engine=\"0\","
 
 /* Upper bounds, up to a 0. vLLM's are all among them, since alerts name a bucket by its bound. */
 static const double first_token_bounds[BUCKETS_MAX] = {
@@ -154,45 +155,61 @@ static void format_histogram(const ls_metrics *self, int which, const char *name
                             count, name, labels, self->histograms[which].sum);
 }
 
-static intmax_t figure(const json_t *status, const char *field)
+/* A replica's figures have its number as their `engine`, and those of the whole job have 0. */
+static size_t engines_with(const json_t *status, const char *field)
 {
-    return json_integer_value(json_object_get(status, field));
+    const json_t *each = json_object_get(status, "by_replica");
+    return json_object_get(json_array_get(each, 0), field) ? json_array_size(each) : 1;
 }
 
-static void format_cache(const json_t *status, const char *labels, ls_buffer *out)
+static intmax_t figure_of(const json_t *status, size_t engine, const char *field)
+{
+    const json_t *its = json_array_get(json_object_get(status, "by_replica"), engine);
+    return json_integer_value(json_object_get(its, field) ?: json_object_get(status, field));
+}
+
+static void format_cache(const json_t *status, const char *model, ls_buffer *out)
 {
     static const char *const names[] = {"vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"};
-    intmax_t total = figure(status, "blocks_total"), used = total - figure(status, "blocks_free");
+    size_t engines = engines_with(status, "blocks_total");
+    intmax_t total = figure_of(status, 0, "blocks_total");
     for (size_t i = 0; i < LS_COUNT(names); i++) {
         announce(names[i], "gauge", "The share of KV blocks that sequences hold, up to 1.", out);
-        ls_buffer_append_format(out, "%s{%s} %g\n", names[i], labels,
-                                (double)used / (double)LS_MAX(total, 1));
+        for (size_t engine = 0; engine < engines; engine++) {
+            intmax_t used = total - figure_of(status, engine, "blocks_free");
+            ls_buffer_append_format(out, "%s{engine=\"%zu\",%s} %g\n", names[i], engine, model,
+                                    (double)used / (double)LS_MAX(total, 1));
+        }
     }
     if (total == 0)
         return; /* Still loading. */
     announce("vllm:cache_config_info", "gauge", "The KV cache's size, in its labels.", out);
-    ls_buffer_append_format(
-        out, "vllm:cache_config_info{%s,block_size=\"%d\",num_gpu_blocks=\"%jd\"} 1\n", labels,
-        LS_BLOCK_TOKENS, total);
+    for (size_t engine = 0; engine < engines; engine++)
+        ls_buffer_append_format(out,
+                                "vllm:cache_config_info{engine=\"%zu\",%s,block_size=\"%d\",num_"
+                                "gpu_blocks=\"%jd\"} 1\n",
+                                engine, model, LS_BLOCK_TOKENS, total);
 }
 
 void ls_metrics_format(const ls_metrics *self, const json_t *status, ls_buffer *out)
 {
     ls_buffer labels = {0};
-    ls_buffer_append_text(&labels, "engine=\"0\",model_name=\"");
+    ls_buffer_append_text(&labels, FIRST_ENGINE "model_name=\"");
     for (const char *at = json_string_value(json_object_get(status, "model")); at && *at; at++) {
         if (*at == '"' || *at == '\\' || *at == '\n')
             ls_buffer_append_text(&labels, "\\");
         ls_buffer_append(&labels, *at == '\n' ? "n" : at, 1);
     }
     ls_buffer_append_text(&labels, "\"");
+    const char *model = labels.data + sizeof FIRST_ENGINE - 1;
 
     for (size_t i = 0; i < LS_COUNT(figures); i++) {
         announce(figures[i].name, figures[i].type, figures[i].help, out);
-        ls_buffer_append_format(out, "%s{%s} %jd\n", figures[i].name, labels.data,
-                                figure(status, figures[i].field));
+        for (size_t engine = 0; engine < engines_with(status, figures[i].field); engine++)
+            ls_buffer_append_format(out, "%s{engine=\"%zu\",%s} %jd\n", figures[i].name, engine,
+                                    model, figure_of(status, engine, figures[i].field));
     }
-    format_cache(status, labels.data, out);
+    format_cache(status, model, out);
     announce("vllm:request_success_total", "counter", "Sequences, by how they ended.", out);
     for (size_t finish = LS_FINISH_STOP; finish < LS_COUNT(reasons); finish++)
         ls_buffer_append_format(

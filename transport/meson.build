@@ -14,6 +14,7 @@ transport_sources = files(
   'mpi/collectives.c',
   'mpi/groups.c',
   'mpi/plan_channel.c',
+  'mpi/relay.c',
   'mpi/version.c',
   'mpi/world.c',
   'watchdog/channel.c',

@@ -155,7 +155,8 @@ static ls_status run(void *context, const ls_job_view *job, ls_error *err)
         .tally = self->tally,
         .columns = job->options->log_level <= LS_LOG_INFO ? ls_launcher_terminal_columns() : 0,
         .client = job->client,
-        .window = LS_MIN(WINDOW_PER_SLOT * job->capacity.slots, job->options->max_queued_sequences),
+        .window = LS_MIN((int64_t)WINDOW_PER_SLOT * job->capacity.slots * job->grid.replicas,
+                         job->options->max_queued_sequences),
         .is_ending = ls_job_is_ending,
     };
     /* Results on the same terminal would tear the bar. */

@@ -78,9 +78,6 @@ static ls_status divide(ls_session *self, ls_error *err)
         return ls_fail(err, LS_ERR_OPTION,
                        "there is no pipeline parallelism; give those ranks to "
                        "--tensor-parallel-size, which takes any number");
-
-    if (grid.replicas > 1)
-        return ls_fail(err, LS_ERR_OPTION, "there is no data parallelism; start several servers");
     return ls_world_divide(self->world, grid, err);
 }
 
@@ -132,7 +129,7 @@ ls_status ls_session_open(const ls_options *options, const ls_watchdog_options *
     watch.startup_timeout = options->startup_timeout;
     watch.rank = launch.rank;
     LS_TRY(ls_watchdog_create(&watch, &out->watchdog, err));
-    LS_TRY(ls_world_create(launch.launched, &out->world, err));
+    LS_TRY(ls_world_create(launch.launched, options->data_parallel_size > 1, &out->world, err));
     set_up_log(out, &launch);
     /* First, since watchdogs of different builds might not understand each other. */
     LS_TRY(check_agreement(out, &launch, err));

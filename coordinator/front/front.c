@@ -26,7 +26,7 @@ typedef struct order {
 
 struct ls_front {
     ls_front_options options;
-    ls_front_backing backing; /* Its engine is NULL while the model loads. */
+    ls_front_backing backing; /* Its replicas are NULL while the model loads. */
     ls_ledger *ledger;
     ls_queue *orders;
     pthread_t thread;
@@ -45,8 +45,38 @@ static const char *state_of(const ls_front *self)
 {
     return atomic_load(&self->failed) ? "failed"
            : self->closed             ? "stopping"
-           : self->backing.engine     ? "ready"
+           : self->backing.replicas   ? "ready"
                                       : "loading";
+}
+
+/* Also adds its figures to those of the same names in `totals`. */
+static json_t *describe_replica(const ls_front_backing *backing, int replica, json_t *totals)
+{
+    ls_schedule_stats stats = ls_engine_stats(ls_replicas_engine(backing->replicas, replica));
+    const struct {
+        const char *name;
+        uint64_t value;
+    } figures[] = {
+        {"slots", backing->capacity.slots},
+        {"blocks_total", stats.blocks_total},
+        {"blocks_free", stats.blocks_free},
+        {"blocks_cached", stats.blocks_cached},
+        {"running", stats.running},
+        {"waiting", stats.waiting},
+        {"steps", stats.steps},
+        {"preemptions", stats.preemptions},
+        {"prompt_tokens", stats.prompt_tokens},
+        {"cached_tokens", stats.cached_tokens},
+        {"sampled_tokens", stats.sampled_tokens},
+    };
+    json_t *described = json_object();
+    for (size_t i = 0; i < LS_COUNT(figures); i++) {
+        json_int_t value = (json_int_t)figures[i].value;
+        json_int_t before = json_integer_value(json_object_get(totals, figures[i].name));
+        json_object_set_new(described, figures[i].name, json_integer(value));
+        json_object_set_new(totals, figures[i].name, json_integer(before + value));
+    }
+    return described;
 }
 
 static json_t *describe_status(const ls_front *self)
@@ -62,34 +92,23 @@ static json_t *describe_status(const ls_front *self)
         "queued_sequences", (json_int_t)counts.sequences, "queued_bytes",
         (json_int_t)counts.held_bytes, "reply_backlog_bytes",
         (json_int_t)ls_server_backlog(self->options.server));
-    if (!backing->engine)
+    if (!backing->replicas)
         return status;
 
-    ls_schedule_stats stats = ls_engine_stats(backing->engine);
-    const struct {
-        const char *name;
-        uint64_t value;
-    } figures[] = {
-        {"ranks", backing->rank_count},
-        {"context_tokens", backing->capacity.context_tokens},
-        {"slots", backing->capacity.slots},
-        {"step_tokens", backing->capacity.step_tokens},
-        {"sampled_vocabulary", backing->capacity.sampled_vocabulary},
-        {"block_tokens", LS_BLOCK_TOKENS},
-        {"blocks_total", stats.blocks_total},
-        {"blocks_free", stats.blocks_free},
-        {"blocks_cached", stats.blocks_cached},
-        {"running", stats.running},
-        {"waiting", stats.waiting},
-        {"steps", stats.steps},
-        {"preemptions", stats.preemptions},
-        {"prompt_tokens", stats.prompt_tokens},
-        {"cached_tokens", stats.cached_tokens},
-        {"sampled_tokens", stats.sampled_tokens},
-    };
-    json_object_set_new(status, "device", json_string(backing->device));
-    for (size_t i = 0; i < LS_COUNT(figures); i++)
-        json_object_set_new(status, figures[i].name, json_integer((json_int_t)figures[i].value));
+    const ls_capacity *capacity = &backing->capacity;
+    int count = ls_replicas_count(backing->replicas);
+    json_object_update_new(
+        status, json_pack("{s:s, s:i, s:i, s:i, s:i, s:i, s:i}", "device", backing->device, "ranks",
+                          backing->rank_count, "replicas", count, "context_tokens",
+                          capacity->context_tokens, "step_tokens", capacity->step_tokens,
+                          "sampled_vocabulary", capacity->sampled_vocabulary, "block_tokens",
+                          LS_BLOCK_TOKENS));
+    json_t *each = json_array();
+    for (int i = 0; i < count; i++)
+        json_array_append_new(each, describe_replica(backing, i, status));
+    if (count > 1)
+        json_object_set(status, "by_replica", each);
+    json_decref(each);
     return status;
 }
 
@@ -109,8 +128,9 @@ static json_t *describe_models(const ls_front *self)
     const json_t *names = self->options.served->names;
     json_t *models = json_array();
     for (size_t i = 0; i < json_array_size(names); i++) {
-        json_t *context = self->backing.engine ? json_integer(self->backing.capacity.context_tokens)
-                                               : json_null();
+        json_t *context = self->backing.replicas
+                              ? json_integer(self->backing.capacity.context_tokens)
+                              : json_null();
         json_array_append_new(models,
                               json_pack("{s:O, s:s, s:I, s:s, s:o}", "id", json_array_get(names, i),
                                         "object", "model", "created", (json_int_t)self->created,
@@ -274,7 +294,7 @@ static void obey(ls_front *self, const order *given)
 {
     if (given->kind == ORDER_START) {
         self->backing = given->backing;
-        ls_ledger_set_engine(self->ledger, self->backing.engine);
+        ls_ledger_set_replicas(self->ledger, self->backing.replicas);
     } else if (given->kind == ORDER_FAIL) {
         self->closed = true;
         self->deadline = INFINITY;
@@ -334,8 +354,8 @@ static double continue_stop(ls_front *self)
         return left;
     ls_ledger_fail_all(self->ledger, &self->closure);
     ls_error reported_later;
-    if (self->backing.engine)
-        (void)ls_engine_stop(self->backing.engine, &reported_later);
+    if (self->backing.replicas)
+        (void)ls_replicas_stop(self->backing.replicas, &reported_later);
     return INFINITY;
 }
 
@@ -345,13 +365,13 @@ static void *serve(void *argument)
     const ls_server_handlers handlers = {on_message, on_gone, self};
     for (double patience = INFINITY; !self->quitting; patience = continue_stop(self)) {
         int descriptors[3] = {ls_queue_descriptor(self->orders)}, count = 1;
-        if (self->backing.engine) {
+        if (self->backing.replicas) {
             descriptors[count++] = ls_queue_descriptor(ls_workers_finished(self->options.workers));
-            descriptors[count++] = ls_queue_descriptor(ls_engine_events(self->backing.engine));
+            descriptors[count++] = ls_replicas_descriptor(self->backing.replicas);
         }
         ls_server_poll(self->options.server, &handlers, descriptors, count, patience);
         obey_orders(self);
-        if (self->backing.engine)
+        if (self->backing.replicas)
             ls_ledger_advance(self->ledger);
     }
     return NULL;

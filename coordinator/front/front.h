@@ -19,9 +19,9 @@ typedef struct ls_front_options {
     void *context;
 } ls_front_options;
 
-/* What runs the model. The front alone uses the engine, and stops it. */
+/* What runs the model. The front alone uses the engines, and stops them. */
 typedef struct ls_front_backing {
-    ls_engine *engine;
+    ls_replicas *replicas;
     ls_capacity capacity;
     char device[192];
     int rank_count;

@@ -40,7 +40,7 @@ typedef struct holding {
 struct ls_ledger {
     ls_server *server;
     ls_workers *workers;
-    ls_engine *engine;
+    ls_replicas *replicas;
     const ls_served *served;
     ls_ledger_limits limits;
     ls_ledger_counts counts;
@@ -91,9 +91,9 @@ ls_ledger *ls_ledger_create(ls_server *server, ls_workers *workers, const ls_ser
     return self;
 }
 
-void ls_ledger_set_engine(ls_ledger *self, ls_engine *engine)
+void ls_ledger_set_replicas(ls_ledger *self, ls_replicas *replicas)
 {
-    self->engine = engine;
+    self->replicas = replicas;
 }
 
 static size_t backlog_allowed(const ls_ledger *self)
@@ -184,7 +184,7 @@ static void close_exchange(ls_ledger *self, exchange *each)
         for (int32_t i = 0; i < each->sequence_count; i++) {
             if (ls_generation_has_finished(each->generation, i))
                 continue;
-            ls_engine_cancel(self->engine, each->first_sequence + i);
+            ls_replicas_cancel(self->replicas, each->first_sequence + i);
             ls_metrics_note_finish(self->metrics, &each->timelines[i], LS_FINISH_CANCELLED, 0);
         }
         hold(self, each->key, -ls_generation_unfinished(each->generation),
@@ -285,7 +285,7 @@ static void start_generation(ls_ledger *self, exchange *each)
             (ls_timeline){.arrival = each->arrival, .prompt_tokens = specs[i].prompt_tokens};
         specs[i].key = each->key;
     }
-    ls_engine_submit(self->engine, specs, each->sequence_count);
+    ls_replicas_submit(self->replicas, specs, each->sequence_count);
     free(specs);
 }
 
@@ -334,7 +334,7 @@ static void take_event(ls_ledger *self, const ls_events *events, const ls_event 
         ls_metrics_note_finish(self->metrics, &each->timelines[choice], event->finish, now);
         hold(self, each->key, -1, 0);
         if (!event->finish)
-            ls_engine_cancel(self->engine, event->id);
+            ls_replicas_cancel(self->replicas, event->id);
     }
     bool has_chunk = message->size > head_size, last = !ls_generation_unfinished(each->generation);
     if (status == LS_OK && (has_chunk || last))
@@ -358,14 +358,15 @@ static void take_event(ls_ledger *self, const ls_events *events, const ls_event 
 
 void ls_ledger_advance(ls_ledger *self)
 {
-    ls_queue *tasks = ls_workers_finished(self->workers), *news = ls_engine_events(self->engine);
+    ls_queue *tasks = ls_workers_finished(self->workers);
     ls_task *task;
     for (int i = 0; i < TASKS_AT_ONCE && (task = ls_queue_pop(tasks, 0)); i++) {
         take_task(self, task);
         ls_task_free(task);
     }
     ls_events *events;
-    for (int i = 0; i < EVENT_BATCHES_AT_ONCE && (events = ls_queue_pop(news, 0)); i++) {
+    for (int i = 0; i < EVENT_BATCHES_AT_ONCE && (events = ls_replicas_events(self->replicas));
+         i++) {
         for (int32_t k = 0; k < events->count; k++)
             take_event(self, events, &events->events[k]);
         ls_events_free(events);

@@ -3,7 +3,7 @@
 #pragma once
 #include "coordinator/front/workers.h"
 #include "coordinator/metrics.h"
-#include "coordinator/schedule/engine.h"
+#include "coordinator/replicas/replicas.h"
 #include "transport/zmq/server.h"
 
 typedef struct ls_ledger ls_ledger;
@@ -27,7 +27,7 @@ ls_ledger *ls_ledger_create(ls_server *server, ls_workers *workers, const ls_ser
                             ls_ledger_limits limits);
 
 /* Call it before the first ls_ledger_advance. */
-void ls_ledger_set_engine(ls_ledger *self, ls_engine *engine);
+void ls_ledger_set_replicas(ls_ledger *self, ls_replicas *replicas);
 
 /* Takes on a request whose id is not open for this client, or refuses it. Copies the body.
  * `key` is the number of its API key. */

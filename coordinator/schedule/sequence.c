@@ -21,8 +21,9 @@ static void make_room(ls_sequence *self, int32_t tokens)
 
 /* Covers all but the tokens. Past a growing RoPE's threshold the prompt's length turns every key
  * (see ls_rope_angle). The first byte keeps a salt from posing as a link of a chain. */
-static ls_block_key root_key(const ls_sequence_spec *spec, int32_t growth_length)
+ls_block_key ls_sequence_root(const ls_sequence_spec *spec, const ls_schedule_options *options)
 {
+    int32_t growth_length = options->growth_length;
     bool grown = growth_length > 0 && spec->prompt_tokens > growth_length;
     const int32_t header[] = {'R', grown ? spec->prompt_tokens : 0, /* The adapter: */ 0};
     ls_block_key key;
@@ -63,7 +64,7 @@ ls_sequence *ls_sequence_create(const ls_sequence_spec *spec, const ls_schedule_
                           .end = spec->prompt_tokens + spec->max_tokens - 1,
                           .stop_id_count = spec->stop_id_count,
                           .stop_ids = LS_NEW(int32_t, spec->stop_id_count),
-                          .root = root_key(spec, options->growth_length),
+                          .root = ls_sequence_root(spec, options),
                           .token_count = spec->prompt_tokens,
                           .asked = first_output,
                           .answered = first_output};

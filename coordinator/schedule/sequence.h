@@ -1,5 +1,5 @@
 /* coordinator/schedule/sequence.h: one sequence: its tokens, its blocks and their keys, and how far
- * it has come. Private to this folder.
+ * it has come. Private to this folder, but for ls_sequence_root.
  *
  * The output at position p is about token p + 1: a score while that is in the prompt, and a sample
  * afterwards. A sequence needs each output from its first to `end` exactly once, so one counter
@@ -56,6 +56,9 @@ typedef struct ls_sequence {
     TAILQ_ENTRY(ls_sequence) in_account;
     LIST_ENTRY(ls_sequence) in_bucket;
 } ls_sequence;
+
+/* What the chain of a sequence's keys starts from: sequences share blocks only if it is equal. */
+ls_block_key ls_sequence_root(const ls_sequence_spec *spec, const ls_schedule_options *options);
 
 /* Copies all that the spec points to. May be called from any thread. */
 ls_sequence *ls_sequence_create(const ls_sequence_spec *spec, const ls_schedule_options *options);

@@ -55,7 +55,7 @@ int main(void)
     ls_error err;
     ls_world *world;
     ls_buffer plan = {0};
-    ls_status status = ls_world_create(true, &world, &err);
+    ls_status status = ls_world_create(true, false, &world, &err);
     if (status == LS_OK)
         status = ls_world_divide(world, (ls_grid){1, 1, world->size}, &err);
     for (size_t i = 0; i < LS_COUNT(sizes) && status == LS_OK; i++)

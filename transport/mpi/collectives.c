@@ -15,8 +15,12 @@ static ls_status complete(const ls_group *group, int code, ls_error *err)
 {
     ls_world *world = group->world;
     LS_TRY(ls_mpi_check(code, err));
-    ls_progress_add(&world->meetings, 1);
-    return ls_mpi_wait(world, world->mpi->requests, 1, INFINITY, err);
+    int64_t of_all = group->kind == LS_GROUP_WORLD;
+    ls_progress_add(of_all ? &world->meetings : &world->group_meetings, 1);
+    ls_progress_add(&world->job_waits, of_all);
+    ls_status status = ls_mpi_wait(world, world->mpi->requests, 1, INFINITY, err);
+    ls_progress_add(&world->job_waits, -of_all);
+    return status;
 }
 
 static ls_status check_size(size_t size, ls_error *err)

@@ -7,6 +7,7 @@
 typedef struct ls_mpi {
     MPI_Comm groups[LS_GROUP_COUNT], failures;
     MPI_Comm plans; /* Among a replica's ranks. */
+    MPI_Comm relay; /* For the relay's thread alone. */
     bool frozen, finished;
     /* These outlive a collective that was given up. */
     int my_status, *statuses;

@@ -63,10 +63,14 @@ ls_status ls_mpi_wait(ls_world *world, MPI_Request *requests, int count, double 
 }
 
 /* Sets the ranks and sizes, and *leader. */
-static ls_status join(ls_world *self, int32_t *leader, ls_error *err)
+static ls_status join(ls_world *self, bool threaded, int32_t *leader, ls_error *err)
 {
-    int provided;
-    LS_TRY(ls_mpi_check(MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided), err));
+    int wanted = threaded ? MPI_THREAD_MULTIPLE : MPI_THREAD_FUNNELED, provided;
+    LS_TRY(ls_mpi_check(MPI_Init_thread(NULL, NULL, wanted, &provided), err));
+    if (threaded && provided < wanted)
+        return ls_fail(err, LS_ERR_OPTION,
+                       "--data-parallel-size needs MPI_THREAD_MULTIPLE, which this MPI lacks; use "
+                       "Open MPI 4 or later, or start a job for each replica");
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
     MPI_Comm_rank(MPI_COMM_WORLD, &self->rank);
     MPI_Comm_size(MPI_COMM_WORLD, &self->size);
@@ -77,6 +81,7 @@ static ls_status join(ls_world *self, int32_t *leader, ls_error *err)
     mpi->layout = LS_NEW(int, 4 * self->size);
     LS_TRY(ls_mpi_check(MPI_Comm_dup(MPI_COMM_WORLD, &mpi->groups[LS_GROUP_WORLD]), err));
     LS_TRY(ls_mpi_check(MPI_Comm_dup(MPI_COMM_WORLD, &mpi->failures), err));
+    LS_TRY(ls_mpi_check(MPI_Comm_dup(MPI_COMM_WORLD, &mpi->relay), err));
 
     MPI_Comm host;
     LS_TRY(ls_mpi_check(
@@ -89,7 +94,7 @@ static ls_status join(ls_world *self, int32_t *leader, ls_error *err)
     return ls_mpi_check(code, err);
 }
 
-ls_status ls_world_create(bool launched, ls_world **out, ls_error *err)
+ls_status ls_world_create(bool launched, bool threaded, ls_world **out, ls_error *err)
 {
     ls_world *self = *out = LS_NEW(ls_world, 1);
     *self = (ls_world){.size = 1, .local_size = 1, .spin = 20e-6};
@@ -97,7 +102,7 @@ ls_status ls_world_create(bool launched, ls_world **out, ls_error *err)
     gethostname(me.host, sizeof me.host - 1);
 
     LEAK_SANITIZER(disable);
-    ls_status status = launched ? join(self, &me.leader, err) : LS_OK;
+    ls_status status = launched ? join(self, threaded, &me.leader, err) : LS_OK;
     LEAK_SANITIZER(enable);
     if (status == LS_OK) {
         self->groups[LS_GROUP_WORLD] = (ls_group){self, LS_GROUP_WORLD, self->rank, self->size};
@@ -140,9 +145,12 @@ ls_status ls_world_first_failure(ls_world *self, ls_status mine, double seconds,
     mpi->my_status = mine;
     ls_progress_add(&self->meetings, 1);
     *rank = self->size;
-    if (MPI_Iallgather(&mpi->my_status, 1, MPI_INT, mpi->statuses, 1, MPI_INT, mpi->failures,
-                       mpi->requests) != MPI_SUCCESS ||
-        ls_mpi_wait(self, mpi->requests, 1, seconds, &err) != LS_OK)
+    ls_progress_add(&self->job_waits, 1);
+    bool met = MPI_Iallgather(&mpi->my_status, 1, MPI_INT, mpi->statuses, 1, MPI_INT, mpi->failures,
+                              mpi->requests) == MPI_SUCCESS &&
+               ls_mpi_wait(self, mpi->requests, 1, seconds, &err) == LS_OK;
+    ls_progress_add(&self->job_waits, -1);
+    if (!met)
         return LS_ERR_RANK;
 
     for (*rank = 0; *rank < self->size; ++*rank) {

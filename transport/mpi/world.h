@@ -1,5 +1,6 @@
-/* transport/mpi/world.h: the ranks of a job. One thread calls MPI and, after start-up, only without
- * blocking. A process that no launcher started is a world of one, and never initialises MPI. */
+/* transport/mpi/world.h: the ranks of a job. One thread calls MPI, besides a relay's, and after
+ * start-up only without blocking. A process that no launcher started is a world of one, and never
+ * initialises MPI. */
 #pragma once
 #include "common/collectives.h"
 #include "common/grid.h"
@@ -45,14 +46,17 @@ typedef struct ls_world {
     ls_collectives stages; /* One rank of each stage of this replica: those at this `tensor`. */
 
     /* For the watchdog's thread, through ls_progress_get. */
-    uint64_t meetings; /* Collectives entered: the same sequence on every rank. */
-    uint64_t waits;    /* Above 0 while this rank depends on another. */
+    uint64_t meetings;       /* Collectives of all ranks entered: the same sequence on each. */
+    uint64_t group_meetings; /* Those of its other groups. */
+    uint64_t waits;          /* Above 0 while this rank depends on another ... */
+    uint64_t job_waits;      /* ... and while that may be one of any replica. */
 
     struct ls_mpi *mpi; /* NULL without a launcher. */
 } ls_world;
 
-/* Blocks until every rank has started, so a watchdog must be running. */
-ls_status ls_world_create(bool launched, ls_world **out, ls_error *err);
+/* Blocks until every rank has started, so a watchdog must be running. `threaded`: a relay will
+ * call MPI too. */
+ls_status ls_world_create(bool launched, bool threaded, ls_world **out, ls_error *err);
 
 /* Collective and blocking; once, before the watchdogs are linked. The grid is settled. */
 ls_status ls_world_divide(ls_world *self, ls_grid grid, ls_error *err);

@@ -21,7 +21,8 @@ static phrase who(const ls_scene *scene, int rank)
 {
     phrase out;
     const ls_member *member = &scene->members[rank];
-    snprintf(out.text, sizeof out.text, "rank %d on %s [%s]", rank, member->host,
+    snprintf(out.text, sizeof out.text, "rank %d on %s [%s%s]", rank, member->host,
+             ls_place_format(scene->grid, member->place).text,
              *member->device ? member->device : "no device yet");
     return out;
 }
@@ -53,6 +54,28 @@ static const char *cure_for_stall(const ls_beat *beat)
         return "check that host's dmesg and, on GPUs, nvidia-smi; --general-kernels and "
                "--enforce-eager rule out tuned kernels and graphs";
     }
+}
+
+static int source_of_plans(const ls_scene *scene, int rank)
+{
+    for (int leader = 0; leader < scene->rank_count; leader++) {
+        ls_place it = scene->members[leader].place;
+        if (it.replica == scene->members[rank].place.replica && it.stage + it.tensor == 0)
+            return leader == rank ? 0 : leader;
+    }
+    return 0;
+}
+
+static phrase all_of(const ls_scene *scene, int rank)
+{
+    phrase out;
+    if (scene->grid.replicas == 1 || scene->ranks[rank].beat.job_waits > 0)
+        snprintf(out.text, sizeof out.text, "all %d ranks", scene->rank_count);
+    else
+        snprintf(out.text, sizeof out.text, "all %d ranks of replica %d, led from %s,",
+                 scene->rank_count / scene->grid.replicas, scene->members[rank].place.replica,
+                 scene->members[rank].host);
+    return out;
 }
 
 void ls_report_headline(const ls_scene *scene, ls_verdict verdict, ls_error *out)
@@ -90,7 +113,8 @@ void ls_report_headline(const ls_scene *scene, ls_verdict verdict, ls_error *out
             ls_error_record(out, LS_ERR_RANK,
                             "%s never got a plan %s, and the others wait for it; check MPI's link "
                             "from %s",
-                            name.text, place.text, who(scene, 0).text);
+                            name.text, place.text,
+                            who(scene, source_of_plans(scene, verdict.rank)).text);
         else
             ls_error_record(out, LS_ERR_RANK, "%s has been stuck %s for %.0f s%s; %s", name.text,
                             place.text, it->still,
@@ -101,10 +125,10 @@ void ls_report_headline(const ls_scene *scene, ls_verdict verdict, ls_error *out
         break;
     case LS_FAULT_DEADLOCK:
         ls_error_record(out, LS_ERR_RANK,
-                        "all %d ranks have waited in the same collective %s for %.0f s, so its "
+                        "%s have waited in the same collective %s for %.0f s, so its "
                         "data is not arriving; check the links that MPI and NCCL use, by running "
                         "lockstep doctor under this launcher, with NCCL_DEBUG=INFO on GPUs",
-                        scene->rank_count, place.text, it->still);
+                        all_of(scene, verdict.rank).text, place.text, it->still);
         break;
     }
 }
@@ -137,12 +161,16 @@ void ls_report_details(const ls_scene *scene, ls_verdict verdict)
         bool blamed = rank == verdict.rank && verdict.fault != LS_FAULT_DEADLOCK;
         ls_log(LS_LOG_ERROR,
                "%c %4d  %-*s %8d  %-8s %-11s %9" PRIu64 " %6" PRIu64 " %20" PRIu64 " %9" PRIu64
-               " %6.1f s  %s",
+               " %6.1f s  %s%s",
                blamed ? '>' : ' ', rank, width, member->host, member->pid, state_of(it),
                ls_phase_name((ls_phase)it->beat.phase), it->beat.step, it->beat.layer,
-               it->beat.collectives_entered, it->beat.meetings, it->still, member->device);
+               it->beat.collectives_entered, it->beat.meetings + it->beat.group_meetings, it->still,
+               ls_place_format(scene->grid, member->place).text, member->device);
     }
 
+    /* A rank sees only the plans of its own replica. */
+    if (scene->members[verdict.rank].place.replica != scene->members[scene->rank].place.replica)
+        return;
     uint64_t newest = 0;
     for (int i = 0; i < LS_PLANS_KEPT; i++)
         newest = LS_MAX(newest, scene->plans[i].step);

@@ -15,6 +15,7 @@ typedef struct ls_plan_note {
 /* All that a report tells. */
 typedef struct ls_scene {
     int rank, rank_count; /* Of the one that reports. */
+    ls_grid grid;
     ls_member *members;
     ls_sighting *ranks;
     ls_plan_note plans[LS_PLANS_KEPT]; /* The plan of step s is at s % LS_PLANS_KEPT. */

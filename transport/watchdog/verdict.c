@@ -1,17 +1,23 @@
 #include "transport/watchdog/verdict.h"
 
+#include <stdlib.h>
+
+#include "common/memory.h"
 #include "common/progress.h"
 
 bool ls_beat_is_waiting(const ls_beat *beat)
 {
-    return beat->waits > 0 || beat->collectives_entered > beat->collectives_finished;
+    return beat->waits > 0 || beat->job_waits > 0 ||
+           beat->collectives_entered > beat->collectives_finished;
 }
 
-/* Negative if a has come less far than b through the collectives that all ranks share. */
+/* Negative if a has come less far than b through the collectives that both share. */
 static int compare(const ls_beat *a, const ls_beat *b)
 {
     if (a->collectives_entered != b->collectives_entered)
         return a->collectives_entered < b->collectives_entered ? -1 : 1;
+    if (a->group_meetings != b->group_meetings)
+        return a->group_meetings < b->group_meetings ? -1 : 1;
     if (a->meetings != b->meetings)
         return a->meetings < b->meetings ? -1 : 1;
     /* A rank that has left the last one, and then stopped, holds up those that are still in it. */
@@ -42,9 +48,6 @@ static ls_verdict judge_progress(const ls_sighting *ranks, int count, double tim
     bool stuck = false, busy = false, moving = false;
     for (int rank = 0; rank < count; rank++) {
         const ls_sighting *it = &ranks[rank];
-        /* Its counters are old: it will soon be heard again, or be named for its silence. */
-        if (it->silent >= timeout / 2)
-            return (ls_verdict){LS_FAULT_NONE, 0};
         bool overdue = it->still >= timeout, idle = it->beat.phase == LS_PHASE_IDLE && !overdue;
         stuck |= overdue && !ls_beat_is_waiting(&it->beat);
         busy |= !idle;
@@ -77,8 +80,65 @@ static ls_verdict judge_progress(const ls_sighting *ranks, int count, double tim
     return (ls_verdict){LS_FAULT_DEADLOCK, 0};
 }
 
+/* `group` is one replica's ranks, stage by stage; the verdict's rank is an index of it. */
+static ls_verdict judge_replica(const ls_sighting *group, ls_grid grid, double timeout)
+{
+    int count = grid.stages * grid.tensor_ranks, parked = 0;
+    for (int i = 0; i < count; i++)
+        parked += group[i].beat.job_waits > 0;
+    /* Then it waits for another replica. */
+    if (parked == count)
+        return (ls_verdict){LS_FAULT_NONE, 0};
+    return judge_progress(group, count, timeout);
+}
+
+static ls_verdict judge_replicas(const ls_sighting *ranks, int count, double timeout)
+{
+    ls_grid grid = {1, 1, 1};
+    for (int rank = 0; rank < count; rank++) {
+        grid.replicas = LS_MAX(grid.replicas, ranks[rank].place.replica + 1);
+        grid.stages = LS_MAX(grid.stages, ranks[rank].place.stage + 1);
+    }
+    int size = count / grid.replicas;
+    grid.tensor_ranks = size / grid.stages;
+    ls_sighting *sorted = LS_NEW(ls_sighting, count);
+    int *numbers = LS_NEW(int, count);
+    for (int rank = 0; rank < count; rank++) {
+        ls_place it = ranks[rank].place;
+        int at = it.replica * size + it.stage * grid.tensor_ranks + it.tensor;
+        sorted[at] = ranks[rank];
+        numbers[at] = rank;
+    }
+
+    ls_verdict verdict = {LS_FAULT_NONE, 0};
+    for (int first = 0; first < count && verdict.fault == LS_FAULT_NONE; first += size) {
+        verdict = judge_replica(sorted + first, grid, timeout);
+        verdict.rank += first;
+    }
+    if (verdict.fault == LS_FAULT_NONE) {
+        /* Across groups, only the collectives of all ranks say who is behind. */
+        for (int i = 0; i < count && grid.tensor_ranks < count; i++) {
+            ls_beat *beat = &sorted[i].beat;
+            beat->waits = ls_beat_is_waiting(beat);
+            beat->collectives_entered = beat->collectives_finished = beat->group_meetings = 0;
+        }
+        verdict = judge_progress(sorted, count, timeout);
+    }
+    verdict.rank = numbers[verdict.rank];
+    free(sorted);
+    free(numbers);
+    return verdict;
+}
+
 ls_verdict ls_judge(const ls_sighting *ranks, int count, double timeout)
 {
     ls_verdict verdict = ls_judge_presence(ranks, count, timeout);
-    return verdict.fault != LS_FAULT_NONE ? verdict : judge_progress(ranks, count, timeout);
+    if (verdict.fault != LS_FAULT_NONE)
+        return verdict;
+    for (int rank = 0; rank < count; rank++) {
+        /* Its counters are old: it will soon be heard again, or be named for its silence. */
+        if (ranks[rank].silent >= timeout / 2)
+            return verdict;
+    }
+    return judge_replicas(ranks, count, timeout);
 }

@@ -1,13 +1,13 @@
 /* transport/watchdog/verdict.h: from where the ranks are to which of them is at fault.
  * Pure: no clock and no socket. */
 #pragma once
-#include "common/base.h"
+#include "common/grid.h"
 
 /* A heartbeat: the fields of ls_progress and ls_world. Any change is progress. */
 typedef struct ls_beat {
     uint64_t phase, work, step, layer, steps_finished;
     uint64_t collectives_entered, collectives_finished;
-    uint64_t meetings, waits;
+    uint64_t meetings, group_meetings, waits, job_waits;
 } ls_beat;
 
 typedef enum ls_link {
@@ -24,6 +24,8 @@ typedef struct ls_sighting {
     double still;   /* ... and since the last that differed from the one before. */
     int32_t link;   /* An ls_link. */
     int32_t failed; /* It has reported an error of its own. */
+    ls_place place;
+    int32_t reserved;
 } ls_sighting;
 
 typedef enum ls_fault {
@@ -34,7 +36,7 @@ typedef enum ls_fault {
     LS_FAULT_CUT,      /* Between the rank and the one that judges. */
     LS_FAULT_STUCK,    /* Alive, without progress, and no other rank waits for it. */
     LS_FAULT_ABSENT,   /* Others wait in a collective that it has not reached. */
-    LS_FAULT_DEADLOCK, /* All wait in the same one; the rank is 0 and not to blame. */
+    LS_FAULT_DEADLOCK, /* All of the rank's replica wait in the same one; none is to blame. */
 } ls_fault;
 
 typedef struct ls_verdict {
@@ -47,5 +49,6 @@ bool ls_beat_is_waiting(const ls_beat *beat);
 /* Judges only whether the ranks are there, and not whether they move. */
 ls_verdict ls_judge_presence(const ls_sighting *ranks, int count, double timeout);
 
-/* Judges both. An idle rank shows that its loop turns by raising `work`. */
+/* Judges both. An idle rank shows that its loop turns by raising `work`. Each replica goes at its
+ * own pace, so one that moves excuses no other, and only collectives of all ranks compare them. */
 ls_verdict ls_judge(const ls_sighting *ranks, int count, double timeout);

@@ -186,7 +186,9 @@ static void see_self(ls_watchdog *self)
         .collectives_entered = ls_progress_get(&progress->collectives_entered),
         .collectives_finished = ls_progress_get(&progress->collectives_finished),
         .meetings = ls_progress_get(&self->world->meetings),
+        .group_meetings = ls_progress_get(&self->world->group_meetings),
         .waits = ls_progress_get(&self->world->waits),
+        .job_waits = ls_progress_get(&self->world->job_waits),
     };
     see(&self->scene.ranks[self->scene.rank], &beat);
     if (self->own_failure.status != LS_OK && self->scene.rank == 0)
@@ -388,6 +390,9 @@ void ls_watchdog_connect(ls_watchdog *self, ls_world *world)
     self->scene.ranks = LS_NEW(ls_sighting, world->size);
     self->scene.members = LS_NEW(ls_member, world->size);
     memcpy(self->scene.members, world->members, world->size * sizeof(ls_member));
+    self->scene.grid = world->grid;
+    for (int rank = 0; rank < world->size; rank++)
+        self->scene.ranks[rank].place = world->members[rank].place;
     unlock_and_wake(self);
 
     for (bool linked = false; !linked;) {

@@ -77,8 +77,8 @@ static int tear_down(void **state)
 static void start(rig *self)
 {
     ls_error err;
-    LS_EXPECT_OK(ls_coordinator_start(self->coordinator, &schedule, "device", 1, self->plans,
-                                      self->results, &err));
+    LS_EXPECT_OK(ls_coordinator_start(self->coordinator, &schedule, "device", 1, 1, &self->plans,
+                                      &self->results, &err));
 }
 
 static void expect_state(ls_client *client, const char *state)

@@ -16,10 +16,17 @@ static ls_sighting waiting(ls_phase phase, double still)
     return (ls_sighting){.beat = {.phase = phase, .meetings = 11, .waits = 1}, .still = still};
 }
 
+static ls_verdict judge(ls_sighting *ranks, int count, int replicas)
+{
+    for (int rank = 0; rank < count; rank++)
+        ranks[rank].place = (ls_place){.replica = rank % replicas, .tensor = rank / replicas};
+    return ls_judge(ranks, count, TIMEOUT);
+}
+
 #define EXPECT_VERDICT(expected_fault, expected_rank, ...)                                         \
     do {                                                                                           \
         ls_sighting ranks[] = {__VA_ARGS__};                                                       \
-        ls_verdict verdict = ls_judge(ranks, LS_COUNT(ranks), TIMEOUT);                            \
+        ls_verdict verdict = judge(ranks, LS_COUNT(ranks), 1);                                     \
         assert_int_equal(verdict.fault, expected_fault);                                           \
         assert_int_equal(verdict.rank, expected_rank);                                             \
     } while (0)
@@ -68,37 +75,63 @@ static void test_absence_outranks_what_it_causes(void **state)
 }
 
 /* Devices run at their own pace through collectives that end only when all have entered. One of
- * them halts, between two collectives or inside one that the others then complete. */
+ * them halts, between two collectives or inside one that the others then complete. Other
+ * replicas go on, or are idle from the start with counters that are lower still. */
 static void test_simulated_devices(void **state)
 {
     (void)state;
     for (uint64_t seed = 0; seed < 300; seed++) {
-        ls_sighting ranks[8] = {0};
-        int count = 2 + (int)(ls_random(seed, 0) % 7), culprit = (int)(ls_random(seed, 1) % count);
+        ls_sighting ranks[24] = {0};
+        int replicas = 1 + (int)(seed % 3);
+        int count = replicas * (2 + (int)(ls_random(seed, 0) % 7));
+        int culprit = (int)(ls_random(seed, 1) % count);
         uint64_t halt = ls_random(seed, 2) % 40, draws = 3;
         ls_verdict verdict = {LS_FAULT_NONE, 0};
         for (int tick = 0; tick < 2000 && verdict.fault == LS_FAULT_NONE; tick++) {
-            uint64_t complete = UINT64_MAX;
+            uint64_t complete[] = {UINT64_MAX, UINT64_MAX, UINT64_MAX};
             for (int rank = 0; rank < count; rank++)
-                complete = LS_MIN(complete, ranks[rank].beat.collectives_entered);
+                complete[rank % replicas] =
+                    LS_MIN(complete[rank % replicas], ranks[rank].beat.collectives_entered);
             for (int rank = 0; rank < count; rank++) {
                 ls_beat *beat = &ranks[rank].beat;
-                beat->phase = LS_PHASE_STEP;
+                bool idle = seed % 2 && rank % replicas != culprit % replicas;
+                beat->phase = idle ? LS_PHASE_IDLE : LS_PHASE_STEP;
+                if (idle)
+                    continue;
                 ranks[rank].still += 0.25;
                 bool inside = beat->collectives_entered > beat->collectives_finished;
                 uint64_t place = beat->collectives_entered + beat->collectives_finished;
                 if ((rank == culprit && place == halt) || ls_random(seed, draws++) % 2 ||
-                    (inside && complete < beat->collectives_entered))
+                    (inside && complete[rank % replicas] < beat->collectives_entered))
                     continue;
                 ++*(inside ? &beat->collectives_finished : &beat->collectives_entered);
                 ranks[rank].still = 0;
             }
-            verdict = ls_judge(ranks, count, TIMEOUT);
+            verdict = judge(ranks, count, replicas);
         }
         assert_int_equal(verdict.fault, LS_FAULT_ABSENT);
         assert_int_equal(verdict.rank, culprit);
         assert_true(ranks[culprit].still >= TIMEOUT);
     }
+}
+
+static void test_replicas_are_judged_apart(void **state)
+{
+    (void)state;
+    ls_sighting busy = working(LS_PHASE_STEP, 0), blocked = waiting(LS_PHASE_STEP, 30);
+    ls_verdict verdict = judge((ls_sighting[]){busy, blocked, busy, blocked}, 4, 2);
+    assert_true(verdict.fault == LS_FAULT_DEADLOCK && verdict.rank == 1);
+
+    /* One that has loaded waits for as long as another makes progress, and then names it. */
+    ls_sighting loaded = waiting(LS_PHASE_LOADING, 3600), slow = working(LS_PHASE_LOADING, 29);
+    loaded.beat.job_waits = 1;
+    assert_int_equal(judge((ls_sighting[]){loaded, slow, loaded, slow}, 4, 2).fault, LS_FAULT_NONE);
+    ls_sighting stuck = working(LS_PHASE_LOADING, 30);
+    assert_int_equal(judge((ls_sighting[]){loaded, loaded, loaded, stuck}, 4, 2).rank, 3);
+
+    ls_sighting idle = working(LS_PHASE_IDLE, 0);
+    verdict = judge((ls_sighting[]){loaded, idle}, 2, 2);
+    assert_true(verdict.fault == LS_FAULT_ABSENT && verdict.rank == 1);
 }
 
 int main(void)
@@ -110,6 +143,7 @@ int main(void)
         cmocka_unit_test(test_nobody_is_blamed_when_all_wait_alike),
         cmocka_unit_test(test_absence_outranks_what_it_causes),
         cmocka_unit_test(test_simulated_devices),
+        cmocka_unit_test(test_replicas_are_judged_apart),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
