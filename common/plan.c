@@ -25,34 +25,37 @@ typedef struct masks_header {
 typedef struct result_header {
     uint32_t magic, version;
     uint64_t step;
-    int32_t rows, outputs, alternatives;
+    int32_t rows, outputs, alternatives, proposals;
     uint16_t adapter_state, refusal_bytes;
+    int32_t reserved;
 } result_header;
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "plans are little-endian");
-static_assert(sizeof(plan_header) == 56 && sizeof(ls_admission) == 192 && sizeof(ls_row) == 44 &&
+static_assert(sizeof(plan_header) == 56 && sizeof(ls_admission) == 192 && sizeof(ls_row) == 68 &&
                   sizeof(ls_command) == 16 && sizeof(ls_output) == 20,
               "a changed layout needs a new LS_PLAN_VERSION");
 
-int ls_bucket_for(int row_count, const ls_capacity *capacity)
+int ls_bucket_for(int tokens, const ls_capacity *capacity)
 {
     /* Products cost the same up to a tensor-core tile, and padding rows skip attention. */
-    int bucket = row_count <= 2     ? row_count
-                 : row_count <= 4   ? 4
-                 : row_count <= 32  ? LS_ROUND_UP(row_count, 8)
-                 : row_count <= 128 ? LS_ROUND_UP(row_count, 16)
-                 : row_count <= 512 ? LS_ROUND_UP(row_count, 32)
-                                    : LS_ROUND_UP(row_count, 128);
-    return LS_MIN(bucket, LS_MIN(capacity->slots, capacity->step_tokens));
+    int bucket = tokens <= 2     ? tokens
+                 : tokens <= 4   ? 4
+                 : tokens <= 32  ? LS_ROUND_UP(tokens, 8)
+                 : tokens <= 128 ? LS_ROUND_UP(tokens, 16)
+                 : tokens <= 512 ? LS_ROUND_UP(tokens, 32)
+                                 : LS_ROUND_UP(tokens, 128);
+    return LS_MIN(bucket, LS_MIN(ls_step_samples(capacity), capacity->step_tokens));
 }
 
 int ls_plan_bucket(const ls_row *rows, int row_count, const ls_capacity *capacity)
 {
+    int tokens = 0;
     for (int i = 0; i < row_count; i++) {
-        if (rows[i].token_count != 1 || !rows[i].sample)
+        if (!ls_row_is_short(&rows[i]) || !rows[i].sample)
             return 0;
+        tokens += rows[i].token_count;
     }
-    return row_count > 0 ? ls_bucket_for(row_count, capacity) : 0;
+    return tokens > 0 ? ls_bucket_for(tokens, capacity) : 0;
 }
 
 #define APPEND(out, array, count) ls_buffer_append(out, array, (size_t)(count) * sizeof *(array))
@@ -103,6 +106,7 @@ void ls_result_encode(const ls_result *result, ls_buffer *out)
                             .rows = result->row_count,
                             .outputs = result->output_count,
                             .alternatives = result->alternative_count,
+                            .proposals = result->proposal_count,
                             .adapter_state = (uint16_t)result->adapter_state};
     if (result->adapter_refusal)
         header.refusal_bytes = (uint16_t)(strlen(result->adapter_refusal) + 1);
@@ -110,6 +114,7 @@ void ls_result_encode(const ls_result *result, ls_buffer *out)
     APPEND(out, result->row_outputs, result->row_count);
     APPEND(out, result->outputs, result->output_count);
     APPEND(out, result->alternatives, result->alternative_count);
+    APPEND(out, result->proposals, result->proposal_count);
     APPEND(out, result->adapter_refusal, header.refusal_bytes);
 }
 
@@ -190,6 +195,31 @@ static bool admission_fits(const ls_admission *it, const ls_plan *plan, const ls
                         capacity->vocabulary);
 }
 
+/* Of a row that fits otherwise. */
+static bool drafts_fit(const ls_row *it, const ls_plan *plan, const ls_capacity *capacity)
+{
+    if (!fits(0, it->draft_count, capacity->row_drafts) || !fits(0, it->slack, it->position) ||
+        !fits(it->guesses.first, it->guesses.count, plan->token_count))
+        return false;
+    if (it->draft_count + it->slack > 0 && (!it->sample || it->token_count != 1 + it->draft_count ||
+                                            it->output_count != it->token_count))
+        return false;
+    return it->guesses.count == 0 || it->guesses.count == it->slack + it->draft_count;
+}
+
+static bool feed_fits(const ls_row *it, const ls_capacity *capacity)
+{
+    const int32_t end = it->position + it->token_count;
+    const ls_range feed = it->feed;
+    if (!fits(0, it->proposals, capacity->row_drafts))
+        return false;
+    if (it->proposals == 0)
+        return fits(feed.first, feed.count, it->position - it->slack);
+    return it->sample && fits(end + 1, it->proposals, capacity->context_tokens) &&
+           fits(feed.first, feed.count, end + 1) && feed.first + feed.count == end + 1 &&
+           (it->draft_count > 0 ? feed.count == 2 : feed.count > 0 && it->slack == 0);
+}
+
 static bool row_fits(const ls_row *it, const ls_plan *plan, const ls_capacity *capacity)
 {
     /* An output is about the position after its token, which must exist. */
@@ -197,7 +227,7 @@ static bool row_fits(const ls_row *it, const ls_plan *plan, const ls_capacity *c
     return fits(it->slot, 1, capacity->slots) && it->token_count >= 1 &&
            fits(it->position, reach, capacity->context_tokens) &&
            fits(0, it->output_count, it->token_count) &&
-           fits(0, it->sample, LS_MIN(it->output_count, 1)) && it->draft_count == 0 &&
+           fits(0, it->sample, LS_MIN(it->output_count, 1)) &&
            fits(0, it->adapter, capacity->adapter_slots) &&
            fits(it->blocks.first, (int64_t)it->blocks.count * ls_group_count(capacity->groups),
                 plan->block_count) &&
@@ -248,15 +278,20 @@ static const char *plan_flaw(const ls_plan *plan, const ls_capacity *capacity)
         if (!admission_fits(&plan->admissions[i], plan, capacity))
             return "admissions";
     }
-    int64_t tokens = 0, outputs = 0;
+    int64_t tokens = 0, outputs = 0, drafts = 0, fed = 0;
     for (int i = 0; i < plan->row_count; i++) {
         const ls_row *row = &plan->rows[i];
-        if (!row_fits(row, plan, capacity) || (row->token_count == 1 && tokens > i))
+        if (!row_fits(row, plan, capacity) || !drafts_fit(row, plan, capacity) ||
+            !feed_fits(row, capacity) ||
+            (i > 0 && ls_row_is_short(row) && !ls_row_is_short(row - 1)))
             return "rows";
         tokens += row->token_count;
         outputs += row->output_count;
+        drafts += row->draft_count;
+        fed += row->feed.count;
     }
-    if (tokens > capacity->step_tokens || outputs > capacity->step_outputs)
+    if (tokens > capacity->step_tokens || outputs > capacity->step_outputs ||
+        drafts > capacity->step_drafts || fed > capacity->step_tokens)
         return "totals";
     if (plan->bucket != ls_plan_bucket(plan->rows, plan->row_count, capacity))
         return "bucket";
@@ -323,7 +358,7 @@ ls_status ls_masks_decode(const void *bytes, size_t size, const ls_capacity *cap
     out->outputs = take(&in, header->outputs, sizeof(ls_masked_output));
     out->masks = take(&in, header->masks, ls_set_words(capacity->vocabulary) * sizeof(int32_t));
     bool sound = !in.overrun && in.left == 0 && out->output_count >= LS_MAX(out->mask_count, 1) &&
-                 out->output_count <= capacity->slots;
+                 out->output_count <= ls_step_samples(capacity);
     for (int i = 0; sound && i < out->output_count; i++) {
         ls_masked_output it = out->outputs[i];
         sound = fits(it.output, 1, capacity->step_outputs) &&
@@ -336,16 +371,19 @@ ls_status ls_result_decode(const void *bytes, size_t size, ls_result *out, ls_er
 {
     reader in = {.at = bytes, .left = size};
     const result_header *header = take(&in, 1, sizeof *header);
-    if (in.overrun || header->magic != RESULT_MAGIC || header->version != LS_PLAN_VERSION)
+    if (in.overrun || header->magic != RESULT_MAGIC || header->version != LS_PLAN_VERSION ||
+        header->reserved != 0)
         return unreadable("result", size, err);
     *out = (ls_result){.step = header->step,
                        .row_count = header->rows,
                        .output_count = header->outputs,
                        .alternative_count = header->alternatives,
+                       .proposal_count = header->proposals,
                        .adapter_state = header->adapter_state};
     out->row_outputs = take(&in, header->rows, sizeof(int32_t));
     out->outputs = take(&in, header->outputs, sizeof(ls_output));
     out->alternatives = take(&in, header->alternatives, sizeof(ls_alternative));
+    out->proposals = take(&in, header->proposals, sizeof(int32_t));
     const char *refusal = take(&in, header->refusal_bytes, 1);
     const bool refused = header->adapter_state == LS_ADAPTER_REFUSED;
     if (in.overrun || in.left > 0 || header->adapter_state > LS_ADAPTER_REFUSED ||

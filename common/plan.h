@@ -19,12 +19,14 @@
 #define LS_PLAN_VERSION 3
 #define LS_STEPS_IN_FLIGHT 2 /* Plans sent whose results have not come back. */
 
+#define LS_DRAFTS_MAX 32 /* In one row. */
+
 /* What memory was set aside for; no plan exceeds it. The same on all ranks. */
 typedef struct ls_capacity {
     int32_t slots;
     int32_t context_tokens;  /* In one sequence, sampled ones included. */
     int32_t step_tokens;     /* Over a plan's rows. */
-    int32_t step_outputs;    /* Over a plan's rows; at least slots. */
+    int32_t step_outputs;    /* Over a plan's rows; at least slots + step_drafts. */
     int32_t admitted_tokens; /* Over a plan's admissions; at least context_tokens. */
     int32_t blocks;
     int32_t vocabulary;         /* Rows of the embedding: every token id is below it. */
@@ -36,6 +38,7 @@ typedef struct ls_capacity {
     ls_groups groups;
     int32_t host_blocks;   /* The swap space. */
     int32_t hidden_copies; /* Blocks that move to or from it in the time of a short step. */
+    int32_t row_drafts, step_drafts; /* In one row, and over a plan's; 0 without speculation. */
 } ls_capacity;
 
 /* The most entries that ls_plan.blocks may have: cached prefixes, and what rows grow into. */
@@ -74,20 +77,57 @@ LS_PORTABLE bool ls_needs_edits(const ls_admission *it)
  * Its last output_count tokens each yield an output, about the position after. The last of them
  * samples if `sample` is set; all the others score the token that the slot already has there.
  * So a decoding row is {token_count 1, output_count 1, sample 1}, and the middle of a long prompt
- * has output_count 0, or token_count if the prompt is scored. */
+ * has output_count 0, or token_count if the prompt is scored.
+ *
+ * A row verifies drafts if it has the slot's newest token and then draft_count guesses at the next
+ * ones. Each of them samples, and the slot keeps the samples up to the first that is not the draft.
+ * A later row may be planned before that is known. Its position is then the one that it has if
+ * every draft stands, and it truly begins at the slot's newest token, at most `slack` earlier. */
 typedef struct ls_row {
     int32_t slot;
     uint32_t generation;
     int32_t position, token_count;
     int32_t output_count, sample;
-    int32_t draft_count; /* 0: this version has no speculation. */
+    int32_t draft_count;
     int32_t adapter;     /* An adapter slot; 0: the base model. */
     int32_t table_first; /* Where the new blocks go in the slot's block tables. */
     /* Of ls_plan.blocks, for the first group; as many follow for each other group. A slot's first
      * row brings its cached prefix too. In a sliding group, entries before the ls_window_start of
      * the row's position mean nothing, and must not be read through. */
     ls_range blocks;
+    int32_t slack;
+    /* Of ls_plan.tokens: one for each position from position - slack + 1 to the row's last, of
+     * which it takes its drafts. None if those are the proposals of the slot's last row. */
+    ls_range guesses;
+    /* The positions that a draft model runs once this row has sampled. If there are proposals they
+     * end with that sample, and the draft model goes on until it has so many drafts. After drafts,
+     * they are always the last two, and move with the slot's true end. */
+    ls_range feed;
+    int32_t proposals;
 } ls_row;
+
+/* Whether its tokens attend as so many rows of one token. */
+LS_PORTABLE bool ls_row_is_short(const ls_row *it)
+{
+    return it->token_count == 1 || it->draft_count > 0 || it->slack > 0;
+}
+
+LS_PORTABLE bool ls_row_speculates(const ls_row *it)
+{
+    return it->draft_count > 0 || it->slack > 0 || it->proposals > 0;
+}
+
+/* How many of its outputs, the last ones, sample. */
+LS_PORTABLE int32_t ls_row_samples(const ls_row *it)
+{
+    return it->sample + it->draft_count;
+}
+
+/* The most outputs of a step that sample, and the most tokens of its short rows. */
+LS_PORTABLE int32_t ls_step_samples(const ls_capacity *capacity)
+{
+    return capacity->slots + capacity->step_drafts;
+}
 
 typedef enum ls_command_kind {
     LS_COMMAND_STOP, /* Leave the step loop. The plan has no rows and gets no result. */
@@ -124,7 +164,7 @@ typedef struct ls_plan {
     int32_t rule_count;
     const ls_admission *admissions;
     const int32_t *releases; /* Slots. */
-    const ls_row *rows;      /* Those of one token come first. */
+    const ls_row *rows;      /* The short ones come first. */
     const ls_command *commands;
     const int32_t *tokens;
     const int32_t *blocks;
@@ -149,7 +189,7 @@ typedef struct ls_masks {
 
 /* Log-probabilities are the model's own, over the whole vocabulary, before any sampling setting. */
 typedef struct ls_output {
-    int32_t token; /* Sampled or scored, or one of the two below. */
+    int32_t token; /* Sampled or scored, or one of the three below. */
     float logprob; /* 0 if the slot asked for none. */
     int32_t alternative_count;
     float mirostat_mu; /* After a token that Mirostat drew; otherwise 0. */
@@ -159,6 +199,8 @@ typedef struct ls_output {
 /* The slot then continues with token 0, until the coordinator releases it. */
 #define LS_TOKEN_NAN (-1)  /* The logits were not numbers. */
 #define LS_TOKEN_NONE (-2) /* Every token was banned. */
+
+#define LS_TOKEN_DROPPED (-3) /* The output came after a wrong draft. */
 
 typedef struct ls_alternative {
     int32_t token;
@@ -181,14 +223,16 @@ typedef struct ls_result {
     const ls_alternative *alternatives; /* Output after output; likeliest, then lowest id, first. */
     ls_adapter_state adapter_state;
     const char *adapter_refusal; /* "Cause; cure" if it was refused; otherwise NULL. */
+    int32_t proposal_count;
+    const int32_t *proposals; /* Row after row. */
 } ls_result;
 
-/* The row count that a plan is padded to if it can replay a recorded graph, which it can when
- * every row samples from one token; otherwise 0. */
+/* The token count that a plan is padded to if it can replay a recorded graph, which it can when
+ * every row is short and samples; otherwise 0. */
 int ls_plan_bucket(const ls_row *rows, int row_count, const ls_capacity *capacity);
 
-/* The least bucket that holds row_count rows, for 1 <= row_count <= capacity->slots. */
-int ls_bucket_for(int row_count, const ls_capacity *capacity);
+/* The least bucket that holds so many tokens, from 1 to ls_step_samples(). */
+int ls_bucket_for(int tokens, const ls_capacity *capacity);
 
 /* All append to an empty buffer. */
 void ls_plan_encode(const ls_plan *plan, ls_buffer *out);

@@ -1,10 +1,10 @@
 /* kernels/backend.h: what a device can do, as a table.
  *
  * One thread drives a backend, and operations run in submission order. A step is begin, the
- * model's operations, sample, sample_masked if a slot has a grammar, finish, and later collect. The
- * backend keeps the slots (tokens, block tables, sampling settings) and the current step's rows, so
- * operations take only sizes and buffers, and a recorded graph can be replayed for any plan of its
- * bucket.
+ * model's operations, sample, sample_masked if a slot has a grammar, accept if a row speculates,
+ * finish, and later collect. The backend keeps the slots (tokens, block tables, sampling settings)
+ * and the current step's rows, so operations take only sizes and buffers, and a recorded graph can
+ * be replayed for any plan of its bucket.
  *
  * Buffers are the backend's memory. Activations are [rows, width] without padding, and like gains
  * and biases have the type ls_device_info.activations. Sums are fp32. Any size may be 0. */
@@ -225,6 +225,15 @@ typedef struct ls_backend_ops {
     /* Does the same for some of those, from the same logits, once their masks have come. Never
      * recorded: a graph would have to wait for the host. Keeps no pointer into the masks. */
     ls_status (*sample_masked)(void *context, float *logits, const ls_masks *masks, ls_error *err);
+    /* Verifies the drafts of a step whose outputs have all been sampled. */
+    ls_status (*accept)(void *context, ls_error *err);
+    /* A second context, for a model of another shape that proposes drafts. It shares the slots of
+     * this one, which is configured, and its order of operations. Its steps, at most row_drafts of
+     * them, come between this one's accept and finish, and are only begun and run: they have no
+     * admissions, blocks, masks or results. A row with slack moves back by as much as the slot's
+     * true end is short of the planned one. Close it first, even after a failure. */
+    ls_status (*open_drafter)(void *context, const ls_backend_shape *shape, void **out,
+                              ls_error *err);
     ls_status (*finish)(void *context, ls_error *err);
     /* Never waits. If the oldest step not yet collected is done, sets *ready and fills *out, whose
      * arrays last until the next collect or begin. At most LS_STEPS_IN_FLIGHT steps are begun and

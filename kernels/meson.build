@@ -1,6 +1,7 @@
 kernels_sources = files(
   'cpu/attention.c',
   'cpu/backend.c',
+  'cpu/drafts.c',
   'cpu/experts.c',
   'cpu/host_memory.c',
   'cpu/layers.c',

@@ -11,6 +11,7 @@ typedef struct slot {
     bool taken, masked;
     uint32_t generation;
     int32_t tokens, blocks; /* That it will hold once the submitted steps are done. */
+    int32_t slack;          /* It may hold so many tokens fewer, if drafts are wrong. */
     uint64_t last_plan;     /* The last one that gave it a row, by plan_count. */
 } slot;
 
@@ -36,7 +37,7 @@ ls_executor *ls_executor_create(const ls_transformer *model, const ls_capacity *
     self->backend = model->backend;
     self->capacity = *capacity;
     self->progress = progress;
-    self->masked_outputs = LS_NEW(int32_t, capacity->slots);
+    self->masked_outputs = LS_NEW(int32_t, ls_step_samples(capacity));
     return self;
 }
 
@@ -50,7 +51,7 @@ void ls_executor_destroy(ls_executor **self)
 
 int ls_bucket_below(int bound, const ls_capacity *capacity)
 {
-    int rows = LS_MIN(bound - 1, LS_MIN(capacity->slots, capacity->step_tokens));
+    int rows = LS_MIN(bound - 1, LS_MIN(ls_step_samples(capacity), capacity->step_tokens));
     while (rows > 0 && ls_bucket_for(rows, capacity) != rows)
         rows--;
     return rows;
@@ -109,17 +110,22 @@ static const char *mirror_row(slot *it, const ls_row *row, uint64_t plan_count)
         return "a row of another generation";
     if (it->last_plan == plan_count)
         return "two rows";
-    if (end + scores_next > it->tokens)
+    if (end - row->draft_count + scores_next > it->tokens)
         return "a row beyond its tokens";
-    if (row->sample && end != it->tokens)
+    if (row->sample && end - row->draft_count < it->tokens - it->slack)
         return "a sample in place of a token that it has";
+    if (row->slack > 0 && it->slack == 0)
+        return "slack without drafts before it";
     if (row->blocks.count > 0 && row->table_first > it->blocks)
         return "a gap in its block table";
     if (row->blocks.count > 0)
         it->blocks = LS_MAX(it->blocks, row->table_first + row->blocks.count);
-    it->tokens += row->sample;
+    if (row->sample) {
+        it->tokens = end + 1;
+        it->slack = row->slack + row->draft_count;
+    }
     it->last_plan = plan_count;
-    return end > it->blocks * LS_BLOCK_TOKENS ? "a row beyond its blocks" : NULL;
+    return end + row->proposals > it->blocks * LS_BLOCK_TOKENS ? "a row beyond its blocks" : NULL;
 }
 
 static ls_status mirror_plan(ls_executor *self, const ls_plan *plan, ls_error *err)
@@ -173,8 +179,8 @@ static void list_masked_outputs(ls_executor *self, const ls_plan *plan)
     for (int32_t i = 0, outputs = 0; i < plan->row_count; i++) {
         const ls_row *row = &plan->rows[i];
         outputs += row->output_count;
-        if (row->sample && self->slots[row->slot].masked)
-            self->masked_outputs[self->masked_count++] = outputs - 1;
+        for (int back = ls_row_samples(row); self->slots[row->slot].masked && back > 0; back--)
+            self->masked_outputs[self->masked_count++] = outputs - back;
     }
 }
 

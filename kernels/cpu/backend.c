@@ -184,6 +184,8 @@ const ls_backend_ops ls_backend_cpu = {
     .gather = cpu_gather,
     .sample = ls_cpu_sample,
     .sample_masked = ls_cpu_sample_masked,
+    .accept = ls_cpu_accept,
+    .open_drafter = ls_cpu_open_drafter,
     .finish = ls_cpu_finish,
     .collect = ls_cpu_collect,
 };

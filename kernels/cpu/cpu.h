@@ -14,6 +14,9 @@ typedef struct ls_cpu_slot {
     int32_t prompt_tokens;
     int32_t *tokens;
     int32_t *tables; /* [group][table_blocks] */
+    /* After a row that speculates: its newest token's position, and how far that is short of the
+     * plan's. */
+    int32_t cursor, lag;
 } ls_cpu_slot;
 
 /* One row of the step's activations. */
@@ -21,7 +24,15 @@ typedef struct ls_cpu_token {
     ls_cpu_slot *slot;
     int32_t position;
     bool samples;
+    bool verifies; /* A draft follows it. */
 } ls_cpu_token;
+
+/* A row that speculates. */
+typedef struct ls_cpu_verdict {
+    ls_cpu_slot *slot;
+    int32_t output, position; /* Of its first sample. */
+    int32_t draft_count, planned_end, proposals;
+} ls_cpu_verdict;
 
 typedef struct ls_cpu_result {
     uint64_t step;
@@ -29,12 +40,15 @@ typedef struct ls_cpu_result {
     int32_t *row_outputs;
     ls_output *outputs;
     ls_alternative *alternatives;
+    int32_t proposal_count;
+    int32_t *proposals;
 } ls_cpu_result;
 
 typedef struct ls_cpu {
     ls_backend_options options;
     const ls_cpu_isa *isa;
     ls_backend_shape shape;
+    const struct ls_cpu *target; /* Whose slots these are, if this context only drafts. */
 
     ls_cpu_slot *slots;
     size_t table_blocks;
@@ -45,6 +59,8 @@ typedef struct ls_cpu {
     int32_t token_count, output_count, bundle_count;
     ls_cpu_token *tokens;
     int32_t *outputs; /* Indices into tokens. */
+    ls_cpu_verdict *verdicts;
+    int32_t verdict_count;
     /* For each token, rope.width / 2 cosines and then as many sines. */
     float *rotations, *local_rotations;
     /* Queries that are attended together. With g heads to a KV head, query q is head q % g of
@@ -105,6 +121,9 @@ void ls_cpu_memory(size_t *total, size_t *available);
 /* Fills rotations and bundles for the step's tokens. */
 void ls_cpu_attention_prepare(ls_cpu *self, const ls_plan *plan);
 
+/* Adds them to the current result. */
+void ls_cpu_list_proposals(ls_cpu *self);
+
 /* Frees what configure took. */
 void ls_cpu_unconfigure(ls_cpu *self);
 
@@ -122,5 +141,8 @@ ls_status ls_cpu_spread(void *context, const ls_spread_args *args, ls_error *err
 ls_status ls_cpu_temper(void *context, const ls_temper_args *args, ls_error *err);
 ls_status ls_cpu_sample(void *context, float *logits, int32_t outputs, ls_error *err);
 ls_status ls_cpu_sample_masked(void *context, float *logits, const ls_masks *masks, ls_error *err);
+ls_status ls_cpu_accept(void *context, ls_error *err);
+ls_status ls_cpu_open_drafter(void *context, const ls_backend_shape *shape, void **out,
+                              ls_error *err);
 ls_status ls_cpu_finish(void *context, ls_error *err);
 ls_status ls_cpu_collect(void *context, ls_result *out, bool *ready, ls_error *err);

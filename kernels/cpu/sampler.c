@@ -182,7 +182,7 @@ static void yield_output(ls_cpu *self, const float *all_logits, int index, const
     const float greatest = self->isa->greatest(logits, capacity->vocabulary);
     if (isfinite(greatest))
         output->token = token->samples ? choose(self, token, logits, mask, thread) : *next;
-    if (token->samples)
+    if (token->samples && !token->verifies)
         *next = LS_MAX(output->token, 0);
     if (token->samples && output->token >= 0 && ls_needs_filters(&token->slot->sampling))
         output->mirostat_mu = token->slot->mirostat_mu;
@@ -203,7 +203,7 @@ static void yield_output(ls_cpu *self, const float *all_logits, int index, const
 static void yield_unmasked(ls_cpu *self, const void *logits, int index, int thread)
 {
     const ls_cpu_token *token = &self->tokens[self->outputs[index]];
-    if (!token->samples || !token->slot->masked)
+    if (!token->samples || !token->slot->masked || self->target)
         yield_output(self, logits, index, NULL, thread);
 }
 

@@ -5,15 +5,9 @@
 #include "common/memory.h"
 #include "kernels/cpu/cpu.h"
 
-ls_status ls_cpu_configure(void *context, const ls_backend_shape *shape, ls_error *err)
+static ls_status make_slots(ls_cpu *self, const ls_capacity *capacity, ls_error *err)
 {
-    ls_cpu *self = context;
-    const ls_capacity *capacity = &shape->capacity;
-    assert(!self->slots && shape->heads.size <= LS_HEAD_SIZE_MAX);
-    self->shape = *shape;
-
-    size_t slots = capacity->slots, tokens = capacity->step_tokens;
-    self->table_blocks = LS_CEIL_DIV(capacity->context_tokens, LS_BLOCK_TOKENS);
+    size_t slots = capacity->slots;
     size_t entries = self->table_blocks * ls_group_count(capacity->groups);
     self->slot_tokens = calloc(LS_MAX(slots * capacity->context_tokens, 1), sizeof(int32_t));
     self->slot_rules =
@@ -29,7 +23,24 @@ ls_status ls_cpu_configure(void *context, const ls_backend_shape *shape, ls_erro
         self->slots[i].tokens = self->slot_tokens + i * capacity->context_tokens;
         self->slots[i].tables = self->slot_tables + i * entries;
     }
+    return LS_OK;
+}
 
+ls_status ls_cpu_configure(void *context, const ls_backend_shape *shape, ls_error *err)
+{
+    ls_cpu *self = context;
+    const ls_capacity *capacity = &shape->capacity;
+    assert(!self->slots && shape->heads.size <= LS_HEAD_SIZE_MAX);
+    self->shape = *shape;
+    self->table_blocks = LS_CEIL_DIV(capacity->context_tokens, LS_BLOCK_TOKENS);
+
+    if (self->target)
+        self->slots = self->target->slots;
+    else
+        LS_TRY(make_slots(self, capacity, err));
+
+    size_t slots = capacity->slots, tokens = capacity->step_tokens;
+    self->verdicts = LS_NEW(ls_cpu_verdict, slots);
     self->tokens = LS_NEW(ls_cpu_token, tokens);
     self->outputs = LS_NEW(int32_t, capacity->step_outputs);
     self->rotations = LS_NEW(float, tokens * shape->rope.width);
@@ -41,6 +52,7 @@ ls_status ls_cpu_configure(void *context, const ls_backend_shape *shape, ls_erro
         self->results[i] =
             (ls_cpu_result){.row_outputs = LS_NEW(int32_t, slots),
                             .outputs = LS_NEW(ls_output, capacity->step_outputs),
+                            .proposals = LS_NEW(int32_t, slots * capacity->row_drafts),
                             .alternatives = LS_NEW(ls_alternative, (size_t)capacity->step_outputs *
                                                                        LS_LOGPROBS_MAX)};
     }
@@ -52,7 +64,9 @@ void ls_cpu_unconfigure(ls_cpu *self)
     free(self->slot_tokens);
     free(self->slot_tables);
     free(self->slot_rules);
-    free(self->slots);
+    if (!self->target)
+        free(self->slots);
+    free(self->verdicts);
     free(self->tokens);
     free(self->outputs);
     free(self->rotations);
@@ -62,6 +76,7 @@ void ls_cpu_unconfigure(ls_cpu *self)
     for (int i = 0; i < LS_STEPS_IN_FLIGHT; i++) {
         free(self->results[i].row_outputs);
         free(self->results[i].outputs);
+        free(self->results[i].proposals);
         free(self->results[i].alternatives);
     }
 }
@@ -85,6 +100,13 @@ static void admit(ls_cpu *self, const ls_plan *plan, const ls_admission *admissi
            admission->tokens.count * sizeof(int32_t));
 }
 
+static int32_t true_position(const ls_cpu *self, const ls_cpu_slot *slot, const ls_row *row)
+{
+    return row->slack == 0 ? row->position
+           : self->target  ? row->position - slot->lag
+                           : slot->cursor;
+}
+
 static ls_status add_row(ls_cpu *self, const ls_plan *plan, const ls_row *row, ls_error *err)
 {
     ls_cpu_slot *slot = &self->slots[row->slot];
@@ -97,12 +119,27 @@ static ls_status add_row(ls_cpu *self, const ls_plan *plan, const ls_row *row, l
         for (int i = 0; i < row->blocks.count; i++)
             table[i] = plan->blocks[row->blocks.first + group * row->blocks.count + i];
     }
+    const int32_t position = true_position(self, slot, row);
+    const int32_t passed = position - (row->position - row->slack);
+    for (int i = 0; i < row->draft_count && row->guesses.count > 0; i++)
+        slot->tokens[position + 1 + i] = plan->tokens[row->guesses.first + passed + i];
+    if (ls_row_speculates(row))
+        self->verdicts[self->verdict_count++] =
+            (ls_cpu_verdict){.slot = slot,
+                             .output = self->output_count + row->output_count - ls_row_samples(row),
+                             .position = position + row->token_count - row->draft_count,
+                             .draft_count = row->draft_count,
+                             .planned_end = row->position + row->token_count,
+                             .proposals = row->proposals};
     for (int i = 0; i < row->token_count; i++) {
         int left = row->token_count - i;
         if (left <= row->output_count)
             self->outputs[self->output_count++] = self->token_count;
-        self->tokens[self->token_count++] = (ls_cpu_token){
-            .slot = slot, .position = row->position + i, .samples = left == 1 && row->sample};
+        self->tokens[self->token_count++] =
+            (ls_cpu_token){.slot = slot,
+                           .position = position + i,
+                           .samples = left <= ls_row_samples(row),
+                           .verifies = left > 1 && row->draft_count > 0};
     }
     return LS_OK;
 }
@@ -124,7 +161,7 @@ ls_status ls_cpu_begin(void *context, const ls_plan *plan, ls_error *err)
     result->row_count = plan->row_count;
     result->output_count = result->alternative_count = 0;
     self->padded = plan->bucket > 0;
-    self->token_count = self->output_count = 0;
+    self->token_count = self->output_count = self->verdict_count = 0;
     for (int i = 0; i < plan->row_count; i++) {
         LS_TRY(add_row(self, plan, &plan->rows[i], err));
         result->row_outputs[i] = plan->rows[i].output_count;
@@ -144,6 +181,7 @@ ls_status ls_cpu_finish(void *context, ls_error *err)
                 result->alternatives + i * LS_LOGPROBS_MAX, count * sizeof(ls_alternative));
         result->alternative_count += count;
     }
+    ls_cpu_list_proposals(self);
     self->padded = false;
     self->finished++;
     ls_progress_add(&self->options.progress->steps_finished, 1);
@@ -163,7 +201,9 @@ ls_status ls_cpu_collect(void *context, ls_result *out, bool *ready, ls_error *e
                            .alternative_count = result->alternative_count,
                            .row_outputs = result->row_outputs,
                            .outputs = result->outputs,
-                           .alternatives = result->alternatives};
+                           .alternatives = result->alternatives,
+                           .proposal_count = result->proposal_count,
+                           .proposals = result->proposals};
     }
     return LS_OK;
 }

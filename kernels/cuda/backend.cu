@@ -98,14 +98,16 @@ void close(void *context)
 {
     device &self = device_of(context);
     steps_close(self);
-    swap_close(self);
-    collectives_close(self);
-    cublas_close(self);
+    if (!self.target) {
+        swap_close(self);
+        collectives_close(self);
+        cublas_close(self);
+    }
     for (void *memory : self.owned)
         cudaFree(memory);
     if (self.progress_registered)
         cudaHostUnregister(self.options.progress);
-    if (self.stream)
+    if (self.stream && !self.target)
         cudaStreamDestroy(self.stream);
     delete &self;
 }
@@ -125,12 +127,27 @@ ls_status configure(void *context, const ls_backend_shape *shape, ls_error *err)
 {
     device &self = device_of(context);
     self.shape = *shape;
-    size_t raws = (size_t)shape->capacity.slots * (shape->capacity.context_tokens + LS_BIASES_MAX);
+    size_t raws = (size_t)ls_step_samples(&shape->capacity) *
+                  (shape->capacity.context_tokens + LS_BIASES_MAX);
     LS_TRY(steps_configure(self, err));
     LS_TRY(attention_configure(self, err));
     LS_TRY(packed_configure(self, err));
     LS_TRY(reserve(self, raws, &self.raw_logits, err));
     return self.options.general_only ? LS_OK : cublas_open(self, err);
+}
+
+ls_status open_drafter(void *context, const ls_backend_shape *shape, void **out, ls_error *err)
+{
+    device &target = device_of(context), &self = *new device(target);
+    *out = &self;
+    self.target = &target;
+    self.shape = *shape;
+    self.progress_registered = false;
+    self.owned.clear();
+    self.mailboxes.clear();
+    self.graphs.clear();
+    LS_TRY(steps_configure(self, err));
+    return attention_configure(self, err);
 }
 
 void describe(void *context, ls_device_info *out)
@@ -238,6 +255,8 @@ extern "C" __attribute__((visibility("default"))) const ls_backend_ops ls_backen
     .gather = ls::gather,
     .sample = ls::sample,
     .sample_masked = ls::sample_masked,
+    .accept = ls::accept,
+    .open_drafter = ls::open_drafter,
     .finish = ls::finish,
     .collect = ls::collect,
     .record_begin = ls::record_begin,

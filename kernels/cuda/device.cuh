@@ -21,6 +21,8 @@ struct mailbox {
     char *masks, *masks_end; /* The step's messages so far. */
     ls_output *results;
     ls_alternative *alternatives;
+    int32_t *proposals;
+    int proposal_count;
     cudaEvent_t done;
     uint64_t step;
     std::vector<int32_t> row_outputs;
@@ -29,7 +31,8 @@ struct mailbox {
 /* What the host knows of the current step. With a bucket, launches depend on nothing else. */
 struct step_sizes {
     int bucket;
-    int tokens, single_rows, prefill_tiles;
+    int tokens, prefill_tiles, verdicts;
+    int single_rows;   /* The tokens of short rows. */
     int adapter_reach; /* Each has graphs of its own. */
 };
 
@@ -44,8 +47,15 @@ struct swap_lanes {
     bool busy; /* With copies that the steps' stream has not been told to wait for. */
 };
 
+enum class sampler : uint8_t {
+    plain,
+    elaborate,
+    masked
+};
+
 struct device : card {
     ls_backend_options options;
+    device *target;        /* Whose card and slots these are, if this context only drafts. */
     ls_progress *progress; /* The device's view of options.progress. */
     bool progress_registered;
     int reported_layer;
@@ -54,18 +64,18 @@ struct device : card {
     ls_rope *ropes; /* The shape's two. */
     step_state state;
     step_sizes sizes;
-    mailbox mailboxes[LS_STEPS_IN_FLIGHT];
+    std::vector<mailbox> mailboxes;
     uint64_t finished, collected;
     std::vector<ls_alternative> alternatives;
     std::unordered_map<int, graph> graphs; /* By bucket. */
     float *sampled_logits;                 /* Last given to sample. */
-    /* The slots that are neither plain nor masked, and what they sample in the current step. */
-    std::vector<bool> unmasked_slots;
+    std::vector<sampler> samplers;         /* Of each slot. */
+    /* What the elaborate ones sample in the current step. */
     std::vector<ls_masked_output> unmasked_outputs;
 
     void *decode_partials;
     unsigned *decode_arrivals;
-    /* [slot][context_tokens + LS_BIASES_MAX]: the model's own, of seen and of biased tokens. */
+    /* [sample][context_tokens + LS_BIASES_MAX]: the model's own, of seen and of biased tokens. */
     float *raw_logits;
     swap_lanes swap;
     adapter_state *adapters;
@@ -76,6 +86,12 @@ struct device : card {
     std::vector<void *> mapped_inboxes;
     void *ordered_terms;
 };
+
+/* Of the step that has begun and is not finished. */
+inline mailbox &current_mailbox(device &self)
+{
+    return self.mailboxes[self.finished % self.mailboxes.size()];
+}
 
 inline device &device_of(void *context)
 {

@@ -22,6 +22,7 @@ cuda_sources = [
   'attention/store.cu',
   'backend.cu',
   'collectives.cu',
+  'drafts.cu',
   'linear/cublas.cu',
   'linear/expand.cu',
   'linear/experts.cu',

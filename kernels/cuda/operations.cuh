@@ -32,6 +32,11 @@ ls_status replay(void *context, ls_error *err);
 ls_status swap(void *context, const ls_swap_args *args, ls_error *err);
 void swap_close(device &self);
 
+/* drafts.cu */
+ls_status accept(void *context, ls_error *err);
+/* Copies the drafts that follow the slots' ends, to host memory. */
+ls_status report_proposals(device &self, int32_t *proposals, ls_error *err);
+
 /* rows.cu */
 ls_status embed(void *context, const ls_embed_args *args, ls_error *err);
 ls_status pick(void *context, const ls_pick_args *args, ls_error *err);
@@ -44,7 +49,7 @@ ls_status norm(void *context, const ls_norm_args *args, ls_error *err);
 /* attention/ */
 ls_status attention_configure(device &self, ls_error *err);
 ls_status attention(void *context, const ls_attention_args *args, ls_error *err);
-/* A step has at most this many decode parts more than it has one-token rows. */
+/* A step has at most this many decode parts more than its short rows have tokens. */
 int decode_extra_parts(const device &self);
 
 /* sample.cu */

@@ -206,7 +206,7 @@ yield_output(const step_state &step, const step_header &header, int index,
         if (threadIdx.x != 0)
             return;
         header.results[index] = it;
-        if (output.sample)
+        if (output.sample && !output.verifies)
             history[output.position] = max(it.token, 0);
     };
 
@@ -249,7 +249,7 @@ yield_output(const step_state &step, const step_header &header, int index,
         return PLAIN || i < output.position ? history[i]
                                             : row.rules.biases[2 * (i - output.position)];
     };
-    float *raws = raw_logits + (size_t)output.slot * (step.context_tokens + LS_BIASES_MAX);
+    float *raws = raw_logits + (size_t)output.sample_index * (step.context_tokens + LS_BIASES_MAX);
     if (penalized || edited) {
         for (int i = threadIdx.x; i < changed && with.logprobs >= 0; i += THREADS)
             raws[i] = logits[changed_id(i)];

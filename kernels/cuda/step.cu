@@ -17,7 +17,9 @@ constexpr int PART_BLOCKS_MIN = 8; /* A shorter part costs more to merge than it
 struct placed_row {
     ls_row row;
     int first_token, first_output;
-    ls_range work; /* Decode parts if it has one token, otherwise prefill tiles. */
+    int first_sample, verdict, first_proposal;
+    ls_range
+        work; /* Decode parts if it is short, as many for each token; otherwise prefill tiles. */
 };
 
 struct mailed_plan {
@@ -25,6 +27,7 @@ struct mailed_plan {
     const placed_row *rows;
     const int32_t *tokens, *blocks, *rules;
     int row_count;
+    bool drafting;
 };
 
 __host__ __device__ bool is_plain(const ls_admission &it)
@@ -58,8 +61,17 @@ __device__ const int32_t *new_blocks(const mailed_plan &plan, const ls_row &row,
     return plan.blocks + row.blocks.first + group * row.blocks.count;
 }
 
-/* Extends the block tables, and lists the row's work for attention. */
-__device__ void list_work(const step_state &step, const mailed_plan &plan, const placed_row &it)
+__device__ int true_position(const step_state &step, const mailed_plan &plan, const ls_row &row)
+{
+    if (row.slack == 0)
+        return row.position;
+    const slot_end end = step.ends[row.slot];
+    return plan.drafting ? row.position - end.lag : end.cursor;
+}
+
+/* Extends the block tables, and lists the row's work for attention and for accept. */
+__device__ void list_work(const step_state &step, const mailed_plan &plan, const placed_row &it,
+                          int start)
 {
     const ls_row &row = it.row;
     for (int i = threadIdx.x; i < step.groups * row.blocks.count; i += blockDim.x) {
@@ -68,15 +80,24 @@ __device__ void list_work(const step_state &step, const mailed_plan &plan, const
             new_blocks(plan, row, group)[fresh];
     }
     for (int i = threadIdx.x; i < it.work.count; i += blockDim.x) {
-        if (row.token_count == 1) {
-            step.decode_parts[it.work.first + i] = {it.first_token, row.slot, row.position, i,
-                                                    it.work.count};
+        if (ls_row_is_short(&row)) {
+            const int parts = it.work.count / row.token_count, token = i / parts;
+            step.decode_parts[it.work.first + i] = {
+                it.first_token + token, row.slot, start + token, i % parts, parts, token};
         } else { /* Late tiles see the most keys, so they start first. */
             step.prefill_tiles[it.work.first + i] = {row.slot, row.position, row.token_count,
                                                      it.first_token,
                                                      (it.work.count - 1 - i) * TILE_QUERIES};
         }
     }
+    if (threadIdx.x == 0 && ls_row_speculates(&row))
+        step.verdicts[it.verdict] = {.slot = row.slot,
+                                     .output =
+                                         it.first_output + row.output_count - ls_row_samples(&row),
+                                     .position = start + row.token_count - row.draft_count,
+                                     .draft_count = row.draft_count,
+                                     .planned_end = row.position + row.token_count,
+                                     .proposals = {it.first_proposal, row.proposals}};
 }
 
 /* Block (x, y) describes slice y of row x. No block reads what another writes. */
@@ -94,12 +115,16 @@ __global__ void unfold_rows(step_state step, mailed_plan plan, step_header heade
         ((int *)&it)[threadIdx.x] = ((const int *)&plan.rows[blockIdx.x])[threadIdx.x];
     __syncthreads();
     const ls_row &row = it.row;
+    const int start = true_position(step, plan, row);
     if (blockIdx.y == 0)
-        list_work(step, plan, it);
+        list_work(step, plan, it, start);
 
     int first = blockIdx.y * SLICE_TOKENS, count = min(SLICE_TOKENS, row.token_count - first);
     if ((int)threadIdx.x < count) {
-        int i = first + threadIdx.x, position = row.position + i;
+        int i = first + threadIdx.x, position = start + i;
+        if (i > 0 && row.guesses.count > 0)
+            step.history(row.slot)[position] =
+                plan.tokens[row.guesses.first + position - (row.position - row.slack + 1)];
         int entry = position / LS_BLOCK_TOKENS, fresh = entry - row.table_first;
         const bool last = i == row.token_count - 1;
         const int id = step.history(row.slot)[position];
@@ -110,9 +135,15 @@ __global__ void unfold_rows(step_state step, mailed_plan plan, step_header heade
             mine.tokens[it.first_token + i] = {id, row.slot, position, block, last};
         }
         int output = i - (row.token_count - row.output_count);
+        int sample = i - (row.token_count - ls_row_samples(&row));
         if (output >= 0)
-            step.outputs[it.first_output + output] = {it.first_token + i, row.slot, position + 1,
-                                                      last && row.sample};
+            step.outputs[it.first_output + output] = {.token = it.first_token + i,
+                                                      .slot = row.slot,
+                                                      .position = position + 1,
+                                                      .sample = sample >= 0,
+                                                      .verifies = sample >= 0 && !last,
+                                                      .sample_index =
+                                                          it.first_sample + max(sample, 0)};
     }
     const int prompt_tokens = step.slots[row.slot].prompt_tokens;
 #pragma unroll
@@ -122,7 +153,7 @@ __global__ void unfold_rows(step_state step, mailed_plan plan, step_header heade
         float2 *turns = step.turns[which] + (size_t)(it.first_token + first) * pairs;
         for (int i = threadIdx.x; i < count * pairs; i += blockDim.x) {
             float sine, cosine;
-            int position = row.position + first + i / pairs;
+            int position = start + first + i / pairs;
             sincosf(ls_rope_angle(rope, i % pairs, position, prompt_tokens), &sine, &cosine);
             turns[i] = {cosine * rope->scale, sine * rope->scale};
         }
@@ -136,15 +167,15 @@ int group_size(const device &self)
 
 int context_blocks(const ls_row &row)
 {
-    return row.position / LS_BLOCK_TOKENS + 1;
+    return (row.position + row.token_count - 1) / LS_BLOCK_TOKENS + 1;
 }
 
-/* Long enough that rounding up adds at most one part to a row. */
+/* Long enough that rounding up adds at most one part to a token. */
 int blocks_per_part(const device &self, const ls_plan &plan)
 {
     int64_t blocks = 0;
-    for (int i = 0; i < plan.row_count && plan.rows[i].token_count == 1; i++)
-        blocks += context_blocks(plan.rows[i]);
+    for (int i = 0; i < plan.row_count && ls_row_is_short(&plan.rows[i]); i++)
+        blocks += (int64_t)plan.rows[i].token_count * context_blocks(plan.rows[i]);
     return std::max<int>(PART_BLOCKS_MIN, LS_CEIL_DIV(blocks, decode_extra_parts(self)));
 }
 
@@ -152,20 +183,26 @@ int blocks_per_part(const device &self, const ls_plan &plan)
 int place_rows(device &self, const ls_plan &plan, placed_row *placed, step_header &header)
 {
     int part_blocks = blocks_per_part(self, plan), longest = 1;
+    int &proposals = current_mailbox(self).proposal_count = 0;
     self.sizes = {.bucket = plan.bucket};
-    for (int i = 0; i < plan.row_count; i++) {
+    for (int i = 0, samples = 0; i < plan.row_count; i++) {
         const ls_row &row = plan.rows[i];
         ls_range work;
-        if (row.token_count == 1) {
-            work = {header.decode_parts, LS_CEIL_DIV(context_blocks(row), part_blocks)};
+        if (ls_row_is_short(&row)) {
+            work = {header.decode_parts,
+                    row.token_count * LS_CEIL_DIV(context_blocks(row), part_blocks)};
             header.decode_parts += work.count;
-            self.sizes.single_rows++;
+            self.sizes.single_rows += row.token_count;
         } else {
             int queries = row.token_count * group_size(self);
             work = {self.sizes.prefill_tiles, LS_CEIL_DIV(queries, TILE_QUERIES)};
             self.sizes.prefill_tiles += work.count;
         }
-        placed[i] = {row, header.tokens, header.outputs, work};
+        placed[i] = {row,       header.tokens, header.outputs, samples, self.sizes.verdicts,
+                     proposals, work};
+        samples += ls_row_samples(&row);
+        self.sizes.verdicts += ls_row_speculates(&row);
+        proposals += row.proposals;
         header.tokens += row.token_count;
         header.outputs += row.output_count;
         longest = std::max(longest, row.token_count);
@@ -178,14 +215,18 @@ void list_unmasked_outputs(device &self, const ls_plan &plan)
 {
     for (int i = 0; i < plan.admission_count; i++) {
         const ls_admission &it = plan.admissions[i];
-        self.unmasked_slots[it.slot] = !is_plain(it) && !it.masked;
+        self.samplers[it.slot] = it.masked      ? sampler::masked
+                                 : is_plain(it) ? sampler::plain
+                                                : sampler::elaborate;
     }
     self.unmasked_outputs.clear();
     for (int i = 0, outputs = 0; i < plan.row_count; i++) {
         const ls_row &row = plan.rows[i];
         outputs += row.output_count;
-        if (row.sample && self.unmasked_slots[row.slot])
-            self.unmasked_outputs.push_back({outputs - 1, LS_NO_MASK});
+        const bool listed = self.target ? self.target->samplers[row.slot] != sampler::plain
+                                        : self.samplers[row.slot] == sampler::elaborate;
+        for (int back = ls_row_samples(&row); listed && back > 0; back--)
+            self.unmasked_outputs.push_back({outputs - back, LS_NO_MASK});
     }
 }
 
@@ -214,13 +255,31 @@ ls_status open_mailbox(device &self, mailbox &box, ls_error *err)
     size_t plan_bytes = most.slots * row_bytes + words * sizeof(int32_t);
     size_t mask_bytes = sizeof(ls_masked_output) + ls_set_words(most.vocabulary) * sizeof(int32_t);
     size_t outputs = most.step_outputs;
+    if (self.target) {
+        plan_bytes = most.slots * sizeof(placed_row);
+        mask_bytes = sizeof(ls_masked_output);
+    }
     LS_TRY(allocate_staging(&self, plan_bytes, (void **)&box.plan, err));
-    LS_TRY(allocate_staging(&self, most.slots * mask_bytes, (void **)&box.masks, err));
+    LS_TRY(allocate_staging(&self, ls_step_samples(&most) * mask_bytes, (void **)&box.masks, err));
     LS_TRY(allocate_staging(&self, outputs * sizeof(ls_output), (void **)&box.results, err));
     LS_TRY(allocate_staging(&self, outputs * LS_LOGPROBS_MAX * sizeof(ls_alternative),
                             (void **)&box.alternatives, err));
+    LS_TRY(allocate_staging(&self, (most.slots * most.row_drafts + 1) * sizeof(int32_t),
+                            (void **)&box.proposals, err));
     LS_CUDA(cudaEventCreateWithFlags(&box.done, cudaEventDisableTiming));
     return LS_OK;
+}
+
+ls_status reserve_slots(device &self, ls_error *err)
+{
+    step_state &state = self.state;
+    const size_t slots = self.shape.capacity.slots;
+    self.samplers.resize(slots);
+    LS_TRY(reserve(self, slots, &state.slots, err));
+    LS_TRY(reserve(self, slots * state.context_tokens, &state.histories, err));
+    LS_TRY(reserve(self, state.groups * slots * state.table_blocks, &state.tables, err));
+    LS_TRY(reserve(self, slots * state.rule_words, &state.all_rules, err));
+    return reserve(self, slots, &state.ends, err);
 }
 
 } // namespace
@@ -235,23 +294,23 @@ ls_status steps_configure(device &self, ls_error *err)
     state.groups = ls_group_count(most.groups);
     state.slot_count = most.slots;
     state.step_tokens = most.step_tokens;
-    self.unmasked_slots.resize(most.slots);
     size_t slots = most.slots, tokens = most.step_tokens;
     size_t tiles = slots + tokens * group_size(self) / TILE_QUERIES;
     LS_TRY(reserve(self, 1, &state.header, err));
     LS_TRY(reserve(self, state.groups * tokens, &state.tokens, err));
     LS_TRY(reserve(self, most.step_outputs, &state.outputs, err));
-    LS_TRY(reserve(self, slots + decode_extra_parts(self), &state.decode_parts, err));
+    LS_TRY(
+        reserve(self, ls_step_samples(&most) + decode_extra_parts(self), &state.decode_parts, err));
     LS_TRY(reserve(self, tiles, &state.prefill_tiles, err));
-    LS_TRY(reserve(self, slots, &state.slots, err));
-    LS_TRY(reserve(self, slots * state.context_tokens, &state.histories, err));
-    LS_TRY(reserve(self, state.groups * slots * state.table_blocks, &state.tables, err));
-    LS_TRY(reserve(self, slots * state.rule_words, &state.all_rules, err));
+    LS_TRY(reserve(self, slots, &state.verdicts, err));
+    if (!self.target)
+        LS_TRY(reserve_slots(self, err));
     const ls_rope ropes[] = {self.shape.rope, self.shape.local_rope};
     for (int which = 0; which < 2; which++)
         LS_TRY(reserve(self, tokens * ropes[which].width / 2, &state.turns[which], err));
     LS_TRY(reserve(self, 2, &self.ropes, err));
     LS_TRY(upload(&self, self.ropes, ropes, sizeof ropes, err));
+    self.mailboxes.resize(LS_STEPS_IN_FLIGHT * (self.target ? most.row_drafts : 1));
     for (mailbox &box : self.mailboxes)
         LS_TRY(open_mailbox(self, box, err));
     return LS_OK;
@@ -266,6 +325,7 @@ void steps_close(device &self)
         cudaFreeHost(box.masks);
         cudaFreeHost(box.results);
         cudaFreeHost(box.alternatives);
+        cudaFreeHost(box.proposals);
         if (box.done)
             cudaEventDestroy(box.done);
     }
@@ -274,7 +334,8 @@ void steps_close(device &self)
 ls_status begin(void *context, const ls_plan *plan, ls_error *err)
 {
     device &self = device_of(context);
-    mailbox &box = self.mailboxes[self.finished % LS_STEPS_IN_FLIGHT];
+    self.finished += self.target != nullptr; /* Its last step had no finish. */
+    mailbox &box = current_mailbox(self);
     box.step = plan->step;
     box.masks_end = box.masks;
     box.row_outputs.clear();
@@ -283,7 +344,7 @@ ls_status begin(void *context, const ls_plan *plan, ls_error *err)
     list_unmasked_outputs(self, *plan);
 
     char *at = box.plan;
-    mailed_plan mailed = {.row_count = plan->row_count};
+    mailed_plan mailed = {.row_count = plan->row_count, .drafting = self.target != nullptr};
     mailed.admissions = put(at, plan->admissions, plan->admission_count);
     mailed.tokens = put(at, plan->tokens, plan->token_count);
     mailed.blocks = put(at, plan->blocks, plan->block_count);
@@ -301,7 +362,7 @@ ls_status begin(void *context, const ls_plan *plan, ls_error *err)
 
 ls_masks mail_masks(device &self, const ls_masks &masks)
 {
-    char *&at = self.mailboxes[self.finished % LS_STEPS_IN_FLIGHT].masks_end;
+    char *&at = current_mailbox(self).masks_end;
     const size_t words = ls_set_words(self.shape.capacity.vocabulary);
     ls_masks mailed = masks;
     mailed.outputs = put(at, masks.outputs, masks.output_count);
@@ -312,9 +373,12 @@ ls_masks mail_masks(device &self, const ls_masks &masks)
 ls_status finish(void *context, ls_error *err)
 {
     device &self = device_of(context);
+    mailbox &box = current_mailbox(self);
+    if (box.proposal_count > 0)
+        LS_TRY(report_proposals(self, box.proposals, err));
     self.chained = false;
-    LS_CUDA(
-        cudaEventRecord(self.mailboxes[self.finished++ % LS_STEPS_IN_FLIGHT].done, self.stream));
+    self.finished++;
+    LS_CUDA(cudaEventRecord(box.done, self.stream));
     return LS_OK;
 }
 
@@ -346,7 +410,9 @@ ls_status collect(void *context, ls_result *out, bool *ready, ls_error *err)
             .alternative_count = (int32_t)self.alternatives.size(),
             .row_outputs = box.row_outputs.data(),
             .outputs = box.results,
-            .alternatives = self.alternatives.data()};
+            .alternatives = self.alternatives.data(),
+            .proposal_count = box.proposal_count,
+            .proposals = box.proposals};
     *ready = true;
     self.collected++;
     ls_progress_add(&self.options.progress->steps_finished, 1);

@@ -36,12 +36,28 @@ struct step_output {
     int slot;
     int position; /* That it is about. */
     int sample;
+    int verifies;     /* A draft has its position. */
+    int sample_index; /* Counts the step's outputs that sample. */
 };
 
-/* One of the equal parts of a one-token row's context. A row's parts are adjacent. */
+/* A row that speculates. */
+struct step_verdict {
+    int slot;
+    int output, position; /* Of its first sample. */
+    int draft_count, planned_end;
+    ls_range proposals; /* Of the result's. */
+};
+
+/* After such a row: the slot's newest token's position, and how far that is short of the plan's. */
+struct slot_end {
+    int cursor, lag;
+};
+
+/* One of the equal parts of the context of a short row's token. Its parts are adjacent. */
 struct decode_part {
     int row, slot, position;
     int index, count;
+    int earlier; /* So many tokens before it are of this step too, and not in the cache yet. */
 };
 
 /* A longer row's queries for one KV head are numbered token by token, and within a token head by
@@ -63,10 +79,12 @@ struct step_state {
     step_token *tokens; /* [group][step_tokens]; the groups' differ only in their blocks. */
     float2 *turns[2];   /* For each rope, [token][width / 2]: scaled cosine and sine. */
     step_output *outputs;
+    step_verdict *verdicts;
     decode_part *decode_parts;
     prefill_tile *prefill_tiles;
 
     slot_settings *slots;
+    slot_end *ends;
     int *histories; /* [slot][context_tokens] */
     int *tables;    /* [group][slot][table_blocks] */
     int *all_rules; /* [slot][rule_words] */
