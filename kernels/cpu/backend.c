@@ -133,6 +133,14 @@ static ls_status cpu_all_reduce(void *context, void *values, size_t count, ls_er
     return LS_OK;
 }
 
+static ls_status cpu_norm(void *context, const ls_norm_args *args, ls_error *err)
+{
+    size_t count = (size_t)args->rows * args->width;
+    if (args->reduces)
+        LS_TRY(cpu_all_reduce(context, (void *)args->addend, count, err));
+    return ls_cpu_norm(context, args, err);
+}
+
 static ls_status cpu_gather(void *context, const ls_gather_args *args, ls_error *err)
 {
     const ls_cpu *self = context;
@@ -173,7 +181,7 @@ const ls_backend_ops ls_backend_cpu = {
     .swap = ls_cpu_swap,
     .begin = ls_cpu_begin,
     .embed = ls_cpu_embed,
-    .norm = ls_cpu_norm,
+    .norm = cpu_norm,
     .linear = ls_cpu_linear,
     .attention = ls_cpu_attention,
     .pick = ls_cpu_pick,

@@ -2,10 +2,12 @@
  * The residual's sum and its RMSNorm or LayerNorm, per row, as ls_norm_args defines them.
  * Mapping: one block per row, so batching never changes results. The tuned kernel keeps the row in
  * registers; the general one reads it again for each pass.
+ * With REDUCES it first sums the addend over the ranks, by reduce/exchange.cuh.
  * Numerics: the residual is rounded as stored; the rest is fp32 in a fixed order, rounded once.
  * Cost: eight bytes per element; for a few rows, one trip to L2. */
 #include "kernels/cuda/linear/rounded_row.cuh"
 #include "kernels/cuda/operations.cuh"
+#include "kernels/cuda/reduce/exchange.cuh"
 
 namespace ls
 {
@@ -23,8 +25,9 @@ __device__ void report_layer(ls_progress *progress, int layer)
         *(volatile uint64_t *)&progress->layer = layer;
 }
 
-template <class T>
-__global__ __launch_bounds__(THREADS_MAX) void norm_tuned(ls_norm_args args, ls_progress *progress)
+template <class T, bool REDUCES>
+__global__ __launch_bounds__(THREADS_MAX) void norm_tuned(ls_norm_args args, ls_progress *progress,
+                                                          exchange_state *peers)
 {
     admit_next();
     report_layer(progress, args.layer);
@@ -51,6 +54,13 @@ __global__ __launch_bounds__(THREADS_MAX) void norm_tuned(ls_norm_args args, ls_
         if (args.addend)
             addends[c] = ((const chunk<T> *)args.addend)[row + i];
     });
+    if constexpr (REDUCES) {
+        const exchange<T, 8> ranks(peers);
+        each_chunk([&](int c, int i) { ranks.post(row + i, addends[c]); });
+        ranks.meet();
+        each_chunk([&](int c, int i) { addends[c] = ranks.sum(row + i); });
+        ranks.leave();
+    }
     float sum = 0, squares = 0;
     each_chunk([&](int c, int i) {
 #pragma unroll
@@ -122,10 +132,17 @@ ls_status norm(void *context, const ls_norm_args *args, ls_error *err)
     /* A kernel that has written to the host ends later, so a layer is reported once. */
     const bool news = args->layer == 0 || args->layer != self.reported_layer;
     self.reported_layer = args->layer;
+    ls_progress *progress = news ? self.progress : nullptr;
+    const size_t count = (size_t)args->rows * args->width;
+    const bool fuses =
+        args->reduces && tuned && args->rows <= EXCHANGE_BLOCKS && count * 2 <= self.direct.bytes;
+    if (args->reduces && !fuses)
+        LS_TRY(all_reduce(context, const_cast<void *>(args->addend), count, err));
     return with_type(self, [&]<class T>(T) {
-        return launch(self, err, tuned ? norm_tuned<T> : norm_general<T>,
-                      {(unsigned)args->rows, tuned ? threads : 256}, *args,
-                      news ? self.progress : nullptr);
+        if (!tuned)
+            return launch(self, err, norm_general<T>, {(unsigned)args->rows, 256}, *args, progress);
+        return launch(self, err, fuses ? norm_tuned<T, true> : norm_tuned<T, false>,
+                      {(unsigned)args->rows, threads}, *args, progress, self.exchange);
     });
 }
 

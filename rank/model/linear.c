@@ -9,9 +9,7 @@ static ls_stack stack_of(const ls_linear_spec *spec)
 
 static ls_linear unlisted(const ls_linear_spec *spec)
 {
-    return (ls_linear){.epilogue = spec->epilogue,
-                       .reduces = spec->split == LS_SPLIT_INPUTS && spec->shard->rank_count > 1,
-                       .columns = spec->segments[0].input_part};
+    return (ls_linear){.epilogue = spec->epilogue, .columns = spec->segments[0].input_part};
 }
 
 static void list_bias(ls_linear *self, ls_linear_spec spec, ls_loader *loader)
@@ -112,8 +110,5 @@ ls_status ls_linear_apply(const ls_linear *self, ls_backend backend, int32_t row
                            .next = self->next};
     if (self->gathered > 0)
         LS_TRY(gather_inputs(self, backend, &args, err));
-    LS_TRY(backend.ops->linear(backend.context, &args, err));
-    if (!self->reduces)
-        return LS_OK;
-    return backend.ops->all_reduce(backend.context, out, (size_t)rows * self->weight.outputs, err);
+    return backend.ops->linear(backend.context, &args, err);
 }

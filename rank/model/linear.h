@@ -6,8 +6,7 @@
 
 typedef enum ls_split {
     LS_SPLIT_OUTPUTS, /* Each rank computes some of the outputs. */
-    LS_SPLIT_INPUTS,  /* Each rank has some of the inputs, and gets the whole sum. */
-    LS_SPLIT_TERMS,   /* The same, but it gets only its term of the sum, for the caller to add. */
+    LS_SPLIT_INPUTS,  /* Each has some of the inputs, and gets its term of the sum. */
 } ls_split;
 
 typedef struct ls_linear_spec {
@@ -23,7 +22,6 @@ typedef struct ls_linear_spec {
 typedef struct ls_linear {
     ls_weight weight, bias;
     ls_epilogue epilogue;
-    bool reduces;
     /* If not 0, its stored inputs are scattered over all ranks' activations, which are this wide
      * together. */
     int32_t gathered;

@@ -100,7 +100,8 @@ void ls_transformer_workspace(const ls_transformer *self, const ls_capacity *cap
     sizes[LS_WORKSPACE_LOGITS_PARTS] = sizes[LS_WORKSPACE_LOGITS_PART] * shard->rank_count;
 }
 
-/* The hidden state is residual + hidden: each norm adds the last block's output as it reads. */
+/* The hidden state is residual + hidden: each norm adds the last block's output as it reads.
+ * Until then that output is only this rank's term, so that a backend can sum and norm in one go. */
 typedef struct pass {
     const ls_transformer *model;
     const ls_config *config;
@@ -151,6 +152,11 @@ static ls_status embed(const pass *self, ls_error *err)
     return sum_over_ranks(self, self->residual, err);
 }
 
+static bool norms_outputs(const pass *self)
+{
+    return self->weights->mlp_output_norm.gain.data != NULL;
+}
+
 /* sum += addend, unless that is NULL; then, unless weights is NULL, hidden is the norm of sum, in
  * the form that `reader` takes, if one is named. */
 static ls_status add_and_norm(const pass *self, void *sum, const void *addend,
@@ -158,6 +164,7 @@ static ls_status add_and_norm(const pass *self, void *sum, const void *addend,
                               ls_error *err)
 {
     const ls_config *config = self->config;
+    bool summed = self->model->shard.rank_count == 1 || norms_outputs(self);
     ls_norm_args args = {.residual = sum,
                          .addend = addend,
                          .gain = weights ? weights->gain.data : NULL,
@@ -169,14 +176,18 @@ static ls_status add_and_norm(const pass *self, void *sum, const void *addend,
                          .centered = config->architecture->centered,
                          .gain_offset = config->gain_offset,
                          .bias = weights ? weights->bias.data : NULL,
-                         .rounds = reader && ls_linear_takes_rounded(reader, self->rows)};
+                         .rounds = reader && ls_linear_takes_rounded(reader, self->rows),
+                         .reduces = addend == self->hidden && !summed};
     return self->backend.ops->norm(self->backend.context, &args, err);
 }
 
 /* Of a block's output, if the architecture has such a norm. */
 static ls_status norm_output(const pass *self, const ls_norm_weights *weights, ls_error *err)
 {
-    return weights->gain.data ? add_and_norm(self, self->hidden, NULL, weights, NULL, err) : LS_OK;
+    if (!norms_outputs(self))
+        return LS_OK;
+    LS_TRY(sum_over_ranks(self, self->hidden, err));
+    return add_and_norm(self, self->hidden, NULL, weights, NULL, err);
 }
 
 /* Leaves the heads' outputs in narrow, and their input in hidden. */
@@ -234,8 +245,7 @@ static ls_status apply_experts(const pass *self, ls_error *err)
         args.shared = self->branch;
         args.shared_logit = shared_logit;
     }
-    LS_TRY(self->backend.ops->experts(self->backend.context, &args, err));
-    return sum_over_ranks(self, self->hidden, err);
+    return self->backend.ops->experts(self->backend.context, &args, err);
 }
 
 /* The rest of a layer, in which no token sees another. */
@@ -245,8 +255,7 @@ static ls_status digest(const pass *self, const void *attended, ls_error *err)
     if (ls_is_side_by_side(self->config)) {
         LS_TRY(project(self, &weights->out, attended, self->after_qkv, self->branch, err));
         LS_TRY(apply_mlp(self, self->hidden, err));
-        LS_TRY(add_and_norm(self, self->hidden, self->branch, NULL, NULL, err));
-        return sum_over_ranks(self, self->hidden, err);
+        return add_and_norm(self, self->hidden, self->branch, NULL, NULL, err);
     }
     LS_TRY(project(self, &weights->out, attended, self->after_qkv, self->hidden, err));
     LS_TRY(norm_output(self, &weights->attention_output_norm, err));

@@ -57,8 +57,7 @@ static ls_linear_spec to_hidden(const listing *self, const char *module, int32_t
     segment.inputs = inputs;
     segment.input_part = part;
     return (ls_linear_spec){.shard = self->shard,
-                            .split =
-                                ls_is_side_by_side(self->config) ? LS_SPLIT_TERMS : LS_SPLIT_INPUTS,
+                            .split = LS_SPLIT_INPUTS,
                             .bias = bias,
                             .segment_count = 1,
                             .segments = {segment}};
@@ -190,7 +189,6 @@ static void list_experts(const listing *self, ls_layer_weights *out)
                     &out->shared_gate);
         mlp_spec shared =
             mlp_of(self, &names->shared, experts->shared_intermediate, shard->shared_intermediate);
-        shared.down.split = LS_SPLIT_TERMS;
         ls_linear_list_mlp(&out->up, &shared.up, &out->down, &shared.down, self->loader);
     }
     mlp_spec each = mlp_of(self, &names->expert, experts->intermediate, shard->expert_intermediate);

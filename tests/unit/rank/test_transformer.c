@@ -82,6 +82,12 @@ static ls_status count_sum(void *context, void *values, size_t count, ls_error *
     return LS_OK;
 }
 
+static ls_status count_norm(void *context, const ls_norm_args *args, ls_error *err)
+{
+    size_t count = (size_t)args->rows * args->width;
+    return args->reduces ? count_sum(context, (void *)args->addend, count, err) : LS_OK;
+}
+
 static ls_status skip_sample(void *context, float *logits, int32_t outputs, ls_error *err)
 {
     (void)context, (void)logits, (void)outputs, (void)err;
@@ -95,7 +101,6 @@ static ls_status skip_sample(void *context, float *logits, int32_t outputs, ls_e
         return LS_OK;                                                                              \
     }
 SKIP(embed)
-SKIP(norm)
 SKIP(attention)
 SKIP(pick)
 SKIP(spread)
@@ -103,7 +108,7 @@ SKIP(temper)
 SKIP(gather)
 
 static const ls_backend_ops checker = {.embed = skip_embed,
-                                       .norm = skip_norm,
+                                       .norm = count_norm,
                                        .linear = check_linear,
                                        .attention = skip_attention,
                                        .pick = skip_pick,
