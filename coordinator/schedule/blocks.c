@@ -1,5 +1,5 @@
-/* Free blocks form a ring through one extra entry: those without a key first, then the others in
- * the order in which they were let go. Keys are in a chained hash table with a bucket a block. */
+/* The free blocks of each worth form a ring through one extra entry. Keys are in a chained hash
+ * table with a bucket a block. */
 #include "coordinator/schedule/blocks.h"
 
 #include <assert.h>
@@ -14,26 +14,30 @@ typedef struct entry {
     int32_t references;
     int32_t before, after; /* In the ring, while free. */
     int32_t next;          /* In its bucket, while keyed. */
+    uint8_t worth;         /* While free. */
     bool keyed;
 } entry;
 
 struct ls_blocks {
-    int32_t count; /* Also the index of the ring's own entry. */
-    int32_t free, cached;
+    int32_t count; /* The rings' own entries follow the blocks'. */
+    int32_t free, counts[LS_WORTH_COUNT];
     entry *entries;
     int32_t *buckets;
 };
 
-static void join_ring(ls_blocks *self, int32_t block, bool at_end)
+/* Blocks without a key are used last in, first out, which touches the least memory. */
+static void join_ring(ls_blocks *self, int32_t block, ls_worth worth)
 {
     entry *entries = self->entries;
-    int32_t before = at_end ? entries[self->count].before : self->count;
+    entries[block].worth = entries[block].keyed ? worth : LS_WORTH_NOTHING;
+    int32_t ring = self->count + entries[block].worth;
+    int32_t before = entries[block].keyed ? entries[ring].before : ring;
     int32_t after = entries[before].after;
     entries[block].before = before;
     entries[block].after = after;
     entries[before].after = entries[after].before = block;
     self->free++;
-    self->cached += entries[block].keyed;
+    self->counts[entries[block].worth]++;
 }
 
 static void leave_ring(ls_blocks *self, int32_t block)
@@ -42,7 +46,7 @@ static void leave_ring(ls_blocks *self, int32_t block)
     self->entries[it->before].after = it->after;
     self->entries[it->after].before = it->before;
     self->free--;
-    self->cached -= it->keyed;
+    self->counts[it->worth]--;
 }
 
 /* The link that holds the key's block, or the LS_NO_BLOCK that ends its bucket. */
@@ -60,12 +64,13 @@ ls_blocks *ls_blocks_create(int count)
 {
     ls_blocks *self = LS_NEW(ls_blocks, 1);
     self->count = count;
-    self->entries = LS_NEW(entry, (size_t)count + 1);
+    self->entries = LS_NEW(entry, (size_t)count + LS_WORTH_COUNT);
     self->buckets = LS_NEW(int32_t, count);
-    self->entries[count].before = self->entries[count].after = count;
-    for (int32_t block = 0; block < count; block++) {
+    for (int32_t ring = count; ring < count + LS_WORTH_COUNT; ring++)
+        self->entries[ring].before = self->entries[ring].after = ring;
+    for (int32_t block = count - 1; block >= 0; block--) {
         self->buckets[block] = LS_NO_BLOCK;
-        join_ring(self, block, true);
+        join_ring(self, block, LS_WORTH_NOTHING);
     }
     return self;
 }
@@ -87,13 +92,27 @@ int ls_blocks_free(const ls_blocks *self)
 
 int ls_blocks_cached(const ls_blocks *self)
 {
-    return self->cached;
+    return self->free - self->counts[LS_WORTH_NOTHING];
+}
+
+int ls_blocks_count(const ls_blocks *self, ls_worth worth)
+{
+    return self->counts[worth];
+}
+
+int32_t ls_blocks_next(const ls_blocks *self, ls_worth least)
+{
+    for (int worth = least; worth < LS_WORTH_COUNT; worth++) {
+        if (self->counts[worth] > 0)
+            return self->entries[self->count + worth].after;
+    }
+    return LS_NO_BLOCK;
 }
 
 int32_t ls_blocks_take(ls_blocks *self)
 {
     assert(self->free > 0);
-    int32_t block = self->entries[self->count].after;
+    int32_t block = ls_blocks_next(self, LS_WORTH_NOTHING);
     ls_blocks_hold(self, block);
     if (self->entries[block].keyed)
         ls_blocks_forget(self, &self->entries[block].key);
@@ -106,17 +125,33 @@ void ls_blocks_hold(ls_blocks *self, int32_t block)
         leave_ring(self, block);
 }
 
-void ls_blocks_let_go(ls_blocks *self, int32_t block)
+void ls_blocks_let_go(ls_blocks *self, int32_t block, ls_worth worth)
 {
     entry *it = &self->entries[block];
     assert(it->references > 0);
     if (--it->references == 0)
-        join_ring(self, block, it->keyed);
+        join_ring(self, block, worth);
 }
 
 bool ls_blocks_is_held(const ls_blocks *self, int32_t block)
 {
     return self->entries[block].references > 0;
+}
+
+void ls_blocks_rate(ls_blocks *self, int32_t block, ls_worth worth)
+{
+    ls_blocks_hold(self, block);
+    ls_blocks_let_go(self, block, worth);
+}
+
+ls_worth ls_blocks_worth(const ls_blocks *self, int32_t block)
+{
+    return self->entries[block].worth;
+}
+
+const ls_block_key *ls_blocks_key(const ls_blocks *self, int32_t block)
+{
+    return self->entries[block].keyed ? &self->entries[block].key : NULL;
 }
 
 void ls_blocks_publish(ls_blocks *self, int32_t block, const ls_block_key *key, uint64_t step)
@@ -151,9 +186,6 @@ void ls_blocks_forget(ls_blocks *self, const ls_block_key *key)
         return;
     entry *it = &self->entries[block];
     *link = it->next;
-    if (it->references == 0)
-        leave_ring(self, block);
     it->keyed = false;
-    if (it->references == 0)
-        join_ring(self, block, false);
+    ls_blocks_rate(self, block, LS_WORTH_NOTHING);
 }

@@ -20,6 +20,7 @@ static void start_plan(ls_draft *self)
     ls_buffer_truncate(&self->tokens, 0);
     ls_buffer_truncate(&self->blocks, 0);
     ls_buffer_truncate(&self->rules, 0);
+    ls_buffer_truncate(&self->commands, 0);
 }
 
 void ls_draft_init(ls_draft *self, const ls_capacity *capacity)
@@ -45,6 +46,7 @@ void ls_draft_free(ls_draft *self)
     ls_buffer_free(&self->tokens);
     ls_buffer_free(&self->blocks);
     ls_buffer_free(&self->rules);
+    ls_buffer_free(&self->commands);
 }
 
 static ls_range append_ids(ls_buffer *to, const int32_t *ids, int32_t count)
@@ -93,6 +95,17 @@ int32_t ls_draft_room(const ls_draft *self, const ls_sequence *sequence, int32_t
     return LS_MIN(self->tokens_left, without_output + self->outputs_left);
 }
 
+/* The entries before `end` that the slot lacks, table after table. */
+static ls_range append_entries(ls_draft *self, const ls_sequence *sequence, int32_t end)
+{
+    ls_range range = {COUNT(self->blocks, int32_t), end - sequence->blocks_sent};
+    for (int32_t group = 0; group < sequence->groups; group++) {
+        for (int32_t entry = sequence->blocks_sent; entry < end; entry++)
+            append_ids(&self->blocks, ls_sequence_entry(sequence, entry) + group, 1);
+    }
+    return range;
+}
+
 void ls_draft_add_row(ls_draft *self, ls_sequence *sequence, int32_t token_count)
 {
     int32_t end = sequence->position + token_count;
@@ -107,16 +120,14 @@ void ls_draft_add_row(ls_draft *self, ls_sequence *sequence, int32_t token_count
     self->rows[last] = self->rows[index];
     self->owners[last] = self->owners[index];
     self->owners[index] = sequence;
-    self->rows[index] =
-        (ls_row){.slot = sequence->slot,
-                 .generation = self->generations[sequence->slot],
-                 .position = sequence->position,
-                 .token_count = token_count,
-                 .output_count = outputs,
-                 .sample = outputs > 0 && end >= sequence->prompt_tokens,
-                 .table_first = sequence->blocks_sent,
-                 .blocks = append_ids(&self->blocks, sequence->blocks + sequence->blocks_sent,
-                                      table_end - sequence->blocks_sent)};
+    self->rows[index] = (ls_row){.slot = sequence->slot,
+                                 .generation = self->generations[sequence->slot],
+                                 .position = sequence->position,
+                                 .token_count = token_count,
+                                 .output_count = outputs,
+                                 .sample = outputs > 0 && end >= sequence->prompt_tokens,
+                                 .table_first = sequence->blocks_sent,
+                                 .blocks = append_entries(self, sequence, table_end)};
     self->tokens_left -= token_count;
     self->outputs_left -= outputs;
 
@@ -127,6 +138,11 @@ void ls_draft_add_row(ls_draft *self, ls_sequence *sequence, int32_t token_count
     sequence->rows_in_flight++;
 }
 
+void ls_draft_command(ls_draft *self, ls_command command)
+{
+    ls_buffer_append(&self->commands, &command, sizeof command);
+}
+
 void ls_draft_send(ls_draft *self, ls_buffer *out)
 {
     ls_plan plan = {.step = self->step,
@@ -134,12 +150,14 @@ void ls_draft_send(ls_draft *self, ls_buffer *out)
                     .admission_count = COUNT(self->admissions, ls_admission),
                     .release_count = COUNT(self->releases, int32_t),
                     .row_count = self->row_count,
+                    .command_count = COUNT(self->commands, ls_command),
                     .token_count = COUNT(self->tokens, int32_t),
                     .block_count = COUNT(self->blocks, int32_t),
                     .rule_count = COUNT(self->rules, int32_t),
                     .admissions = (const ls_admission *)self->admissions.data,
                     .releases = (const int32_t *)self->releases.data,
                     .rows = self->rows,
+                    .commands = (const ls_command *)self->commands.data,
                     .tokens = (const int32_t *)self->tokens.data,
                     .blocks = (const int32_t *)self->blocks.data,
                     .rules = (const int32_t *)self->rules.data};

@@ -15,7 +15,7 @@ typedef struct ls_draft {
     uint32_t *generations;
     ls_row *rows;
     int32_t short_rows; /* Those of one token. */
-    ls_buffer releases, admissions, tokens, blocks, rules;
+    ls_buffer releases, admissions, tokens, blocks, rules, commands;
 } ls_draft;
 
 void ls_draft_init(ls_draft *self, const ls_capacity *capacity);
@@ -35,6 +35,8 @@ int32_t ls_draft_room(const ls_draft *self, const ls_sequence *sequence, int32_t
 
 /* Runs the sequence's next tokens, for which it has the blocks, and moves its counters on. */
 void ls_draft_add_row(ls_draft *self, ls_sequence *sequence, int32_t token_count);
+
+void ls_draft_command(ls_draft *self, ls_command command);
 
 /* Appends the plan, which has rows, to an empty buffer and starts the next one. */
 void ls_draft_send(ls_draft *self, ls_buffer *out);

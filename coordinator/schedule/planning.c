@@ -11,23 +11,27 @@
  * before one is preempted for it. */
 #define PATIENCE 32
 
-/* Runs as much of the backlog as the plan has room for. */
+/* Runs as much of the backlog as there is room for, in the plan and in the cache. */
 static void run(ls_scheduler *self, ls_sequence *sequence)
 {
     int32_t room = ls_draft_room(&self->draft, sequence, sequence->position);
     if (room == 0)
         return;
-    ls_draft_add_row(&self->draft, sequence, LS_MIN(ls_sequence_backlog(sequence), room));
-    ls_scheduler_publish(self, sequence);
+    int32_t end = sequence->position + LS_MIN(ls_sequence_backlog(sequence), room);
+    end = ls_cache_extend(&self->cache, sequence, end);
+    ls_draft_add_row(&self->draft, sequence, end - sequence->position);
+    ls_cache_publish(&self->cache, sequence);
 }
 
-/* A sequence needs no slot to wait for its last result. */
+/* A sequence needs no slot to wait for its last result, and no blocks behind its window. */
 static void retire_planned(ls_scheduler *self)
 {
     for (ls_sequence *it = first_in(self, LS_SEQUENCE_RUNNING), *next; it; it = next) {
         next = TAILQ_NEXT(it, in_line);
         if (it->position == it->end)
             ls_scheduler_move(self, it, LS_SEQUENCE_DRAINING);
+        else
+            ls_cache_slide(&self->cache, it);
     }
 }
 
@@ -61,13 +65,12 @@ static bool is_decoding(const ls_sequence *sequence)
     return ls_sequence_backlog(sequence) <= 1;
 }
 
-static void grow_decoding(ls_scheduler *self)
+/* Afterwards every running sequence has blocks for its next token. */
+static void grow(ls_scheduler *self)
 {
     for (ls_sequence *it = first_in(self, LS_SEQUENCE_RUNNING); it;) {
-        if (!is_decoding(it) || it->position < it->block_count * LS_BLOCK_TOKENS) {
+        if (ls_cache_extend(&self->cache, it, it->position + 1) > it->position) {
             it = TAILQ_NEXT(it, in_line);
-        } else if (ls_blocks_free(self->blocks) > 0) {
-            ls_sequence_add_block(it, ls_blocks_take(self->blocks));
         } else {
             ls_sequence *loser = victim(self);
             if (loser == it)
@@ -85,7 +88,6 @@ static void plan_decoding(ls_scheduler *self)
     }
 }
 
-/* These got all their blocks on admission. */
 static void plan_begun_prompts(ls_scheduler *self)
 {
     for (ls_sequence *it = first_in(self, LS_SEQUENCE_RUNNING); it; it = TAILQ_NEXT(it, in_line)) {
@@ -94,51 +96,20 @@ static void plan_begun_prompts(ls_scheduler *self)
     }
 }
 
-typedef struct prefix {
-    int32_t blocks;
-    int32_t free_blocks; /* Those among them that nobody holds. */
-    bool unwritten;      /* The next one is written by a row of this very plan. */
-} prefix;
-
-/* The cache has no outputs, so the prefix ends before the first that is still needed. */
-static prefix find_prefix(ls_scheduler *self, ls_sequence *sequence)
-{
-    prefix found = {0};
-    int32_t limit = self->options.prefix_caching ? sequence->asked / LS_BLOCK_TOKENS : 0;
-    for (; found.blocks < limit; found.blocks++) {
-        int32_t block = ls_blocks_find(self->blocks, ls_sequence_key(sequence, found.blocks));
-        if (block == LS_NO_BLOCK)
-            break;
-        found.unwritten = ls_blocks_step(self->blocks, block) == self->draft.step;
-        if (found.unwritten)
-            break;
-        found.free_blocks += !ls_blocks_is_held(self->blocks, block);
-    }
-    return found;
-}
-
 /* Whether the plan has room for a first row that starts after the prefix. */
-static bool can_begin(const ls_scheduler *self, const ls_sequence *sequence, prefix found)
+static bool can_begin(const ls_scheduler *self, const ls_sequence *sequence, ls_prefix found)
 {
     const ls_capacity *capacity = &self->options.capacity;
-    int32_t first = found.blocks * LS_BLOCK_TOKENS, end = ls_sequence_backlog(sequence);
+    int32_t first = found.entries * LS_BLOCK_TOKENS, end = ls_sequence_backlog(sequence);
     bool fits_a_step =
         end - first <= capacity->step_tokens && end - sequence->asked <= capacity->step_outputs;
     int32_t least = !self->options.chunked_prefill && fits_a_step ? end - first : 1;
     return ls_draft_room(&self->draft, sequence, first) >= least;
 }
 
-static void admit(ls_scheduler *self, ls_sequence *sequence, prefix found, int32_t block_count)
+static void admit(ls_scheduler *self, ls_sequence *sequence, ls_prefix found)
 {
-    for (int32_t i = 0; i < found.blocks; i++) {
-        int32_t block = ls_blocks_find(self->blocks, ls_sequence_key(sequence, i));
-        ls_blocks_hold(self->blocks, block);
-        ls_sequence_add_block(sequence, block);
-    }
-    while (sequence->block_count < block_count)
-        ls_sequence_add_block(sequence, ls_blocks_take(self->blocks));
-    sequence->blocks_published = found.blocks;
-    sequence->position = found.blocks * LS_BLOCK_TOKENS;
+    ls_cache_attach(&self->cache, sequence, found);
     if (sequence->last_step == 0) {
         sequence->cached_tokens = sequence->position;
         self->totals.cached_tokens += sequence->cached_tokens;
@@ -149,20 +120,16 @@ static void admit(ls_scheduler *self, ls_sequence *sequence, prefix found, int32
     run(self, sequence);
 }
 
-static bool may_grow(const ls_sequence *sequence)
-{
-    return sequence->block_count * LS_BLOCK_TOKENS < sequence->end;
-}
-
-/* Nobody overtakes a sequence that lacks room. One that waits for a sibling's blocks is passed,
- * but a slot is kept for it. A block is left for each running sequence that may need one, or else
- * the newcomer would be preempted before it had paid for its prompt.
+/* Nobody overtakes a sequence that lacks room. One that waits for a sibling's blocks, or for its
+ * own from the swap space, is passed, but its place is kept. Blocks are left for each running
+ * sequence that may need more, or else the newcomer would be preempted before it had paid for its
+ * prompt.
  * Returns whether one is left waiting for room that only a running sequence can give up. */
 static bool plan_admissions(ls_scheduler *self)
 {
     int32_t kept_slots = 0, kept_blocks = 0;
     for (ls_sequence *it = first_in(self, LS_SEQUENCE_RUNNING); it; it = TAILQ_NEXT(it, in_line))
-        kept_blocks += may_grow(it);
+        kept_blocks += ls_cache_owed(&self->cache, it);
 
     const ls_draft *draft = &self->draft;
     ls_turns_restart(&self->turns);
@@ -174,19 +141,23 @@ static bool plan_admissions(ls_scheduler *self)
         if (draft->slots_left == kept_slots || draft->tokens_left == 0 ||
             !ls_draft_can_carry(draft, it) || it->rows_in_flight > 0)
             return false;
-        prefix found = find_prefix(self, it);
+        ls_prefix found = ls_cache_find(&self->cache, it);
         if (found.unwritten) {
             kept_slots++;
             continue;
         }
-        int32_t block_count = LS_CEIL_DIV(ls_sequence_backlog(it), LS_BLOCK_TOKENS);
-        int32_t needed = block_count - found.blocks + found.free_blocks;
-        if (needed + kept_blocks > ls_blocks_free(self->blocks))
+        if (found.needed + kept_blocks > ls_blocks_free(self->cache.blocks))
             return true;
+        if (ls_cache_is_far(&self->cache, found)) {
+            self->expected[self->expected_count++] = it;
+            kept_slots++;
+            kept_blocks += found.needed;
+            continue;
+        }
         if (!can_begin(self, it, found))
             return false;
-        admit(self, it, found, block_count);
-        kept_blocks += may_grow(it);
+        admit(self, it, found);
+        kept_blocks += ls_cache_owed(&self->cache, it);
     }
     return false;
 }
@@ -195,8 +166,10 @@ void ls_scheduler_choose_rows(ls_scheduler *self)
 {
     retire_planned(self);
     share_room(self);
-    grow_decoding(self);
+    grow(self);
     plan_decoding(self);
     plan_begun_prompts(self);
+    self->expected_count = 0;
     self->crowded = plan_admissions(self);
+    ls_cache_settle(&self->cache, self->expected, self->expected_count);
 }

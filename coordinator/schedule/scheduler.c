@@ -16,7 +16,9 @@ void ls_scheduler_move(ls_scheduler *self, ls_sequence *sequence, ls_sequence_st
 {
     if (sequence->state == LS_SEQUENCE_RUNNING) {
         ls_draft_release(&self->draft, sequence);
-        ls_sequence_rewind(sequence, self->blocks);
+        ls_cache_release(&self->cache, sequence, state == LS_SEQUENCE_WAITING);
+    } else {
+        ls_cache_abandon(&self->cache, sequence);
     }
     ls_turns_move(&self->turns, sequence, state);
     leave_line(self, sequence);
@@ -80,12 +82,6 @@ void ls_scheduler_cancel_all(ls_scheduler *self)
         while (first_in(self, state))
             finish_now(self, first_in(self, state), LS_FINISH_CANCELLED);
     }
-}
-
-void ls_scheduler_publish(ls_scheduler *self, ls_sequence *sequence)
-{
-    if (self->options.prefix_caching)
-        ls_sequence_publish(sequence, self->blocks);
 }
 
 static int32_t steps_in_flight(const ls_scheduler *self)
@@ -169,7 +165,7 @@ static void accept_row(ls_scheduler *self, ls_sequence *sequence, const ls_outpu
         reason = accept_output(self, sequence, &outputs[i], alternatives);
         alternatives += outputs[i].alternative_count;
     }
-    ls_scheduler_publish(self, sequence);
+    ls_cache_publish(&self->cache, sequence);
     if (reason != LS_FINISH_NONE)
         finish(self, sequence, event, reason);
 }
@@ -201,7 +197,7 @@ ls_status ls_scheduler_commit(ls_scheduler *self, const ls_result *result, ls_er
             alternatives += outputs->alternative_count;
         }
         if (spoilt)
-            ls_sequence_unpublish(sequence, self->blocks);
+            ls_cache_unpublish(&self->cache, sequence);
     }
     return LS_OK;
 }
@@ -218,8 +214,14 @@ ls_schedule_stats ls_scheduler_stats(const ls_scheduler *self)
         self->lines[LS_SEQUENCE_RUNNING].count + self->lines[LS_SEQUENCE_DRAINING].count;
     stats.waiting = self->lines[LS_SEQUENCE_WAITING].count;
     stats.blocks_total = self->options.capacity.blocks;
-    stats.blocks_free = ls_blocks_free(self->blocks);
-    stats.blocks_cached = ls_blocks_cached(self->blocks);
+    stats.blocks_free = ls_blocks_free(self->cache.blocks);
+    stats.blocks_cached = ls_blocks_cached(self->cache.blocks);
+    const ls_swap *swap = &self->cache.swap;
+    stats.host_blocks_total = self->options.capacity.host_blocks;
+    stats.host_blocks_used = swap->host ? ls_blocks_cached(swap->host) : 0;
+    stats.swapped = self->cache.awaiting;
+    stats.blocks_swapped_out = swap->blocks_out;
+    stats.blocks_swapped_in = swap->blocks_in;
     return stats;
 }
 
@@ -229,16 +231,18 @@ ls_status ls_scheduler_create(const ls_schedule_options *options, ls_scheduler *
     assert(capacity->slots >= 1 && capacity->step_tokens >= 1 && capacity->step_outputs >= 1);
     assert(capacity->admitted_tokens >= capacity->context_tokens);
     *out = NULL;
-    if (capacity->blocks < LS_CEIL_DIV(capacity->context_tokens, LS_BLOCK_TOKENS))
+    if (capacity->blocks < ls_blocks_needed(capacity->groups, capacity->context_tokens))
         return ls_fail(err, LS_ERR_MEMORY,
                        "the KV cache holds %d tokens, fewer than one sequence of %d; lower "
                        "--max-model-len or give the cache more memory",
-                       capacity->blocks * LS_BLOCK_TOKENS, capacity->context_tokens);
+                       ls_tokens_possible(capacity->groups, capacity->blocks),
+                       capacity->context_tokens);
 
     ls_scheduler *self = *out = LS_NEW(ls_scheduler, 1);
     self->options = *options;
-    self->blocks = ls_blocks_create(capacity->blocks);
     ls_draft_init(&self->draft, capacity);
+    ls_cache_init(&self->cache, options, &self->draft);
+    self->expected = LS_NEW(ls_sequence *, capacity->slots);
     TAILQ_INIT(&self->turns);
     for (size_t i = 0; i < LS_COUNT(self->lines); i++)
         TAILQ_INIT(&self->lines[i].members);
@@ -268,7 +272,8 @@ void ls_scheduler_destroy(ls_scheduler **self)
     ls_turns_free(&it->turns);
     ls_mask_debts_free(&it->debts);
     ls_draft_free(&it->draft);
-    ls_blocks_destroy(&it->blocks);
+    ls_cache_free(&it->cache);
+    free(it->expected);
     free(it);
     *self = NULL;
 }

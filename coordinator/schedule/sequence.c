@@ -16,7 +16,7 @@ static void make_room(ls_sequence *self, int32_t tokens)
     self->room = (int32_t)(blocks * LS_BLOCK_TOKENS);
     self->tokens = ls_resize(self->tokens, self->room, sizeof *self->tokens);
     self->keys = ls_resize(self->keys, blocks, sizeof *self->keys);
-    self->blocks = ls_resize(self->blocks, blocks, sizeof *self->blocks);
+    self->blocks = ls_resize(self->blocks, blocks * self->groups, sizeof *self->blocks);
 }
 
 /* Covers all but the tokens. Past a growing RoPE's threshold the prompt's length turns every key
@@ -65,9 +65,13 @@ ls_sequence *ls_sequence_create(const ls_sequence_spec *spec, const ls_schedule_
                           .stop_id_count = spec->stop_id_count,
                           .stop_ids = LS_NEW(int32_t, spec->stop_id_count),
                           .root = ls_sequence_root(spec, options),
+                          .groups = ls_group_count(options->capacity.groups),
                           .token_count = spec->prompt_tokens,
                           .asked = first_output,
                           .answered = first_output};
+    /* Without a prefix cache, keys serve only to find its own blocks after a preemption. */
+    if (!options->prefix_caching)
+        memcpy(self->root.bytes, &self->id, sizeof self->id);
     for (int i = 0; i < spec->stop_id_count; i++)
         self->stop_ids[i] = spec->stop_ids[i];
     self->rule_sizes =
@@ -123,31 +127,9 @@ const ls_block_key *ls_sequence_key(ls_sequence *self, int32_t index)
     return &self->keys[index];
 }
 
-void ls_sequence_add_block(ls_sequence *self, int32_t block)
+int32_t *ls_sequence_add_entry(ls_sequence *self)
 {
     make_room(self, self->block_count * LS_BLOCK_TOKENS + 1);
-    self->blocks[self->block_count++] = block;
-}
-
-void ls_sequence_publish(ls_sequence *self, ls_blocks *blocks)
-{
-    int32_t complete = LS_MIN(self->position, self->token_count) / LS_BLOCK_TOKENS;
-    for (; self->blocks_published < complete; self->blocks_published++) {
-        int32_t i = self->blocks_published;
-        ls_blocks_publish(blocks, self->blocks[i], ls_sequence_key(self, i), self->last_step);
-    }
-}
-
-void ls_sequence_unpublish(const ls_sequence *self, ls_blocks *blocks)
-{
-    for (int32_t i = 0; i < self->key_count; i++)
-        ls_blocks_forget(blocks, &self->keys[i]);
-}
-
-void ls_sequence_rewind(ls_sequence *self, ls_blocks *blocks)
-{
-    /* The last goes first, and so is evicted first: a block is no use without those before it. */
-    while (self->block_count > 0)
-        ls_blocks_let_go(blocks, self->blocks[--self->block_count]);
-    self->position = self->blocks_sent = self->blocks_published = 0;
+    return memset(ls_sequence_entry(self, self->block_count++), 0,
+                  self->groups * sizeof *self->blocks);
 }

@@ -38,9 +38,12 @@ typedef struct ls_sequence {
     int32_t token_count, key_count, block_count;
     int32_t *tokens; /* Those that the coordinator knows; the slot may have more. */
     ls_block_key *keys;
-    int32_t *blocks;
+    int32_t *blocks; /* block_count entries of `groups` each; the counts below are of entries. */
+    int32_t groups;
     int32_t blocks_sent;      /* To the slot's table. */
     int32_t blocks_published; /* Or found in the cache. */
+    int32_t blocks_passed;    /* By the window: the sliding groups have let go of theirs. */
+    bool awaits_blocks;       /* It waits, and its prefix is the last to be evicted. */
 
     int32_t position;   /* Of its next row. */
     int32_t asked;      /* The position of the next output to plan. */
@@ -75,14 +78,11 @@ int32_t ls_sequence_backlog(const ls_sequence *self);
 /* The key of the block with this index, whose tokens are all known. */
 const ls_block_key *ls_sequence_key(ls_sequence *self, int32_t index);
 
-/* Adds a block that the caller has taken or held for it. */
-void ls_sequence_add_block(ls_sequence *self, int32_t block);
+/* The blocks of an entry of its tables, one for each layer group. */
+static inline int32_t *ls_sequence_entry(const ls_sequence *self, int32_t index)
+{
+    return self->blocks + (size_t)index * self->groups;
+}
 
-/* Offers the cache each block whose tokens are all known and planned. */
-void ls_sequence_publish(ls_sequence *self, ls_blocks *blocks);
-
-/* Takes from the cache every block that it may have read or written. */
-void ls_sequence_unpublish(const ls_sequence *self, ls_blocks *blocks);
-
-/* Lets go of its blocks, and goes back to position 0. */
-void ls_sequence_rewind(ls_sequence *self, ls_blocks *blocks);
+/* Adds an entry of zeros, for the caller to put in blocks that it holds. */
+int32_t *ls_sequence_add_entry(ls_sequence *self);

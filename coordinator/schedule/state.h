@@ -1,5 +1,6 @@
 /* coordinator/schedule/state.h: what scheduler.c and planning.c share. Private to them. */
 #pragma once
+#include "coordinator/schedule/cache.h"
 #include "coordinator/schedule/masks.h"
 #include "coordinator/schedule/news.h"
 #include "coordinator/schedule/scheduler.h"
@@ -21,8 +22,10 @@ typedef struct flight {
 
 struct ls_scheduler {
     ls_schedule_options options;
-    ls_blocks *blocks;
     ls_draft draft;
+    ls_cache cache;
+    ls_sequence **expected; /* Those passed over in this plan, while their prefixes are fetched. */
+    int32_t expected_count;
     ls_news news;
     ls_mask_debts debts;
     ls_turns turns;
@@ -41,9 +44,6 @@ static inline ls_sequence *first_in(const ls_scheduler *self, ls_sequence_state 
 
 /* One that stops running gives up its slot and blocks. */
 void ls_scheduler_move(ls_scheduler *self, ls_sequence *sequence, ls_sequence_state state);
-
-/* Offers the prefix cache, if it is on, the sequence's full blocks. */
-void ls_scheduler_publish(ls_scheduler *self, ls_sequence *sequence);
 
 /* Fills the draft. */
 void ls_scheduler_choose_rows(ls_scheduler *self);

@@ -3,10 +3,11 @@
 #include "common/plan.h"
 
 typedef struct ls_schedule_options {
-    ls_capacity capacity;  /* blocks holds at least one sequence of context_tokens. */
+    ls_capacity capacity;  /* Its blocks suffice for one sequence of context_tokens. */
     int32_t growth_length; /* The model's ls_rope.growth_length; 0 if it is LS_ROPE_FIXED. */
     bool prefix_caching;
     bool chunked_prefill; /* If not, a prompt is split only when no step could hold it. */
+    bool recompute;       /* The swap space does not favour the blocks of preempted sequences. */
 } ls_schedule_options;
 
 /* One choice of one prompt. The caller has checked it: every token is below the vocabulary,
@@ -74,7 +75,10 @@ typedef struct ls_schedule_stats {
     int32_t blocks_total;
     int32_t blocks_free;   /* Held by no sequence. */
     int32_t blocks_cached; /* Those of the free ones that a later prompt can still find. */
+    int32_t host_blocks_total, host_blocks_used; /* The swap space. */
+    int32_t swapped; /* Waiting sequences whose blocks are kept for them. */
     /* Since the start. */
+    uint64_t blocks_swapped_out, blocks_swapped_in;
     uint64_t steps, preemptions;
     uint64_t prompt_tokens; /* Of the sequences that have begun to run, each counted once. */
     uint64_t cached_tokens; /* Those of prompt_tokens that were found in the prefix cache. */

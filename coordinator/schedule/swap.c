@@ -1,0 +1,97 @@
+#include "coordinator/schedule/swap.h"
+
+void ls_swap_init(ls_swap *self, ls_blocks *device, ls_draft *draft)
+{
+    int32_t count = draft->capacity.host_blocks;
+    *self = (ls_swap){
+        .device = device, .host = count > 0 ? ls_blocks_create(count) : NULL, .draft = draft};
+}
+
+void ls_swap_free(ls_swap *self)
+{
+    ls_blocks_destroy(&self->host);
+    ls_buffer_free(&self->kept);
+}
+
+static void copy(ls_swap *self, ls_command_kind kind, int32_t block, int32_t twin)
+{
+    ls_draft_command(self->draft, (ls_command){kind, {block, twin, self->beside}});
+    ++*(kind == LS_COMMAND_SWAP_OUT ? &self->blocks_out : &self->blocks_in);
+}
+
+/* Sees to it that the host has a free block of the device, unless all that it has is worth more. */
+static void save(ls_swap *self, int32_t block)
+{
+    const ls_block_key *key = ls_blocks_key(self->device, block);
+    ls_worth worth = LS_MAX(ls_blocks_worth(self->device, block), LS_WORTH_CACHED);
+    int32_t twin = ls_blocks_find(self->host, key);
+    if (twin != LS_NO_BLOCK) {
+        ls_blocks_rate(self->host, twin, LS_MAX(worth, ls_blocks_worth(self->host, twin)));
+        return;
+    }
+    twin = ls_blocks_next(self->host, LS_WORTH_NOTHING);
+    if (twin == LS_NO_BLOCK || ls_blocks_worth(self->host, twin) > worth)
+        return;
+    twin = ls_blocks_take(self->host);
+    copy(self, LS_COMMAND_SWAP_OUT, block, twin);
+    ls_blocks_publish(self->host, twin, key, 0);
+    ls_blocks_let_go(self->host, twin, worth);
+}
+
+int32_t ls_swap_take(ls_swap *self)
+{
+    int32_t block = ls_blocks_next(self->device, LS_WORTH_NOTHING);
+    if (self->host && ls_blocks_key(self->device, block))
+        save(self, block);
+    return ls_blocks_take(self->device);
+}
+
+bool ls_swap_has(const ls_swap *self, const ls_block_key *key)
+{
+    return self->host && ls_blocks_find(self->host, key) != LS_NO_BLOCK;
+}
+
+void ls_swap_keep(ls_swap *self, const ls_block_key *key)
+{
+    int32_t twin = ls_blocks_find(self->host, key);
+    ls_blocks_hold(self->host, twin);
+    ls_buffer_append(&self->kept, &twin, sizeof twin);
+}
+
+int32_t ls_swap_fetch(ls_swap *self, const ls_block_key *key)
+{
+    int32_t block = ls_swap_take(self);
+    copy(self, LS_COMMAND_SWAP_IN, block, ls_blocks_find(self->host, key));
+    ls_blocks_publish(self->device, block, key, 0);
+    return block;
+}
+
+void ls_swap_save_ahead(ls_swap *self, ls_worth most, int32_t copies)
+{
+    /* What is saved ahead is in both pools, so it may not have much of the host's. */
+    const ls_capacity *capacity = &self->draft->capacity;
+    int32_t entries = LS_CEIL_DIV(capacity->step_tokens, LS_BLOCK_TOKENS);
+    int32_t wanted = LS_MIN(ls_group_count(capacity->groups) * entries, capacity->host_blocks / 4);
+    int32_t ready = ls_blocks_count(self->device, LS_WORTH_NOTHING) +
+                    ls_blocks_count(self->device, LS_WORTH_SPARE);
+    for (uint64_t end = self->blocks_out + copies; ready < wanted && self->blocks_out < end;
+         ready++) {
+        int32_t block = ls_blocks_next(self->device, LS_WORTH_CACHED);
+        if (block == LS_NO_BLOCK || ls_blocks_worth(self->device, block) > most)
+            return;
+        save(self, block);
+        ls_blocks_rate(self->device, block, LS_WORTH_SPARE);
+    }
+}
+
+void ls_swap_settle(ls_swap *self)
+{
+    const int32_t *kept = (const int32_t *)self->kept.data;
+    for (size_t i = self->kept.size / sizeof *kept; i-- > 0;) {
+        const ls_block_key *key = ls_blocks_key(self->host, kept[i]);
+        bool fetched = key && ls_blocks_find(self->device, key) != LS_NO_BLOCK;
+        ls_blocks_let_go(self->host, kept[i], fetched ? LS_WORTH_SPARE : LS_WORTH_AWAITED);
+    }
+    ls_buffer_truncate(&self->kept, 0);
+    self->beside = false;
+}
