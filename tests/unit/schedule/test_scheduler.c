@@ -221,10 +221,10 @@ TEST(test_a_result_must_answer_its_plan)
 
     simulation_submit(sim, simulation_spec(1, 5, 2));
     next_plan(sim);
-    const ls_result wrong[] = {{2, 1, 1, 0, &one, &good, NULL},
-                               {1, 0, 0, 0, NULL, NULL, NULL},
-                               {1, 1, 0, 0, &none, NULL, NULL},
-                               {1, 1, 1, 0, &one, &bad, NULL}};
+    const ls_result wrong[] = {{2, 1, 1, 0, &one, &good, NULL, .adapter_refusal = NULL},
+                               {1, 0, 0, 0, NULL, NULL, NULL, .adapter_refusal = NULL},
+                               {1, 1, 0, 0, &none, NULL, NULL, .adapter_refusal = NULL},
+                               {1, 1, 1, 0, &one, &bad, NULL, .adapter_refusal = NULL}};
     for (size_t i = 0; i < LS_COUNT(wrong); i++)
         LS_EXPECT_FAILURE(ls_scheduler_commit(sim->scheduler, &wrong[i], &err), LS_ERR_RANK,
                           "does not answer");
