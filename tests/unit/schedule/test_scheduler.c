@@ -216,15 +216,15 @@ TEST(test_a_result_must_answer_its_plan)
     simulation *sim = ample_simulation();
     const int32_t one = 1, none = 0;
     const ls_output good = {.token = 1}, bad = {.token = FAKE_VOCABULARY};
-    const ls_result right = {1, 1, 1, 0, &one, &good, NULL};
+    const ls_result right = {1, 1, 1, 0, &one, &good, .alternatives = NULL};
     LS_EXPECT_FAILURE(ls_scheduler_commit(sim->scheduler, &right, &err), LS_ERR_RANK, "step 1");
 
     simulation_submit(sim, simulation_spec(1, 5, 2));
     next_plan(sim);
-    const ls_result wrong[] = {{2, 1, 1, 0, &one, &good, NULL, .adapter_refusal = NULL},
-                               {1, 0, 0, 0, NULL, NULL, NULL, .adapter_refusal = NULL},
-                               {1, 1, 0, 0, &none, NULL, NULL, .adapter_refusal = NULL},
-                               {1, 1, 1, 0, &one, &bad, NULL, .adapter_refusal = NULL}};
+    const ls_result wrong[] = {{2, 1, 1, 0, &one, &good, .alternatives = NULL},
+                               {1, 0, 0, 0, NULL, NULL, .alternatives = NULL},
+                               {1, 1, 0, 0, &none, NULL, .alternatives = NULL},
+                               {1, 1, 1, 0, &one, &bad, .alternatives = NULL}};
     for (size_t i = 0; i < LS_COUNT(wrong); i++)
         LS_EXPECT_FAILURE(ls_scheduler_commit(sim->scheduler, &wrong[i], &err), LS_ERR_RANK,
                           "does not answer");
