@@ -1,4 +1,4 @@
-/* common/collectives.h: collectives on host memory among the ranks of one tensor group.
+/* common/collectives.h: collectives on host memory among a group of ranks, and messages.
  * The transport fills the table and the backends call it, so neither includes the other. Every
  * rank of the group makes the same calls, from the thread that owns MPI. */
 #pragma once
@@ -17,4 +17,10 @@ typedef struct ls_collectives {
     /* In place. Every element is summed in rank order, so all ranks get the same bits, and those
      * do not depend on count or on the element's place. */
     ls_status (*all_reduce)(void *context, float *values, size_t count, ls_error *err);
+
+    /* Between two ranks, in order and with equal sizes. A send may wait for its receive; post
+     * copies the bytes and never waits. */
+    ls_status (*send)(void *context, int to, const void *bytes, size_t size, ls_error *err);
+    ls_status (*post)(void *context, int to, const void *bytes, size_t size, ls_error *err);
+    ls_status (*receive)(void *context, int from, void *bytes, size_t size, ls_error *err);
 } ls_collectives;

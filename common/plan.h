@@ -17,7 +17,13 @@
 #include "common/status.h"
 
 #define LS_PLAN_VERSION 3
-#define LS_STEPS_IN_FLIGHT 2 /* Plans sent whose results have not come back. */
+#define LS_STEPS_IN_FLIGHT 2 /* That a rank has begun, and whose results it has not collected. */
+
+/* Plans sent whose results have not come back: one at work in each pipeline stage, and the next. */
+LS_PORTABLE int32_t ls_plans_in_flight(int32_t stages)
+{
+    return LS_MAX(stages, 1) + LS_STEPS_IN_FLIGHT - 1;
+}
 
 #define LS_DRAFTS_MAX 32 /* In one row. */
 
@@ -158,7 +164,7 @@ typedef struct ls_adapter_source {
 /* A view: it owns none of its arrays. */
 typedef struct ls_plan {
     uint64_t step;      /* Counts plans, from 1. */
-    int32_t microbatch; /* 0: this version has one pipeline stage. */
+    int32_t microbatch; /* 0: each plan is a microbatch, which every pipeline stage runs in turn. */
     int32_t bucket;     /* ls_plan_bucket(). */
     int32_t admission_count, release_count, row_count, command_count, token_count, block_count;
     int32_t rule_count;

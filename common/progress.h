@@ -15,6 +15,15 @@ typedef enum ls_phase {
     LS_PHASE_STOPPING,
 } ls_phase;
 
+/* What passes between pipeline stages. */
+typedef enum ls_hop {
+    LS_HOP_SEND, /* Hidden states, to the next stage. */
+    LS_HOP_RECEIVE,
+    LS_HOP_HAND_BACK, /* Tokens, from the last stage to the first. */
+    LS_HOP_TAKE_BACK,
+    LS_HOP_COUNT,
+} ls_hop;
+
 /* A page of its own, so that a GPU can map it. Allocate it statically. */
 typedef struct __attribute__((aligned(4096))) ls_progress {
     /* Written by the host. */
@@ -24,7 +33,8 @@ typedef struct __attribute__((aligned(4096))) ls_progress {
     uint64_t step;  /* The last one begun. */
     uint64_t layer; /* Equal to the layer count in the output head and the sampler. */
     uint64_t steps_finished;
-    uint64_t collectives_entered, collectives_finished;
+    uint64_t collectives_entered, collectives_finished; /* Of its tensor group. */
+    uint64_t hops[LS_HOP_COUNT]; /* Beginnings and ends, so odd while one is awaited. */
 } ls_progress;
 
 #define ls_progress_get(counter) __atomic_load_n(counter, __ATOMIC_RELAXED)

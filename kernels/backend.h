@@ -30,6 +30,8 @@ typedef struct ls_backend_options {
     bool integer_products; /* CPU: activations are rounded to 16 bits to meet integer codes. */
     bool deterministic;    /* A row's bits depend on nothing else in its step. */
     bool direct_sums;      /* CUDA: connect may find a faster all-reduce than NCCL's. */
+    /* One rank of each pipeline stage, this one among them; outlives the backend. NULL with one. */
+    const ls_collectives *stages;
 } ls_backend_options;
 
 /* What connect found of the all-reduce in which cards write to each other's memory. */
@@ -169,6 +171,13 @@ typedef struct ls_swap_args {
     int32_t awaited; /* The next step waits for the first so many, and runs beside the others. */
 } ls_swap_args;
 
+/* What the last pipeline stage tells the first of one output. */
+typedef struct ls_handed_token {
+    int32_t slot;
+    uint32_t generation;
+    int32_t position, token;
+} ls_handed_token;
+
 /* In a step with a bucket, every count of rows or outputs above is the bucket. Rows beyond the
  * plan's are padding: they touch no slot, and hold anything. */
 typedef struct ls_backend_ops {
@@ -218,6 +227,16 @@ typedef struct ls_backend_ops {
     /* Collectives, only with several ranks. all_reduce sums activations in place. */
     ls_status (*all_reduce)(void *context, void *values, size_t count, ls_error *err);
     ls_status (*gather)(void *context, const ls_gather_args *args, ls_error *err);
+    /* Only with several stages, and never recorded. Activations go to the next stage, whose receive
+     * a send may wait for. */
+    ls_status (*send)(void *context, const void *values, size_t count, ls_error *err);
+    ls_status (*receive)(void *context, void *values, size_t count, ls_error *err);
+    /* On the last stage, just before finish: sends the first the tokens that the step's outputs are
+     * about. Nothing waits for that, while at most ls_plans_in_flight() have not been taken. */
+    ls_status (*hand_back)(void *context, int32_t outputs, ls_error *err);
+    /* On the first, between steps: puts the oldest of those in their slots, unless they have new
+     * tenants. This stage does not sample, and its results have no outputs. */
+    ls_status (*take_back)(void *context, int32_t outputs, ls_error *err);
     /* Yields the step's outputs from logits [outputs, vocabulary], which it clobbers, and appends
      * the sampled tokens to their slots. Every rank samples, and gets the same tokens. It
      * leaves out those that masked slots sample. */

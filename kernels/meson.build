@@ -8,6 +8,7 @@ kernels_sources = files(
   'cpu/linear.c',
   'cpu/parallel.c',
   'cpu/sampler.c',
+  'cpu/stages.c',
   'cpu/step.c',
   'cpu/swap.c',
   'plugin.c',

@@ -4,6 +4,7 @@
 
 #include "common/clock.h"
 #include "common/memory.h"
+#include "rank/stage.h"
 
 #define WARM_UP_POLL_SECONDS 100e-6
 
@@ -18,6 +19,7 @@ typedef struct slot {
 struct ls_executor {
     const ls_transformer *model;
     ls_backend backend;
+    ls_stage *stage;
     ls_capacity capacity;
     ls_progress *progress;
     bool recorded;
@@ -35,6 +37,7 @@ ls_executor *ls_executor_create(const ls_transformer *model, const ls_capacity *
     ls_executor *self = ls_alloc(1, sizeof *self + capacity->slots * sizeof *self->slots);
     self->model = model;
     self->backend = model->backend;
+    self->stage = ls_stage_create(model, capacity);
     self->capacity = *capacity;
     self->progress = progress;
     self->masked_outputs = LS_NEW(int32_t, ls_step_samples(capacity));
@@ -43,8 +46,10 @@ ls_executor *ls_executor_create(const ls_transformer *model, const ls_capacity *
 
 void ls_executor_destroy(ls_executor **self)
 {
-    if (*self)
-        free((*self)->masked_outputs);
+    if (!*self)
+        return;
+    ls_stage_destroy(&(*self)->stage);
+    free((*self)->masked_outputs);
     free(*self);
     *self = NULL;
 }
@@ -85,6 +90,7 @@ ls_status ls_executor_warm_up(ls_executor *self, bool eager, ls_error *err)
 {
     if (!self->backend.ops->record_begin)
         return LS_OK;
+    LS_TRY(ls_stage_prepare_blanks(self->stage, &self->capacity, err));
     for (int bucket = INT32_MAX; (bucket = ls_bucket_below(bucket, &self->capacity)) > 0;) {
         LS_TRY(run_blank_step(self, bucket, false, err));
         if (!eager)
@@ -193,6 +199,7 @@ static ls_status finish_if_whole(ls_executor *self, ls_error *err)
 {
     if (ls_executor_awaits_masks(self))
         return LS_OK;
+    LS_TRY(ls_stage_hand_back(self->stage, err));
     LS_TRY(self->backend.ops->finish(self->backend.context, err));
     self->in_flight++;
     return LS_OK;
@@ -211,8 +218,9 @@ ls_status ls_executor_submit(ls_executor *self, const ls_plan *plan, ls_error *e
     LS_TRY(mirror_plan(self, plan, err));
     if (plan->row_count == 0)
         return LS_OK;
-    LS_TRY(self->backend.ops->begin(self->backend.context, plan, err));
+    LS_TRY(ls_stage_begin(self->stage, plan, err));
     LS_TRY(run_model(self, plan, err));
+    LS_TRY(ls_stage_pass_on(self->stage, err));
     list_masked_outputs(self, plan);
     return finish_if_whole(self, err);
 }
@@ -229,10 +237,16 @@ ls_status ls_executor_submit_masks(ls_executor *self, const ls_masks *masks, ls_
                        "this bug",
                        (uintmax_t)masks->step, (uintmax_t)self->step);
     self->masks_come += masks->output_count;
-    LS_TRY(self->backend.ops->sample_masked(
-        self->backend.context, self->model->workspace[LS_WORKSPACE_LOGITS], masks, err));
+    if (ls_shard_is_last(&self->model->shard))
+        LS_TRY(self->backend.ops->sample_masked(
+            self->backend.context, self->model->workspace[LS_WORKSPACE_LOGITS], masks, err));
     ls_progress_add(&self->progress->work, 1);
     return finish_if_whole(self, err);
+}
+
+ls_status ls_executor_drain(ls_executor *self, ls_error *err)
+{
+    return ls_stage_drain(self->stage, err);
 }
 
 int ls_executor_in_flight(const ls_executor *self)

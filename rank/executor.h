@@ -18,6 +18,7 @@ bool ls_executor_awaits_masks(const ls_executor *self);
 ls_status ls_executor_submit_masks(ls_executor *self, const ls_masks *masks, ls_error *err);
 int ls_executor_in_flight(const ls_executor *self);
 ls_status ls_executor_poll(ls_executor *self, ls_result *out, bool *ready, ls_error *err);
+ls_status ls_executor_drain(ls_executor *self, ls_error *err);
 
 /* Frees and clears *self, which may already be NULL. */
 void ls_executor_destroy(ls_executor **self);

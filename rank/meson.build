@@ -8,6 +8,7 @@ rank_sources = files(
   'model/transformer.c',
   'model/weights.c',
   'rank.c',
+  'stage.c',
 )
 
 rank_needs = [checkpoint, kernels]

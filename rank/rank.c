@@ -277,6 +277,16 @@ ls_status ls_rank_poll(ls_rank *self, ls_result *out, bool *ready, ls_error *err
     return ls_executor_poll(self->executor, out, ready, err);
 }
 
+ls_status ls_rank_drain(ls_rank *self, ls_error *err)
+{
+    return ls_executor_drain(self->executor, err);
+}
+
+bool ls_rank_is_on_gpu(const ls_rank *self)
+{
+    return self->setup.on_gpu;
+}
+
 static void release(const ls_rank *self, void *memory)
 {
     if (memory)

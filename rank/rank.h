@@ -53,8 +53,14 @@ ls_status ls_rank_submit_masks(ls_rank *self, const ls_masks *masks, ls_error *e
 int ls_rank_in_flight(const ls_rank *self);
 
 /* Never waits. Sets *ready, and if so fills *out with the oldest result, whose arrays last until
- * the next poll or submit. Every rank must poll every result, and gets the same one. */
+ * the next poll or submit. Every rank must poll every result. Those of the last stage all get the
+ * same one, and those of the others one without outputs. */
 ls_status ls_rank_poll(ls_rank *self, ls_result *out, bool *ready, ls_error *err);
+
+/* Once every result is polled and no plan will come: waits for what other stages still send. */
+ls_status ls_rank_drain(ls_rank *self, ls_error *err);
+
+bool ls_rank_is_on_gpu(const ls_rank *self);
 
 /* Frees and clears *self, which may already be NULL. Before the backend is closed. */
 void ls_rank_destroy(ls_rank **self);

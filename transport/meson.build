@@ -13,6 +13,7 @@ transport_sources = files(
   'http/tls.c',
   'mpi/collectives.c',
   'mpi/groups.c',
+  'mpi/outbox.c',
   'mpi/plan_channel.c',
   'mpi/relay.c',
   'mpi/version.c',

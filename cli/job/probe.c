@@ -116,8 +116,12 @@ static ls_status try_links(child *self, ls_error *err)
     static ls_progress progress = {.phase = LS_PHASE_CONNECTING};
     static ls_collectives relayed;
     const brief *task = &self->brief;
-    relayed = (ls_collectives){self,         task->rank,  task->rank_count, relay_broadcast,
-                               relay_gather, relay_reduce};
+    relayed = (ls_collectives){.context = self,
+                               .rank = task->rank,
+                               .rank_count = task->rank_count,
+                               .broadcast = relay_broadcast,
+                               .all_gather = relay_gather,
+                               .all_reduce = relay_reduce};
     ls_fault_hook_arm_probe(task->injection, &progress);
 
     ls_backend backend = {.ops = &ls_backend_cpu};
@@ -231,7 +235,7 @@ static void listen_to_child(parent *self, double gap)
 
 static ls_status gather_for_child(parent *self, ls_error *err)
 {
-    const ls_collectives *group = &self->session->world->tensor;
+    const ls_collectives *group = &self->session->world->replica;
     size_t size = self->news.gather_size;
     char *mine = ls_alloc(1, size), *all = ls_alloc(group->rank_count, size);
     /* If the child has gone, the next round finds that. */
@@ -278,8 +282,8 @@ ls_status ls_probe_run(ls_session *session, bool on_gpu, const ls_backend_option
     ls_status status = LS_OK;
     if (on) {
         parent self = {.session = session, .socket = -1};
-        spawn(&self, &(brief){world->tensor.rank, world->tensor.rank_count, on_gpu, options->dtype,
-                              options->device, ls_fault_hook_for_probe()});
+        spawn(&self, &(brief){world->replica.rank, world->replica.rank_count, on_gpu,
+                              options->dtype, options->device, ls_fault_hook_for_probe()});
         news *all = LS_NEW(news, world->size);
         int worst = 0;
         status = supervise(&self, all, &worst, err);

@@ -67,6 +67,7 @@ typedef struct ls_cpu {
      * token q / g. */
     ls_range *bundles;
 
+    ls_handed_token *handed;
     float *sampler_scratch; /* Two rows of the vocabulary for each thread. */
     ls_cpu_result results[LS_STEPS_IN_FLIGHT];
     uint64_t finished, collected;
@@ -144,5 +145,9 @@ ls_status ls_cpu_sample_masked(void *context, float *logits, const ls_masks *mas
 ls_status ls_cpu_accept(void *context, ls_error *err);
 ls_status ls_cpu_open_drafter(void *context, const ls_backend_shape *shape, void **out,
                               ls_error *err);
+ls_status ls_cpu_send(void *context, const void *values, size_t count, ls_error *err);
+ls_status ls_cpu_receive(void *context, void *values, size_t count, ls_error *err);
+ls_status ls_cpu_hand_back(void *context, int32_t outputs, ls_error *err);
+ls_status ls_cpu_take_back(void *context, int32_t outputs, ls_error *err);
 ls_status ls_cpu_finish(void *context, ls_error *err);
 ls_status ls_cpu_collect(void *context, ls_result *out, bool *ready, ls_error *err);

@@ -43,6 +43,7 @@ ls_status ls_cpu_configure(void *context, const ls_backend_shape *shape, ls_erro
     self->verdicts = LS_NEW(ls_cpu_verdict, slots);
     self->tokens = LS_NEW(ls_cpu_token, tokens);
     self->outputs = LS_NEW(int32_t, capacity->step_outputs);
+    self->handed = LS_NEW(ls_handed_token, capacity->step_outputs);
     self->rotations = LS_NEW(float, tokens * shape->rope.width);
     self->local_rotations = LS_NEW(float, tokens * shape->local_rope.width);
     self->bundles = LS_NEW(ls_range, slots + tokens * shape->heads.heads / LS_CPU_QUERIES_MAX);
@@ -69,6 +70,7 @@ void ls_cpu_unconfigure(ls_cpu *self)
     free(self->verdicts);
     free(self->tokens);
     free(self->outputs);
+    free(self->handed);
     free(self->rotations);
     free(self->local_rotations);
     free(self->bundles);

@@ -130,6 +130,7 @@ ls_status configure(void *context, const ls_backend_shape *shape, ls_error *err)
     size_t raws = (size_t)ls_step_samples(&shape->capacity) *
                   (shape->capacity.context_tokens + LS_BIASES_MAX);
     LS_TRY(steps_configure(self, err));
+    LS_TRY(stages_configure(self, err));
     LS_TRY(attention_configure(self, err));
     LS_TRY(packed_configure(self, err));
     LS_TRY(reserve(self, raws, &self.raw_logits, err));
@@ -253,6 +254,10 @@ extern "C" __attribute__((visibility("default"))) const ls_backend_ops ls_backen
     .temper = ls::temper,
     .all_reduce = ls::all_reduce,
     .gather = ls::gather,
+    .send = ls::send,
+    .receive = ls::receive,
+    .hand_back = ls::hand_back,
+    .take_back = ls::take_back,
     .sample = ls::sample,
     .sample_masked = ls::sample_masked,
     .accept = ls::accept,

@@ -39,16 +39,32 @@ ls_status nccl_status(const device &self, int code, const char *what, ls_error *
                    ncclGetErrorString((ncclResult_t)code), what, ncclGetLastError(self.nccl));
 }
 
-ls_status connect(void *context, ls_error *err)
+ls_status count_on_device(device &self, uint64_t *count, uint64_t *reported, ls_error *err)
 {
-    device &self = device_of(context);
-    const ls_collectives &host = *self.options.collectives;
+    return launch(self, err, count_one, {1, 1}, count, reported);
+}
+
+ls_status nccl_join(device &self, const ls_collectives &host, int count, int rank, ncclComm **out,
+                    ls_error *err)
+{
     ncclUniqueId id = {};
     if (host.rank == 0)
         LS_TRY(nccl_status(self, ncclGetUniqueId(&id), "its bootstrap", err));
     LS_TRY(host.broadcast(host.context, &id, sizeof id, err));
-    ncclResult_t code = ncclCommInitRank(&self.nccl, host.rank_count, id, host.rank);
-    LS_TRY(nccl_status(self, code, "connecting the ranks", err));
+    if (rank < 0)
+        return LS_OK;
+    return nccl_status(self, ncclCommInitRank(out, count, id, rank), "connecting the ranks", err);
+}
+
+ls_status connect(void *context, ls_error *err)
+{
+    device &self = device_of(context);
+    if (self.options.stages)
+        LS_TRY(stages_connect(self, err));
+    const ls_collectives *host = self.options.collectives;
+    if (!host)
+        return LS_OK;
+    LS_TRY(nccl_join(self, *host, host->rank_count, host->rank, &self.nccl, err));
     if (self.deterministic)
         LS_TRY(ordered_open(self, err));
     return self.options.direct_sums ? try_exchange(self, err) : LS_OK;
@@ -103,6 +119,7 @@ ls_status gather(void *context, const ls_gather_args *args, ls_error *err)
 
 ls_status collectives_check(device &self, ls_error *err)
 {
+    LS_TRY(stages_check(self, err));
     ncclResult_t met = ncclSuccess;
     if (self.nccl)
         LS_TRY(nccl_status(self, ncclCommGetAsyncError(self.nccl, &met), "a health check", err));
@@ -115,6 +132,9 @@ void collectives_close(device &self)
     if (self.nccl)
         ncclCommAbort(self.nccl);
     exchange_close(self);
+    stages_close(self);
 }
 
 } // namespace ls
+
+#include "kernels/cuda/stages.cu"

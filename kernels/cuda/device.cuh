@@ -13,6 +13,7 @@ namespace ls
 
 struct adapter_state;
 struct exchange_state;
+struct stage_links;
 
 /* Pinned memory of one step in flight. Kernels read and write it in place, since a copy would
  * cost a switch of engines at both ends of every step. */
@@ -85,6 +86,7 @@ struct device : card {
     exchange_state *exchange;
     std::vector<void *> mapped_inboxes;
     void *ordered_terms;
+    stage_links *links;
 };
 
 /* Of the step that has begun and is not finished. */
@@ -96,6 +98,12 @@ inline mailbox &current_mailbox(device &self)
 inline device &device_of(void *context)
 {
     return *static_cast<device *>(context);
+}
+
+inline bool is_last_stage(const device &self)
+{
+    const ls_collectives *stages = self.options.stages;
+    return !stages || stages->rank == stages->rank_count - 1;
 }
 
 } // namespace ls

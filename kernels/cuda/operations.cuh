@@ -65,5 +65,20 @@ ls_status gather(void *context, const ls_gather_args *args, ls_error *err);
 /* Reports an error that NCCL met on its own. */
 ls_status collectives_check(device &self, ls_error *err);
 void collectives_close(device &self);
+/* Collective. `count` of the table's ranks join, each as `rank`; the others give -1. */
+ls_status nccl_join(device &self, const ls_collectives &host, int count, int rank, ncclComm **out,
+                    ls_error *err);
+/* Once the work ahead is done, adds one to the count and copies it to the watchdog's page. */
+ls_status count_on_device(device &self, uint64_t *count, uint64_t *reported, ls_error *err);
+
+/* stages.cu */
+ls_status stages_connect(device &self, ls_error *err);
+ls_status stages_configure(device &self, ls_error *err);
+ls_status send(void *context, const void *values, size_t count, ls_error *err);
+ls_status receive(void *context, void *values, size_t count, ls_error *err);
+ls_status hand_back(void *context, int32_t outputs, ls_error *err);
+ls_status take_back(void *context, int32_t outputs, ls_error *err);
+ls_status stages_check(device &self, ls_error *err);
+void stages_close(device &self);
 
 } // namespace ls

@@ -47,7 +47,8 @@ __global__ void admit(step_state step, mailed_plan plan)
                                .edited = ls_needs_edits(&it),
                                .plain = is_plain(it),
                                .mirostat_mu = it.mirostat_mu,
-                               .rules = it.rules};
+                               .rules = it.rules,
+                               .generation = it.generation};
     }
     for (int i = threadIdx.x; i < ls_rule_words(it.rules); i += blockDim.x)
         step.rules(it.slot)[i] = plan.rules[it.first_rule + i];
@@ -397,7 +398,7 @@ ls_status collect(void *context, ls_result *out, bool *ready, ls_error *err)
 
     int outputs = 0;
     for (int count : box.row_outputs)
-        outputs += count;
+        outputs += is_last_stage(self) ? count : 0;
     self.alternatives.clear();
     for (int i = 0; i < outputs; i++) {
         const ls_alternative *first = box.alternatives + i * LS_LOGPROBS_MAX;

@@ -23,6 +23,7 @@ struct slot_settings {
     bool plain; /* Needs neither edits nor filters. */
     float mirostat_mu;
     ls_rule_sizes rules;
+    uint32_t generation;
 };
 
 struct step_token {

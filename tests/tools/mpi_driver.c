@@ -40,7 +40,7 @@ static ls_status check_plan(ls_world *world, size_t size, ls_buffer *plan, ls_er
         ls_buffer_truncate(plan, 0);
         for (size_t i = 0; i < size; i++)
             *(char *)ls_buffer_extend(plan, 1) = (char)ls_random(size, i);
-        return ls_plan_channel_send(world, plan, err);
+        return ls_plan_channel_send(world, plan, world->replica.rank_count, err);
     }
     for (bool received = false; !received; ls_clock_sleep(1e-4))
         LS_TRY(ls_plan_channel_receive(world, plan, &received, err));

@@ -1,3 +1,4 @@
+#include <assert.h>
 #include <limits.h>
 #include <math.h>
 #include <string.h>
@@ -9,6 +10,7 @@
 /* MPI's own reductions choose their order by size and rank count, so sums are formed here. */
 #define PIECE_FLOATS (1 << 20) /* A longer all-reduce goes in pieces, through a fixed buffer. */
 #define GATHERED_FLOATS 16384  /* Up to here, one exchange of everything beats two of parts. */
+#define PIECE_BYTES ((size_t)1 << 30) /* Of a message, whose size MPI takes as an int. */
 
 /* Waits for the collective that an MPI function has just begun, with this code, in requests[0]. */
 static ls_status complete(const ls_group *group, int code, ls_error *err)
@@ -116,6 +118,39 @@ static ls_status all_reduce(void *context, float *values, size_t count, ls_error
     return LS_OK;
 }
 
+/* Sends `from` or, if that is NULL, receives into `to`. */
+static ls_status transfer(const ls_group *group, int peer, const char *from, char *to, size_t size,
+                          ls_error *err)
+{
+    ls_mpi *mpi = group->world->mpi;
+    MPI_Comm among = mpi->groups[group->kind];
+    for (size_t at = 0; at < size; at += PIECE_BYTES) {
+        int count = (int)LS_MIN(PIECE_BYTES, size - at);
+        int code = from ? MPI_Isend(from + at, count, MPI_BYTE, peer, 0, among, mpi->requests)
+                        : MPI_Irecv(to + at, count, MPI_BYTE, peer, 0, among, mpi->requests);
+        LS_TRY(ls_mpi_check(code, err));
+        LS_TRY(ls_mpi_wait(group->world, mpi->requests, 1, INFINITY, err));
+    }
+    return LS_OK;
+}
+
+static ls_status send(void *context, int to, const void *bytes, size_t size, ls_error *err)
+{
+    return transfer(context, to, bytes, NULL, size, err);
+}
+
+static ls_status post(void *context, int to, const void *bytes, size_t size, ls_error *err)
+{
+    const ls_group *group = context;
+    assert(size > 0 && size <= PIECE_BYTES);
+    return ls_mpi_post(group->world, group->world->mpi->groups[group->kind], to, bytes, size, err);
+}
+
+static ls_status receive(void *context, int from, void *bytes, size_t size, ls_error *err)
+{
+    return transfer(context, from, NULL, bytes, size, err);
+}
+
 ls_collectives ls_group_collectives(ls_group *group)
 {
     return (ls_collectives){.context = group,
@@ -123,5 +158,8 @@ ls_collectives ls_group_collectives(ls_group *group)
                             .rank_count = group->size,
                             .broadcast = broadcast,
                             .all_gather = all_gather,
-                            .all_reduce = all_reduce};
+                            .all_reduce = all_reduce,
+                            .send = send,
+                            .post = post,
+                            .receive = receive};
 }

@@ -134,6 +134,11 @@ void ls_world_leave(ls_world *self)
     ls_progress_add(&self->waits, -1);
 }
 
+void ls_world_depend(ls_world *self, int change)
+{
+    ls_progress_add(&self->waits, change);
+}
+
 ls_status ls_world_first_failure(ls_world *self, ls_status mine, double seconds, int *rank)
 {
     *rank = mine == LS_OK ? -1 : 0;
@@ -201,6 +206,7 @@ void ls_world_destroy(ls_world **self)
         free(mpi->requests);
         free(mpi->layout);
         free(mpi->addends);
+        ls_buffer_free(&mpi->outbox);
         free(mpi);
     }
     free((*self)->members);

@@ -71,6 +71,12 @@ ls_status ls_world_introduce(ls_world *self, const char *device, ls_error *err);
 void ls_world_enter(ls_world *self);
 void ls_world_leave(ls_world *self);
 
+/* 1 before, and -1 after, a time in which this rank only polls for another of its replica. */
+void ls_world_depend(ls_world *self, int change);
+
+/* Waits until all that this rank has posted has left. */
+ls_status ls_world_flush(ls_world *self, ls_error *err);
+
 /* Collective, but on a communicator of its own, so that a rank may come here while others are in
  * another collective. Sets *rank to the lowest one whose status is not LS_OK, or to -1, and returns
  * that status. If not all come within `seconds`, it sets *rank to the world's size, and the job can

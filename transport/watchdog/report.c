@@ -56,21 +56,39 @@ static const char *cure_for_stall(const ls_beat *beat)
     }
 }
 
-static int source_of_plans(const ls_scene *scene, int rank)
+/* In the same replica as `rank`. */
+static int rank_at(const ls_scene *scene, int rank, int stage, int tensor)
 {
-    for (int leader = 0; leader < scene->rank_count; leader++) {
-        ls_place it = scene->members[leader].place;
-        if (it.replica == scene->members[rank].place.replica && it.stage + it.tensor == 0)
-            return leader == rank ? 0 : leader;
+    for (int other = 0; other < scene->rank_count; other++) {
+        ls_place it = scene->members[other].place;
+        if (it.replica == scene->members[rank].place.replica && it.stage == stage &&
+            it.tensor == tensor)
+            return other;
     }
     return 0;
+}
+
+static int source_of_plans(const ls_scene *scene, int rank)
+{
+    int leader = rank_at(scene, rank, 0, 0);
+    return leader == rank ? 0 : leader;
+}
+
+static int sender_of_lost(const ls_scene *scene, ls_verdict verdict)
+{
+    ls_place it = scene->members[verdict.rank].place;
+    int stage = (verdict.fault == LS_FAULT_LOST_BACK ? scene->grid.stages : it.stage) - 1;
+    return rank_at(scene, verdict.rank, stage, it.tensor);
 }
 
 static phrase all_of(const ls_scene *scene, int rank)
 {
     phrase out;
-    if (scene->grid.replicas == 1 || scene->ranks[rank].beat.job_waits > 0)
+    if (scene->grid.replicas * scene->grid.stages == 1 || scene->ranks[rank].beat.job_waits > 0)
         snprintf(out.text, sizeof out.text, "all %d ranks", scene->rank_count);
+    else if (scene->grid.stages > 1)
+        snprintf(out.text, sizeof out.text, "all %d ranks of the stage of rank %d on %s",
+                 scene->grid.tensor_ranks, rank, scene->members[rank].host);
     else
         snprintf(out.text, sizeof out.text, "all %d ranks of replica %d, led from %s,",
                  scene->rank_count / scene->grid.replicas, scene->members[rank].place.replica,
@@ -122,6 +140,15 @@ void ls_report_headline(const ls_scene *scene, ls_verdict verdict, ls_error *out
                                 ? ", and never joined the collective in which others wait"
                                 : "",
                             cure_for_stall(&it->beat));
+        break;
+    case LS_FAULT_LOST_ONWARD:
+    case LS_FAULT_LOST_BACK:
+        ls_error_record(out, LS_ERR_RANK,
+                        "%s has waited %s for %.0f s, and what %s sent it is not arriving; check "
+                        "the link between them, by running lockstep doctor under this launcher "
+                        "with the same --pipeline-parallel-size",
+                        name.text, place.text, it->still,
+                        who(scene, sender_of_lost(scene, verdict)).text);
         break;
     case LS_FAULT_DEADLOCK:
         ls_error_record(out, LS_ERR_RANK,

@@ -3,11 +3,20 @@
 #include <stdlib.h>
 
 #include "common/memory.h"
-#include "common/progress.h"
+
+static bool is_in(const ls_beat *beat, ls_hop hop)
+{
+    return beat->hops[hop] % 2 == 1;
+}
+
+static bool waits_for_stage(const ls_beat *beat)
+{
+    return is_in(beat, LS_HOP_SEND) || is_in(beat, LS_HOP_RECEIVE) || is_in(beat, LS_HOP_TAKE_BACK);
+}
 
 bool ls_beat_is_waiting(const ls_beat *beat)
 {
-    return beat->waits > 0 || beat->job_waits > 0 ||
+    return beat->waits > 0 || beat->job_waits > 0 || waits_for_stage(beat) ||
            beat->collectives_entered > beat->collectives_finished;
 }
 
@@ -80,6 +89,65 @@ static ls_verdict judge_progress(const ls_sighting *ranks, int count, double tim
     return (ls_verdict){LS_FAULT_DEADLOCK, 0};
 }
 
+/* Of a rank that waits: with LS_FAULT_NONE, the rank that it waits for; or what is at fault. */
+static ls_verdict look_beyond(const ls_sighting *group, ls_grid grid, int rank)
+{
+    const int width = grid.tensor_ranks, across = (grid.stages - 1) * width;
+    const ls_beat *it = &group[rank].beat;
+    if (is_in(it, LS_HOP_RECEIVE)) {
+        bool sent = group[rank - width].beat.hops[LS_HOP_SEND] >= it->hops[LS_HOP_RECEIVE];
+        return sent ? (ls_verdict){LS_FAULT_LOST_ONWARD, rank}
+                    : (ls_verdict){LS_FAULT_NONE, rank - width};
+    }
+    if (is_in(it, LS_HOP_SEND)) {
+        bool asked = group[rank + width].beat.hops[LS_HOP_RECEIVE] >= it->hops[LS_HOP_SEND];
+        return (ls_verdict){asked ? LS_FAULT_LOST_ONWARD : LS_FAULT_NONE, rank + width};
+    }
+    if (is_in(it, LS_HOP_TAKE_BACK)) {
+        bool sent = group[rank + across].beat.hops[LS_HOP_HAND_BACK] > it->hops[LS_HOP_TAKE_BACK];
+        return sent ? (ls_verdict){LS_FAULT_LOST_BACK, rank}
+                    : (ls_verdict){LS_FAULT_NONE, rank + across};
+    }
+    /* Outside a collective, a leader waits for results. */
+    if (rank == 0 && it->collectives_entered == it->collectives_finished) {
+        bool sent = group[across].beat.steps_finished == it->steps_finished;
+        return sent ? (ls_verdict){LS_FAULT_LOST_BACK, 0} : (ls_verdict){LS_FAULT_NONE, across};
+    }
+    int first = rank - rank % width, last = rank;
+    for (int peer = first; peer < first + width; peer++)
+        last = compare(&group[peer].beat, &group[last].beat) < 0 ? peer : last;
+    return (ls_verdict){last == rank ? LS_FAULT_DEADLOCK : LS_FAULT_NONE, last};
+}
+
+/* For a pipeline that has stalled. Counts of collectives compare only within a stage. */
+static ls_verdict judge_stages(const ls_sighting *group, ls_grid grid, double timeout)
+{
+    const int width = grid.tensor_ranks, count = grid.stages * width;
+    int stuck = -1, waiting = 0;
+    for (int rank = 0; rank < count; rank++) {
+        const ls_sighting *it = &group[rank];
+        if (ls_beat_is_waiting(&it->beat))
+            waiting = it->beat.job_waits > 0 ? waiting : rank;
+        else if (it->still >= timeout && (stuck < 0 || it->still > group[stuck].still))
+            stuck = rank;
+    }
+    if (stuck >= 0) {
+        int first = stuck - stuck % width;
+        ls_verdict verdict = judge_progress(group + first, width, timeout);
+        return (ls_verdict){verdict.fault, first + verdict.rank};
+    }
+    for (int turn = 0; turn < count; turn++) {
+        const ls_beat *it = &group[waiting].beat;
+        if (!ls_beat_is_waiting(it) || it->job_waits > 0)
+            return (ls_verdict){LS_FAULT_ABSENT, waiting};
+        ls_verdict found = look_beyond(group, grid, waiting);
+        if (found.fault != LS_FAULT_NONE)
+            return found;
+        waiting = found.rank;
+    }
+    return (ls_verdict){LS_FAULT_DEADLOCK, waiting};
+}
+
 /* `group` is one replica's ranks, stage by stage; the verdict's rank is an index of it. */
 static ls_verdict judge_replica(const ls_sighting *group, ls_grid grid, double timeout)
 {
@@ -89,7 +157,9 @@ static ls_verdict judge_replica(const ls_sighting *group, ls_grid grid, double t
     /* Then it waits for another replica. */
     if (parked == count)
         return (ls_verdict){LS_FAULT_NONE, 0};
-    return judge_progress(group, count, timeout);
+    ls_verdict verdict = judge_progress(group, count, timeout);
+    return verdict.fault != LS_FAULT_NONE && grid.stages > 1 ? judge_stages(group, grid, timeout)
+                                                             : verdict;
 }
 
 static ls_verdict judge_replicas(const ls_sighting *ranks, int count, double timeout)

@@ -2,12 +2,14 @@
  * Pure: no clock and no socket. */
 #pragma once
 #include "common/grid.h"
+#include "common/progress.h"
 
 /* A heartbeat: the fields of ls_progress and ls_world. Any change is progress. */
 typedef struct ls_beat {
     uint64_t phase, work, step, layer, steps_finished;
     uint64_t collectives_entered, collectives_finished;
     uint64_t meetings, group_meetings, waits, job_waits;
+    uint64_t hops[LS_HOP_COUNT];
 } ls_beat;
 
 typedef enum ls_link {
@@ -36,7 +38,10 @@ typedef enum ls_fault {
     LS_FAULT_CUT,      /* Between the rank and the one that judges. */
     LS_FAULT_STUCK,    /* Alive, without progress, and no other rank waits for it. */
     LS_FAULT_ABSENT,   /* Others wait in a collective that it has not reached. */
-    LS_FAULT_DEADLOCK, /* All of the rank's replica wait in the same one; none is to blame. */
+    LS_FAULT_DEADLOCK, /* All of the rank's replica or stage wait in the same one; none is to blame.
+                        */
+    LS_FAULT_LOST_ONWARD, /* What the stage before has sent to the rank does not arrive. */
+    LS_FAULT_LOST_BACK,   /* Nor does what the last stage has sent to it, in the first. */
 } ls_fault;
 
 typedef struct ls_verdict {

@@ -190,6 +190,8 @@ static void see_self(ls_watchdog *self)
         .waits = ls_progress_get(&self->world->waits),
         .job_waits = ls_progress_get(&self->world->job_waits),
     };
+    for (int hop = 0; hop < LS_HOP_COUNT; hop++)
+        beat.hops[hop] = ls_progress_get(&progress->hops[hop]);
     see(&self->scene.ranks[self->scene.rank], &beat);
     if (self->own_failure.status != LS_OK && self->scene.rank == 0)
         see_failure(&self->scene, 0, &self->own_failure);
