@@ -25,6 +25,7 @@ static ls_status (*const commands[LS_CMD_COUNT])(const ls_options *options, ls_e
     [LS_CMD_DOCTOR] = ls_command_doctor,
     [LS_CMD_BENCH_STEP] = ls_command_bench_step,
     [LS_CMD_BENCH_THROUGHPUT] = ls_command_bench_throughput,
+    [LS_CMD_BENCH_COORDINATOR] = ls_command_bench_coordinator,
 };
 
 /* As in huggingface_hub, true asks for the stored token and false for none. */
@@ -40,8 +41,9 @@ static ls_status run_command(const ls_options *options, ls_error *err)
     ls_log_set_level((ls_log_level)options->log_level);
     /* Once for a job: not on its other ranks, nor in the process that only starts mpirun. */
     ls_launch launch = ls_launcher_detect();
-    bool relaunches =
-        ls_grid_ranks(ls_options_grid(options)) > 1 && options->command != LS_CMD_PLAN;
+    bool relaunches = ls_grid_ranks(ls_options_grid(options)) > 1 &&
+                      options->command != LS_CMD_PLAN &&
+                      options->command != LS_CMD_BENCH_COORDINATOR;
     bool speaks = launch.launched ? launch.rank == 0 : !relaunches;
     for (int i = 0; speaks && i < options->notes.count; i++)
         ls_log(LS_LOG_INFO, "%s", options->notes.items[i]);

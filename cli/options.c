@@ -152,8 +152,9 @@ static ls_status read_command(ls_options *self, int *at, ls_error *err)
         ls_suggestion_consider(&best, name, ls_command_table[command].name);
     }
     if (bench)
-        return ls_fail(err, LS_ERR_OPTION,
-                       "bench needs a kind; write bench step or bench throughput");
+        return ls_fail(
+            err, LS_ERR_OPTION,
+            "bench needs a kind; write bench step, bench throughput or bench coordinator");
     if (*first == '-')
         return ls_fail(err, LS_ERR_OPTION,
                        "the command comes before options, as in lockstep serve --model NAME; see "

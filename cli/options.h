@@ -21,6 +21,7 @@ typedef enum ls_command_id {
     LS_CMD_DOCTOR,
     LS_CMD_BENCH_STEP,
     LS_CMD_BENCH_THROUGHPUT,
+    LS_CMD_BENCH_COORDINATOR,
     LS_CMD_COUNT,
 } ls_command_id;
 

@@ -64,3 +64,9 @@ void ls_buffer_free(ls_buffer *self)
     free(self->data);
     *self = (ls_buffer){0};
 }
+
+void ls_buffer_destroy(void *buffer)
+{
+    ls_buffer_free(buffer);
+    free(buffer);
+}

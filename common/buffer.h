@@ -23,3 +23,6 @@ const char *ls_buffer_text(const ls_buffer *self);
 
 /* Leaves an empty buffer. */
 void ls_buffer_free(ls_buffer *self);
+
+/* Frees an ls_buffer * that is itself on the heap; it fits ls_queue_destroy. */
+void ls_buffer_destroy(void *buffer);

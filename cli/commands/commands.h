@@ -15,3 +15,4 @@ ls_status ls_command_plan(const ls_options *options, ls_error *err);
 ls_status ls_command_doctor(const ls_options *options, ls_error *err);
 ls_status ls_command_bench_step(const ls_options *options, ls_error *err);
 ls_status ls_command_bench_throughput(const ls_options *options, ls_error *err);
+ls_status ls_command_bench_coordinator(const ls_options *options, ls_error *err);

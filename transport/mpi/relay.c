@@ -44,12 +44,6 @@ typedef struct ls_courier {
     struct pollfd *watched; /* By route. */
 } courier;
 
-static void free_buffer(void *buffer)
-{
-    ls_buffer_free(buffer);
-    free(buffer);
-}
-
 static transfer *begin(transfers *line, ls_buffer *bytes)
 {
     transfer *made = LS_NEW(transfer, 1);
@@ -88,7 +82,7 @@ static ls_status send_some(courier *self, route *it, double gap, bool *acted, ls
             break;
         it->ended |= sent->size == 0;
         it->unanswered = 0;
-        free_buffer(sent);
+        ls_buffer_destroy(sent);
     }
     it->unanswered += STAILQ_EMPTY(&it->sending) ? 0 : LS_MIN(gap, GAP_MAX);
     if (it->unanswered < self->options.timeout)
@@ -135,7 +129,7 @@ static ls_status deliver(courier *self, route *it, ls_error *err)
             ls_queue_push(it->incoming, bytes);
             continue;
         }
-        free_buffer(bytes);
+        ls_buffer_destroy(bytes);
         it->ended = true;
         self->options.on_stopped(self->options.context);
     }
@@ -235,8 +229,8 @@ void ls_relay_free(ls_relay *self)
     if (!self->courier)
         return;
     for (int i = 0; i < self->courier->queue_count; i++) {
-        ls_queue_destroy(&self->plans[i], free_buffer);
-        ls_queue_destroy(&self->results[i], free_buffer);
+        ls_queue_destroy(&self->plans[i], ls_buffer_destroy);
+        ls_queue_destroy(&self->results[i], ls_buffer_destroy);
     }
     free(self->plans);
     free(self->results);

@@ -73,7 +73,7 @@ static void test_refusals(void **state)
         {"", "no command"},
         {"sevre", "did you mean serve?"},
         {"--model m serve", "the command comes before"},
-        {"bench", "bench step or bench throughput"},
+        {"bench", "bench step, bench throughput or"},
         {"serve", "serve needs --model"},
         {"progress -i in", "progress needs --output-file"},
         {"serve m extra", "argument 3 belongs to no option"},
