@@ -103,6 +103,7 @@ coordinator_sources = files(
   'schedule/masks.c',
   'schedule/news.c',
   'schedule/planning.c',
+  'schedule/residence.c',
   'schedule/scheduler.c',
   'schedule/sequence.c',
   'schedule/swap.c',

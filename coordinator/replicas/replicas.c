@@ -81,6 +81,18 @@ void ls_replicas_submit(ls_replicas *self, const ls_sequence_spec *specs, int co
     free(part);
 }
 
+void ls_replicas_try_adapter(ls_replicas *self, const ls_adapter_spec *adapter, uint64_t first_id)
+{
+    const int32_t any_token = 0;
+    ls_sequence_spec trial = {.id = first_id,
+                              .prompt = &any_token,
+                              .prompt_tokens = 1,
+                              .adapter = adapter,
+                              .trial = true};
+    for (int replica = 0; replica < self->count; replica++, trial.id++)
+        ls_engine_submit(self->engines[replica], &trial, 1);
+}
+
 void ls_replicas_cancel(ls_replicas *self, uint64_t id)
 {
     int replica = self->router ? ls_router_find(self->router, id) : 0;

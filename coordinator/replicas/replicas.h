@@ -17,6 +17,10 @@ ls_engine *ls_replicas_engine(const ls_replicas *self, int replica);
 void ls_replicas_submit(ls_replicas *self, const ls_sequence_spec *specs, int count);
 void ls_replicas_cancel(ls_replicas *self, uint64_t id);
 
+/* Gives each replica a trial of the adapter, under the ids from first_id on. They cannot be
+ * cancelled. */
+void ls_replicas_try_adapter(ls_replicas *self, const ls_adapter_spec *adapter, uint64_t first_id);
+
 /* The next batch of some replica, each in turn, or NULL. The descriptor is readable while there is
  * one. */
 ls_events *ls_replicas_events(ls_replicas *self);

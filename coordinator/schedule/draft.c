@@ -15,6 +15,7 @@ static void start_plan(ls_draft *self)
     self->admitted_left = self->capacity.admitted_tokens;
     self->rules_left = ls_plan_rule_words(self->capacity.vocabulary);
     self->row_count = self->short_rows = 0;
+    self->adapter = NULL;
     ls_buffer_truncate(&self->releases, 0);
     ls_buffer_truncate(&self->admissions, 0);
     ls_buffer_truncate(&self->tokens, 0);
@@ -77,6 +78,7 @@ void ls_draft_admit(ls_draft *self, ls_sequence *sequence)
         .tokens = append_ids(&self->tokens, sequence->tokens, sequence->token_count),
         .mirostat_mu = sequence->mirostat_mu,
         .first_rule = COUNT(self->rules, int32_t),
+        .vocabulary = sequence->adapter.vocabulary,
         .rules = sequence->rule_sizes};
     ls_buffer_append(&self->rules, sequence->rules.data, sequence->rules.size);
     ls_buffer_append(&self->admissions, &admission, sizeof admission);
@@ -126,6 +128,7 @@ void ls_draft_add_row(ls_draft *self, ls_sequence *sequence, int32_t token_count
                                  .token_count = token_count,
                                  .output_count = outputs,
                                  .sample = outputs > 0 && end >= sequence->prompt_tokens,
+                                 .adapter = sequence->adapter_slot,
                                  .table_first = sequence->blocks_sent,
                                  .blocks = append_entries(self, sequence, table_end)};
     self->tokens_left -= token_count;
@@ -160,7 +163,8 @@ void ls_draft_send(ls_draft *self, ls_buffer *out)
                     .commands = (const ls_command *)self->commands.data,
                     .tokens = (const int32_t *)self->tokens.data,
                     .blocks = (const int32_t *)self->blocks.data,
-                    .rules = (const int32_t *)self->rules.data};
+                    .rules = (const int32_t *)self->rules.data,
+                    .adapter = self->adapter};
     ls_plan_encode(&plan, out);
     start_plan(self);
 }

@@ -16,6 +16,7 @@ typedef struct ls_draft {
     ls_row *rows;
     int32_t short_rows; /* Those of one token. */
     ls_buffer releases, admissions, tokens, blocks, rules, commands;
+    const ls_adapter_source *adapter; /* Set it with a command that reads one. */
 } ls_draft;
 
 void ls_draft_init(ls_draft *self, const ls_capacity *capacity);
@@ -38,5 +39,5 @@ void ls_draft_add_row(ls_draft *self, ls_sequence *sequence, int32_t token_count
 
 void ls_draft_command(ls_draft *self, ls_command command);
 
-/* Appends the plan, which has rows, to an empty buffer and starts the next one. */
+/* Appends the plan to an empty buffer and starts the next one. */
 void ls_draft_send(ls_draft *self, ls_buffer *out);

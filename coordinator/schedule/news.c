@@ -53,6 +53,8 @@ void ls_events_free(void *events)
     ls_events *batch = events;
     if (!batch)
         return;
+    for (int32_t i = 0; i < batch->count; i++)
+        free(batch->events[i].refusal);
     free(batch->events);
     free(batch->tokens);
     free(batch->alternatives);

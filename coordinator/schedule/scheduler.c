@@ -31,6 +31,7 @@ static void finish(ls_scheduler *self, ls_sequence *sequence, ls_event *event, l
 {
     event->finish = reason;
     LIST_REMOVE(sequence, in_bucket);
+    ls_residence_leave(self->residence, sequence);
     ls_scheduler_move(self, sequence, LS_SEQUENCE_FINISHED);
 }
 
@@ -38,6 +39,14 @@ static void finish_now(ls_scheduler *self, ls_sequence *sequence, ls_finish reas
 {
     finish(self, sequence, ls_news_begin(&self->news, sequence->id, sequence->cached_tokens),
            reason);
+}
+
+static void dismiss(void *context, ls_sequence *sequence, const char *refusal)
+{
+    ls_scheduler *self = context;
+    ls_event *event = ls_news_begin(&self->news, sequence->id, 0);
+    event->refusal = refusal ? ls_string_copy(refusal) : NULL;
+    finish(self, sequence, event, refusal ? LS_FINISH_ADAPTER : LS_FINISH_LENGTH);
 }
 
 /* Frees the finished sequences that no flight points to. */
@@ -62,9 +71,12 @@ void ls_scheduler_submit(ls_scheduler *self, ls_sequence *sequence)
     LIST_INSERT_HEAD(bucket_for(self, sequence->id), sequence, in_bucket);
     TAILQ_INSERT_TAIL(&self->lines[LS_SEQUENCE_WAITING].members, sequence, in_line);
     self->lines[LS_SEQUENCE_WAITING].count++;
-    ls_turns_join(&self->turns, sequence);
-    if (sequence->answered == sequence->end)
+    if (sequence->answered == sequence->end && !sequence->trial)
         finish_now(self, sequence, LS_FINISH_LENGTH);
+    else if (sequence->adapter.path)
+        ls_residence_arrive(self->residence, sequence);
+    else
+        ls_turns_join(&self->turns, sequence);
 }
 
 void ls_scheduler_cancel(ls_scheduler *self, uint64_t id)
@@ -94,10 +106,12 @@ bool ls_scheduler_plan(ls_scheduler *self, ls_buffer *out)
     sweep(self);
     if (steps_in_flight(self) == LS_STEPS_IN_FLIGHT || ls_mask_debts_are_open(&self->debts))
         return false;
+    ls_residence_plan(self->residence, &self->draft, &self->turns);
     ls_scheduler_choose_rows(self);
 
     ls_draft *draft = &self->draft;
-    if (draft->row_count == 0)
+    bool asks = ls_residence_await(self->residence, draft, steps_in_flight(self) > 0);
+    if (draft->row_count == 0 && !asks)
         return false;
     flight *sent = &self->flights[draft->step % LS_STEPS_IN_FLIGHT];
     sent->row_count = draft->row_count;
@@ -182,6 +196,7 @@ ls_status ls_scheduler_commit(ls_scheduler *self, const ls_result *result, ls_er
                        "this bug",
                        (uintmax_t)result->step, (uintmax_t)step);
     self->totals.steps = step;
+    ls_residence_commit(self->residence, result);
 
     const ls_output *outputs = result->outputs;
     const ls_alternative *alternatives = result->alternatives;
@@ -222,6 +237,7 @@ ls_schedule_stats ls_scheduler_stats(const ls_scheduler *self)
     stats.swapped = self->cache.awaiting;
     stats.blocks_swapped_out = swap->blocks_out;
     stats.blocks_swapped_in = swap->blocks_in;
+    ls_residence_count(self->residence, &stats);
     return stats;
 }
 
@@ -244,6 +260,7 @@ ls_status ls_scheduler_create(const ls_schedule_options *options, ls_scheduler *
     ls_cache_init(&self->cache, options, &self->draft);
     self->expected = LS_NEW(ls_sequence *, capacity->slots);
     TAILQ_INIT(&self->turns);
+    self->residence = ls_residence_create(capacity, dismiss, self);
     for (size_t i = 0; i < LS_COUNT(self->lines); i++)
         TAILQ_INIT(&self->lines[i].members);
     for (size_t i = 0; i < LS_COUNT(self->flights); i++) {
@@ -270,6 +287,7 @@ void ls_scheduler_destroy(ls_scheduler **self)
         free(it->flights[i].outputs);
     }
     ls_turns_free(&it->turns);
+    ls_residence_destroy(&it->residence);
     ls_mask_debts_free(&it->debts);
     ls_draft_free(&it->draft);
     ls_cache_free(&it->cache);

@@ -25,11 +25,13 @@ ls_block_key ls_sequence_root(const ls_sequence_spec *spec, const ls_schedule_op
 {
     int32_t growth_length = options->growth_length;
     bool grown = growth_length > 0 && spec->prompt_tokens > growth_length;
-    const int32_t header[] = {'R', grown ? spec->prompt_tokens : 0, /* The adapter: */ 0};
+    const int32_t header[] = {'R', grown ? spec->prompt_tokens : 0, spec->adapter != NULL};
     ls_block_key key;
     crypto_generichash_state state;
     crypto_generichash_init(&state, NULL, 0, sizeof key.bytes);
     crypto_generichash_update(&state, (const unsigned char *)header, sizeof header);
+    if (spec->adapter)
+        crypto_generichash_update(&state, spec->adapter->hash, sizeof spec->adapter->hash);
     if (spec->salt_size > 0)
         crypto_generichash_update(&state, (const unsigned char *)spec->salt, spec->salt_size);
     crypto_generichash_final(&state, key.bytes, sizeof key.bytes);
@@ -77,6 +79,11 @@ ls_sequence *ls_sequence_create(const ls_sequence_spec *spec, const ls_schedule_
     self->rule_sizes =
         ls_rules_pack(&spec->sampling, &spec->lists, (ls_ids){spec->stop_ids, spec->stop_id_count},
                       options->capacity.vocabulary, &self->rules);
+    if (spec->adapter) {
+        self->adapter = *spec->adapter;
+        self->adapter.path = ls_string_copy(spec->adapter->path);
+        self->trial = spec->trial;
+    }
     if (spec->grammar)
         self->matcher = ls_matcher_create(spec->grammar, spec->stop_ids, spec->stop_id_count);
     make_room(self, spec->prompt_tokens);
@@ -89,6 +96,7 @@ void ls_sequence_destroy(ls_sequence *self)
     assert(self->block_count == 0);
     ls_matcher_destroy(&self->matcher);
     ls_buffer_free(&self->rules);
+    free((char *)self->adapter.path);
     free(self->stop_ids);
     free(self->tokens);
     free(self->keys);

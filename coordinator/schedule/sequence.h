@@ -32,7 +32,11 @@ typedef struct ls_sequence {
     int32_t end; /* Tokens from here on are never run. */
     int32_t stop_id_count;
     int32_t *stop_ids;
-    ls_block_key root; /* What the chain of keys starts from. */
+    ls_block_key root;       /* What the chain of keys starts from. */
+    ls_adapter_spec adapter; /* All zeros for the base model. */
+    bool trial;
+    struct ls_lane *lane; /* At its adapter's gate, until it finishes. */
+    int32_t adapter_slot; /* Once it has passed that. */
 
     int32_t room; /* For tokens, in each of the three arrays. */
     int32_t token_count, key_count, block_count;
@@ -55,8 +59,8 @@ typedef struct ls_sequence {
 
     ls_sequence_state state;
     TAILQ_ENTRY(ls_sequence) in_line;
-    struct ls_account *account; /* Of its key, while it waits or runs. */
-    TAILQ_ENTRY(ls_sequence) in_account;
+    struct ls_account *account;          /* Of its key, while it waits or runs. */
+    TAILQ_ENTRY(ls_sequence) in_account; /* Or in its lane, before it has an account. */
     LIST_ENTRY(ls_sequence) in_bucket;
 } ls_sequence;
 

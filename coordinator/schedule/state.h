@@ -3,6 +3,7 @@
 #include "coordinator/schedule/cache.h"
 #include "coordinator/schedule/masks.h"
 #include "coordinator/schedule/news.h"
+#include "coordinator/schedule/residence.h"
 #include "coordinator/schedule/scheduler.h"
 #include "coordinator/schedule/turns.h"
 
@@ -29,6 +30,7 @@ struct ls_scheduler {
     ls_news news;
     ls_mask_debts debts;
     ls_turns turns;
+    ls_residence *residence;
     bool crowded;         /* The last plan left a sequence waiting for what running ones hold. */
     int32_t unfair_steps; /* In a row, in which some key also had less than its share. */
     line lines[LS_SEQUENCE_FINISHED + 1]; /* One for each state, oldest first. */

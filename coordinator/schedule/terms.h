@@ -10,6 +10,14 @@ typedef struct ls_schedule_options {
     bool recompute;       /* The swap space does not favour the blocks of preempted sequences. */
 } ls_schedule_options;
 
+/* An adapter, as ranks find it. */
+typedef struct ls_adapter_spec {
+    unsigned char hash[32]; /* Of its content. */
+    const char *path;       /* Or "", for one that the ranks make up from a rank and a seed. */
+    int32_t rank, seed;
+    int32_t vocabulary; /* As in ls_admission. */
+} ls_adapter_spec;
+
 /* One choice of one prompt. The caller has checked it: every token is below the vocabulary,
  * prompt_tokens >= 1, and prompt_tokens + max_tokens <= context_tokens. */
 typedef struct ls_sequence_spec {
@@ -29,6 +37,9 @@ typedef struct ls_sequence_spec {
     /* Which API key asked: sequences of different keys get fair turns. The scheduler's work grows
      * with the keys in use, so the caller does not let a client invent them. */
     uint32_t key;
+    const ls_adapter_spec *adapter; /* Or NULL. */
+    /* It runs nothing, and finishes by its length once every rank has read its adapter. */
+    bool trial;
 } ls_sequence_spec;
 
 typedef enum ls_finish {
@@ -39,6 +50,7 @@ typedef enum ls_finish {
     LS_FINISH_NAN,      /* The model's logits were not numbers. */
     LS_FINISH_DEAD_END, /* Together, the grammar and the bans left no token to choose. */
     LS_FINISH_GRAMMAR,  /* The grammar could not be followed: see ls_matcher_fill. */
+    LS_FINISH_ADAPTER,  /* A rank could not read its adapter. It had not begun. */
 } ls_finish;
 
 typedef struct ls_event_token {
@@ -57,6 +69,7 @@ typedef struct ls_event {
     ls_range sampled;      /* Of ls_events.tokens. */
     int32_t cached_tokens; /* Of the prompt, found in the prefix cache. The same in every event. */
     ls_finish finish;
+    char *refusal; /* With LS_FINISH_ADAPTER, "cause; cure". The batch owns it. */
 } ls_event;
 
 /* A batch of events, oldest first. */
@@ -77,7 +90,9 @@ typedef struct ls_schedule_stats {
     int32_t blocks_cached; /* Those of the free ones that a later prompt can still find. */
     int32_t host_blocks_total, host_blocks_used; /* The swap space. */
     int32_t swapped; /* Waiting sequences whose blocks are kept for them. */
+    int32_t adapters_on_device, adapters_on_host;
     /* Since the start. */
+    uint64_t adapter_reads, adapter_copies; /* From files to the host, and on to the device. */
     uint64_t blocks_swapped_out, blocks_swapped_in;
     uint64_t steps, preemptions;
     uint64_t prompt_tokens; /* Of the sequences that have begun to run, each counted once. */
