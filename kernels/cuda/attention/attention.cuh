@@ -106,6 +106,9 @@ ls_status attend_general(device &self, const attention_job &job, ls_error *err);
 /* For rows of one token: stores and attends. */
 ls_status decode_configure(device &self, ls_error *err);
 ls_status attend_decode(device &self, const attention_job &job, ls_error *err);
+/* What attend_decode() turns to under --deterministic, and how many partial results it stores. */
+ls_status attend_decode_fixed(device &self, const attention_job &job, dim3 blocks, ls_error *err);
+size_t decode_fixed_partials(const device &self);
 
 /* For longer rows: first stores, and zeroes the values after a row's last; then attends. */
 ls_status store_prefill(device &self, const attention_job &job, ls_error *err);

@@ -1,7 +1,9 @@
 /* kernels/cuda/attention/prefill.cu
  * Causal attention for rows of several tokens, on mma.sync.
  * Mapping: as in tile.cuh. All warps copy the next pages while they work on these.
- * Numerics: fp32 sums and 16-bit weights. Cost: bound by tensor cores and shared memory. */
+ * Numerics: fp32 sums and 16-bit weights; if `fixed`, as in segments.cuh.
+ * Cost: bound by tensor cores and shared memory. */
+#include "kernels/cuda/attention/segments.cuh"
 #include "kernels/cuda/attention/tile.cuh"
 #include "kernels/cuda/attention/warp.cuh"
 
@@ -13,17 +15,17 @@ namespace
 constexpr int THREADS = QUERY_WARPS * WARP;
 
 template <class T, class C, int SIZE> struct workspace {
-    static constexpr int PAGES = SIZE > 128 ? 1 : 4; /* Small cards have 99 KB. */
     T queries[QUERY_WARPS][16 * SIZE];
-    C ring[2][PAGES][2 * PAGE * SIZE];
+    C ring[2][ROUND_PAGES<SIZE>][2 * PAGE * SIZE];
 };
 
 template <class T, class C, int SIZE>
-__global__ __launch_bounds__(THREADS) void prefill(const __grid_constant__ attention_job job)
+__global__ __launch_bounds__(THREADS) void prefill(const __grid_constant__ attention_job job,
+                                                   bool fixed)
 {
     extern __shared__ __align__(128) char memory[];
     auto &shared = *(workspace<T, C, SIZE> *)memory;
-    constexpr int PAGES = workspace<T, C, SIZE>::PAGES;
+    constexpr int PAGES = ROUND_PAGES<SIZE>;
     admit_next();
     const query_tile<T, SIZE> tile(job, blockIdx.x % job.heads.kv_heads,
                                    blockIdx.x / job.heads.kv_heads);
@@ -34,20 +36,27 @@ __global__ __launch_bounds__(THREADS) void prefill(const __grid_constant__ atten
             copy_pages<SIZE, THREADS>(shared.ring[stage][i], tile.template key_page<C>(first + i));
         copies_commit();
     };
+    const int begin = tile.first_page / PAGES * PAGES;
     await_inputs();
-    fetch(tile.first_page, 0);
+    fetch(begin, 0);
     tile.load_queries(shared.queries[warp], warp);
     warp_attention<T, C, SIZE> state(job, shared.queries[warp]);
+    folded_sums<SIZE / 2, std::conditional_t<(SIZE > 128), volatile float, float>> earlier;
     auto hide = tile.mask(warp);
-    for (int page = tile.first_page, stage = 0; page <= tile.last_page; page += PAGES, stage ^= 1) {
+    for (int page = begin, stage = 0; page <= tile.last_page; page += PAGES, stage ^= 1) {
         copies_wait<0>();
         __syncthreads(); /* This stage has arrived, and the other one is free. */
         if (page + PAGES <= tile.last_page)
             fetch(page + PAGES, stage ^ 1);
         state.template attend<PAGES>(shared.ring[stage][0],
                                      [&](auto &scores) { hide(scores, page); });
+        if (page + PAGES > tile.last_page || (fixed && begins_segment(page + PAGES))) {
+            earlier.close(state.softmax);
+            earlier.take(state.sums);
+        }
     }
-    state.finish();
+    earlier.give(state.softmax, state.sums);
+    state.arrange();
     tile.write(state.sums, state.softmax, shared.queries[warp], warp);
 }
 
@@ -59,7 +68,7 @@ ls_status attend_prefill(device &self, const attention_job &job, ls_error *err)
     return with_head(self, [&]<class T, class C>(T, C, auto size) {
         constexpr int SIZE = size();
         return launch(self, err, prefill<T, C, SIZE>,
-                      {blocks, THREADS, sizeof(workspace<T, C, SIZE>)}, job);
+                      {blocks, THREADS, sizeof(workspace<T, C, SIZE>)}, job, self.deterministic);
     });
 }
 

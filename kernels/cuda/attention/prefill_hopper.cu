@@ -1,10 +1,12 @@
 /* kernels/cuda/attention/prefill_hopper.cu
  * Causal attention for rows of several tokens, on wgmma.
- * Mapping: as in tile.cuh, eight pages at a time.
+ * Mapping: as in tile.cuh, eight pages at a time, or if FIXED a round.
  * Roles: one warp copies pages, a lane each, into rings of keys and of values. Two warpgroups
  * take turns at the tensor cores, and each weighs its new scores while its last weights are being
  * multiplied with their values.
- * Numerics: fp32 sums and 16-bit weights. Cost: bound by tensor cores. */
+ * Numerics: fp32 sums and 16-bit weights; if FIXED, as in segments.cuh.
+ * Cost: bound by tensor cores. */
+#include "kernels/cuda/attention/segments.cuh"
 #include "kernels/cuda/attention/tile.cuh"
 #include "kernels/cuda/hopper.cuh"
 
@@ -13,11 +15,12 @@ namespace ls
 namespace
 {
 
-constexpr int PAGES = 8, STAGES = 2;
+constexpr int RING_PAGES = 16;
 constexpr int MULTIPLIERS = QUERY_WARPS * WARP, THREADS = MULTIPLIERS + WARPGROUP;
 constexpr int QUERIES_READY = 1, TURN = 3; /* Named barriers, one for each warpgroup. */
 
-template <class T, int SIZE> struct alignas(SWIZZLE_BYTES) page_ring {
+template <class T, int SIZE, int PAGES> struct alignas(SWIZZLE_BYTES) page_ring {
+    static constexpr int STAGES = RING_PAGES / PAGES;
     T pages[STAGES][PAGES][PAGE * SIZE];
     barrier full[STAGES], empty[STAGES];
 
@@ -50,15 +53,17 @@ template <class T, int SIZE> struct alignas(SWIZZLE_BYTES) page_ring {
     }
 };
 
-template <class T, int SIZE> struct workspace {
+template <class T, int SIZE, bool FIXED> struct workspace {
+    static constexpr int PAGES = FIXED ? ROUND_PAGES<SIZE> : 8;
     T queries[QUERY_WARPS][16 * SIZE];
-    page_ring<T, SIZE> keys, values;
+    page_ring<T, SIZE, PAGES> keys, values;
 };
 
-template <class T, int SIZE>
-__device__ void attend(const query_tile<T, SIZE> &tile, workspace<T, SIZE> &shared, int warp,
-                       int rounds)
+template <class T, int SIZE, bool FIXED>
+__device__ void attend(const query_tile<T, SIZE> &tile, workspace<T, SIZE, FIXED> &shared, int warp,
+                       int first_page, int rounds)
 {
+    constexpr int PAGES = workspace<T, SIZE, FIXED>::PAGES;
     const int group = warp / 4;
     if (group == 1)
         named_arrive(TURN, MULTIPLIERS);
@@ -70,6 +75,7 @@ __device__ void attend(const query_tile<T, SIZE> &tile, workspace<T, SIZE> &shar
     float scores[PAGES * 8] = {}, sums[SIZE / 2] = {};
     uint32_t weights[PAGES * 4];
     running_softmax softmax(tile.job.args, 1);
+    folded_sums<SIZE / 2> earlier;
     auto hide = tile.mask(warp);
     auto start_scores = [&](int round) {
         uint64_t keys = shared.keys.await(round);
@@ -101,7 +107,7 @@ __device__ void attend(const query_tile<T, SIZE> &tile, workspace<T, SIZE> &shar
     auto weigh = [&](int round) {
         pin(scores);
         shared.keys.release(round);
-        softmax.weigh(scores, [&](auto &it) { hide(it, tile.first_page + round * PAGES); });
+        softmax.weigh(scores, [&](auto &it) { hide(it, first_page + round * PAGES); });
     };
 
     start_scores(0);
@@ -113,33 +119,48 @@ __device__ void attend(const query_tile<T, SIZE> &tile, workspace<T, SIZE> &shar
         start_scores(round);
         start_sums(round - 1);
         pass_turn(round);
+        const bool afresh = FIXED && begins_segment(first_page + round * PAGES);
+        if (afresh)
+            earlier.close(softmax);
         products_wait<1>();
         weigh(round);
         products_wait<0>();
         pin(sums);
         pin(scores); /* The old weights were in use until here. */
         shared.values.release(round - 1);
-        softmax.rescale(sums);
+        if (afresh)
+            earlier.take(sums);
+        else
+            softmax.rescale(sums);
         pack_weights<T>(scores, weights);
     }
     start_sums(rounds - 1);
     products_wait<0>();
     pin(sums);
-    softmax.finish();
+    if (FIXED) {
+        earlier.close(softmax);
+        earlier.take(sums);
+        earlier.give(softmax, sums);
+    } else {
+        softmax.finish();
+    }
     tile.write(sums, softmax, shared.queries[warp], warp);
 }
 
-template <class T, int SIZE>
+template <class T, int SIZE, bool FIXED>
 __global__ __launch_bounds__(THREADS, 1) void prefill(const __grid_constant__ attention_job job)
 {
     extern __shared__ char memory[];
-    auto &shared = *(workspace<T, SIZE> *)swizzle_aligned(memory);
+    auto &shared = *(workspace<T, SIZE, FIXED> *)swizzle_aligned(memory);
+    constexpr int PAGES = workspace<T, SIZE, FIXED>::PAGES;
     admit_next();
     const query_tile<T, SIZE> tile(job, blockIdx.x % job.heads.kv_heads,
                                    blockIdx.x / job.heads.kv_heads);
     const int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
-    const int rounds = __shfl_sync(ALL_LANES, (tile.last_page - tile.first_page) / PAGES + 1, 0);
-    if (threadIdx.x < STAGES) {
+    const int first_page =
+        FIXED ? __shfl_sync(ALL_LANES, tile.first_page / PAGES * PAGES, 0) : tile.first_page;
+    const int rounds = __shfl_sync(ALL_LANES, (tile.last_page - first_page) / PAGES + 1, 0);
+    if (threadIdx.x < RING_PAGES / PAGES) {
         shared.keys.init(threadIdx.x);
         shared.values.init(threadIdx.x);
         publish_shared();
@@ -152,7 +173,7 @@ __global__ __launch_bounds__(THREADS, 1) void prefill(const __grid_constant__ at
         /* Keys are needed a round earlier than their values. */
         const T *former = nullptr;
         for (int round = 0; round <= rounds && lane < PAGES; round++) {
-            const T *page = tile.template key_page<T>(tile.first_page + round * PAGES + lane);
+            const T *page = tile.template key_page<T>(first_page + round * PAGES + lane);
             if (round < rounds)
                 shared.keys.fill(round, page);
             if (round > 0)
@@ -161,7 +182,7 @@ __global__ __launch_bounds__(THREADS, 1) void prefill(const __grid_constant__ at
         }
     } else {
         take_registers<232>();
-        attend(tile, shared, warp, rounds);
+        attend(tile, shared, warp, first_page, rounds);
     }
 }
 
@@ -171,8 +192,10 @@ ls_status attend_prefill_hopper(device &self, const attention_job &job, ls_error
 {
     unsigned blocks = self.sizes.prefill_tiles * job.heads.kv_heads;
     auto run = [&]<class T, int SIZE>(T, head_size<SIZE>) {
-        return launch(self, err, prefill<T, SIZE>,
-                      {blocks, THREADS, sizeof(workspace<T, SIZE>) + SWIZZLE_BYTES}, job);
+        static_assert(sizeof(workspace<T, SIZE, true>) == sizeof(workspace<T, SIZE, false>));
+        return launch(self, err,
+                      self.deterministic ? prefill<T, SIZE, true> : prefill<T, SIZE, false>,
+                      {blocks, THREADS, sizeof(workspace<T, SIZE, true>) + SWIZZLE_BYTES}, job);
     };
     return with_type(self, [&](auto zero) {
         return job.heads.size == 64 ? run(zero, head_size<64>{}) : run(zero, head_size<128>{});

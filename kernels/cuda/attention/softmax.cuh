@@ -1,6 +1,7 @@
 /* kernels/cuda/attention/softmax.cuh: a warp's running softmax over 16 queries.
  * Scores and sums are in the tensor cores' layout: element i of a lane is of query lane / 4 +
- * (i & 2) * 4, and of column i / 4 * 8 + lane % 4 * 2 + i % 2. So a lane has two queries. */
+ * (i & 2) * 4, and of column i / 4 * 8 + lane % 4 * 2 + i % 2. So a lane has two queries.
+ * What is fused and what is rounded is spelt out, so that every kernel gets the same bits. */
 #pragma once
 #include "kernels/cuda/attention/attention.cuh"
 
@@ -37,13 +38,13 @@ struct running_softmax {
     float totals[2] = {};                     /* This lane's share, until finish(). */
     float kept[2];                            /* What earlier sums must be multiplied by. */
     float scale, capping;                     /* The first includes LOG2_E. */
-    float value_scale;
+    float total_scale;
 
     /* Cached keys and values reach the products divided by `shrunk`. */
     __device__ running_softmax(const ls_attention_args &args, float shrunk)
         : scale((args.cap != 0 ? args.cap : args.scale * args.key_scale * shrunk) * LOG2_E),
           capping(args.cap != 0 ? args.scale * args.key_scale * shrunk / args.cap : 0),
-          value_scale(args.value_scale * shrunk)
+          total_scale(1 / (args.value_scale * shrunk))
     {
     }
 
@@ -65,11 +66,11 @@ struct running_softmax {
             raised[q] = fmaxf(greatest[q], warp_max<4>(raised[q]) * scale);
             kept[q] = fast_exp2(greatest[q] - raised[q]);
             greatest[q] = raised[q];
-            totals[q] *= kept[q];
+            totals[q] = __fmul_rn(totals[q], kept[q]);
         }
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
-            scores[i] = fast_exp2(scores[i] * scale - greatest[i / 2 % 2]);
+            scores[i] = fast_exp2(fmaf(scores[i], scale, -greatest[i / 2 % 2]));
             totals[i / 2 % 2] += scores[i];
         }
     }
@@ -84,8 +85,35 @@ struct running_softmax {
     /* Afterwards, sums over totals are the results. */
     __device__ void finish()
     {
-        totals[0] = warp_sum<4>(totals[0]) / value_scale;
-        totals[1] = warp_sum<4>(totals[1]) / value_scale;
+        totals[0] = __fmul_rn(warp_sum<4>(totals[0]), total_scale);
+        totals[1] = __fmul_rn(warp_sum<4>(totals[1]), total_scale);
+    }
+
+    __device__ void restart()
+    {
+        greatest[0] = greatest[1] = NO_SCORE;
+        totals[0] = totals[1] = 0;
+    }
+};
+
+/* Joins one query's attention over some keys, finished, with that over others. */
+struct fold {
+    float greatest = NO_SCORE, total = 0;
+    float mine, theirs;
+
+    __device__ void admit(float other_greatest, float other_total)
+    {
+        const float raised = fmaxf(greatest, other_greatest);
+        mine = fast_exp2(greatest - raised);
+        theirs = fast_exp2(other_greatest - raised);
+        greatest = raised;
+        total = join(total, other_total);
+    }
+
+    /* For each sum of what was last admitted. */
+    __device__ float join(float sum, float other_sum) const
+    {
+        return fmaf(sum, mine, other_sum * theirs);
     }
 };
 

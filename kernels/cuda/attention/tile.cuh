@@ -39,10 +39,11 @@ template <class T, int SIZE> struct query_tile {
         return kv_head * job.group + (tile.first_query + query) % job.group;
     }
 
-    /* Pages past the last repeat it: they are hidden, but must hold numbers. */
+    /* Pages before the first or past the last repeat it: they are hidden, but must hold numbers. */
     template <class C> __device__ const C *key_page(int page) const
     {
-        return job.key_page<C>(job.step.table(tile.slot)[min(page, last_page)], kv_head);
+        return job.key_page<C>(job.step.table(tile.slot)[min(max(page, first_page), last_page)],
+                               kv_head);
     }
 
     /* Turns this warp's queries into its 16 rows of shared memory. */

@@ -49,8 +49,9 @@ template <class T, int SIZE> struct head_part {
 #pragma unroll
         for (int e = 0; e < 8; e++) {
             const float cosine = job.rope_width > 0 ? turns.at[e].x : 1, sine = turns.at[e].y;
-            halves[0].at[e] = T(values[e] * cosine - values[e + 8] * sine);
-            halves[1].at[e] = T(values[e + 8] * cosine + values[e] * sine);
+            /* Spelt out, or each kernel might fuse another of the products. */
+            halves[0].at[e] = T(fmaf(values[e], cosine, -values[e + 8] * sine));
+            halves[1].at[e] = T(fmaf(values[e + 8], cosine, values[e] * sine));
         }
     }
 
@@ -107,7 +108,7 @@ template <class T, int SIZE> struct head_part {
 #pragma unroll
         for (float &value : values) {
             value -= idle() ? 0 : mean;
-            squares += value * value;
+            squares = fmaf(value, value, squares);
         }
         const float scale = rsqrtf(warp_sum<LANES>(squares) / SIZE + args.epsilon);
 #pragma unroll

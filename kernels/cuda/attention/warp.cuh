@@ -27,10 +27,11 @@ __device__ inline void copy_pages(C *to, const C *from)
     }
 }
 
-template <class T, class C, int SIZE> struct warp_attention {
+/* It mixes WIDTH of the values' elements. */
+template <class T, class C, int SIZE, int WIDTH = SIZE> struct warp_attention {
     using Product = std::conditional_t<is_bytes<C>, __half, T>;
     uint32_t queries[SIZE / 16][4];
-    float sums[SIZE / 2] = {};
+    float sums[WIDTH / 2] = {};
     byte_floats bytes;
     running_softmax softmax;
 
@@ -65,22 +66,41 @@ template <class T, class C, int SIZE> struct warp_attention {
 #pragma unroll
         for (int page = 0; page < PAGES; page++)
             score(pages + 2 * page * PAGE * SIZE, scores + page * 8);
-        softmax.weigh(scores, hide);
-        softmax.rescale(sums);
-        pack_weights<Product>(scores, weights);
+        weigh(scores, weights, hide);
 #pragma unroll
         for (int page = 0; page < PAGES; page++)
             mix(pages + (2 * page + 1) * PAGE * SIZE, weights + page * 4);
     }
 
-    /* Puts the sums in the layout of softmax.cuh, and ends the softmax. */
+    template <int COUNT, class Hide>
+    __device__ void weigh(float (&scores)[COUNT], uint32_t (&weights)[COUNT / 2], Hide hide)
+    {
+        softmax.weigh(scores, hide);
+        softmax.rescale(sums);
+        pack_weights<Product>(scores, weights);
+    }
+
     __device__ void finish()
     {
         softmax.finish();
+        arrange();
+    }
+
+    __device__ void restart()
+    {
+        softmax.restart();
+#pragma unroll
+        for (float &sum : sums)
+            sum = 0;
+    }
+
+    /* Puts the sums in the layout of softmax.cuh. Each stays with its query. */
+    __device__ void arrange()
+    {
         if constexpr (is_bytes<C>) {
             const int lane = threadIdx.x % WARP, quad = lane & ~3;
 #pragma unroll
-            for (int i = 0; i < SIZE / 2; i += 8) {
+            for (int i = 0; i < WIDTH / 2; i += 8) {
                 float moved[8];
 #pragma unroll
                 for (int j = 0; j < 8; j++) {
@@ -96,7 +116,6 @@ template <class T, class C, int SIZE> struct warp_attention {
         }
     }
 
-  private:
     /* One load_matrices() covers this many elements of 16 tokens. */
     static constexpr int SPAN = 32 / sizeof(C);
 
@@ -122,14 +141,15 @@ template <class T, class C, int SIZE> struct warp_attention {
         }
     }
 
-    __device__ void mix(const C *values, const uint32_t *weights)
+    __device__ void mix(const C *values, const uint32_t *weights, int first_element = 0)
     {
         const int lane = threadIdx.x % WARP;
 #pragma unroll
-        for (int first = 0; first < SIZE; first += SPAN) {
+        for (int first = 0; first < WIDTH; first += SPAN) {
             uint32_t loaded[4];
             load_matrices_transposed(
-                loaded, values + page_offset<C>(SIZE, lane % 16, first + lane / 16 * SPAN / 2));
+                loaded, values + page_offset<C>(SIZE, lane % 16,
+                                                first_element + first + lane / 16 * SPAN / 2));
 #pragma unroll
             for (int i = 0; i < 4; i += 2) {
                 if constexpr (is_bytes<C>) {
