@@ -135,6 +135,7 @@ ls_status ls_device_open(ls_device *self, ls_session *session, ls_dtype dtype, l
         /* Right whether a rank sees all the host's cards or only its own. */
         .device = self->is_gpu ? world->local_rank % self->card_count : 0,
         .general_only = session->options->general_kernels,
+        .deterministic = session->options->deterministic,
         .collectives =
             world->tensor.rank_count > 1 ? ls_fault_hook_collectives(&world->tensor) : NULL,
         .progress = session->progress,

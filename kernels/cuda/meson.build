@@ -17,6 +17,7 @@ endif
 cuda_sources = [
   'attention/attention.cu',
   'attention/decode.cu',
+  'attention/decode_fixed.cu',
   'attention/general.cu',
   'attention/prefill.cu',
   'attention/store.cu',
@@ -31,6 +32,8 @@ cuda_sources = [
   'linear/lone_experts.cu',
   'linear/packed.cu',
   'linear/stack.cu',
+  'linear/tiles.cu',
+  'linear/tiling.cu',
   'memory.cu',
   'norm.cu',
   'reduce/exchange.cu',
@@ -48,6 +51,7 @@ hopper_sources = [
   'linear/lone_hopper.cu',
   'linear/packed_hopper.cu',
   'linear/stream_hopper.cu',
+  'linear/tiles_hopper.cu',
 ]
 
 ccache = find_program('ccache', required: false)

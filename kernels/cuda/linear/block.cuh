@@ -1,8 +1,12 @@
 /* kernels/cuda/linear/block.cuh: what both packed kernels do around their products.
  * Block (x, y, z) has part x of the inputs, outputs y and rows z; with experts, its rows are the
  * pairs of one expert's tile. Each multiplying warp has 16 outputs, and for a gate half of them
- * have either matrix. Lane l has outputs l / 4 * 2 and the next. Parts are added in their order. */
+ * have either matrix. Lane l has outputs l / 4 * 2 and the next. Parts are added in their order.
+ * Under --deterministic the weight alone decides the parts, and where the rows fill the card, one
+ * block goes through them all. */
 #pragma once
+#include <climits>
+
 #include "kernels/cuda/linear/stack.cuh"
 #include "kernels/cuda/primitives.cuh"
 
@@ -11,6 +15,7 @@ namespace ls
 
 constexpr int WARPS_MAX = 8, ROWS_MAX = 128, PARTS_MAX = 8;
 constexpr int SUMS_PITCH = WARPS_MAX * LS_TILE_OUTPUTS + 4;
+constexpr int CUT_INPUTS = 256; /* Fixed parts are made of these, whatever a kernel's step. */
 
 struct layout {
     int warps;                          /* That multiply. */
@@ -19,6 +24,7 @@ struct layout {
     int stage_bytes, stages;
     float *partials; /* NULL if the parts form a cluster. */
     unsigned *arrivals;
+    int fixed_parts; /* 0 without --deterministic. */
 };
 
 /* Fills first_blocks, and returns the blocks of one part. */
@@ -34,6 +40,13 @@ inline dim3 lay_out_blocks(const stack_job &job, const ls_weight &weight, int ti
     }
     return dim3(1, plan.first_blocks[LS_STACK_MAX],
                 job.routed.tiles ? job.routed.tiles_max : LS_CEIL_DIV(job.rows, tile_rows));
+}
+
+/* The warps that one row's product has work for. */
+inline int warps_of_one(const stack_job &job, const ls_weight &weight)
+{
+    return LS_CEIL_DIV(weight.outputs, LS_TILE_OUTPUTS) *
+           (job.routed.tiles ? job.routed.tiles_of_one : 1);
 }
 
 /* A dense matrix counts as one run. */
@@ -74,23 +87,73 @@ struct share {
         return min(output, lists->matrices[0].outputs - 1) / LS_TILE_OUTPUTS;
     }
 
-    /* Cuts each run into steps of STEP inputs, shares those out among the parts, and calls
-     * work(run's index, run's first input, begin, end) for this part's. */
-    template <int STEP, class Work> __device__ void each_run(Work work) const
+    /* Over all runs. */
+    template <int STEP> __device__ int steps(int shift = 0) const
     {
-        const ls_matrix &either = lists->matrices[0];
-        int steps = 0;
-        for (int r = 0; r < run_count(either); r++)
-            steps += LS_CEIL_DIV(run_of(either, r).inputs, STEP);
-        int begin = steps * blockIdx.x / gridDim.x, end = steps * (blockIdx.x + 1) / gridDim.x;
+        int count = 0;
+        for (int r = 0; r < run_count(lists->matrices[0]); r++)
+            count += (run_of(lists->matrices[0], r).inputs + (STEP << shift) - 1u) / STEP >> shift;
+        return count;
+    }
+
+    /* Cuts each run into steps of STEP inputs, shares those out among the blocks, and calls
+     * work(run's index, run's first input, begin, end) for this block's. */
+    template <int STEP, class Work> __device__ void each_run(const layout &plan, Work work) const
+    {
+        static_assert(STEP == CUT_INPUTS || 2 * STEP == CUT_INPUTS);
+        const int shift = STEP < CUT_INPUTS && plan.fixed_parts, all = steps<STEP>(shift);
+        int begin = all * blockIdx.x / gridDim.x << shift;
+        int end = all * (blockIdx.x + 1) / gridDim.x << shift;
         for (int r = 0, first = 0; end > 0; r++) {
-            const int inputs = run_of(either, r).inputs, length = LS_CEIL_DIV(inputs, STEP);
+            const int inputs = run_of(lists->matrices[0], r).inputs;
+            const int length = LS_CEIL_DIV(inputs, STEP);
             if (max(begin, 0) < min(end, length))
                 work(r, first, max(begin, 0), min(end, length));
             first += inputs;
-            begin -= length;
-            end -= length;
+            begin -= length + (length & shift);
+            end -= length + (length & shift);
         }
+    }
+};
+
+/* Adds up the fixed parts as a block goes through them all, and otherwise does nothing. A thread's
+ * total is in memory, its elements STRIDE apart. */
+template <int COUNT, int STRIDE> struct serial_parts {
+    volatile float *total;
+    int parts, cuts;
+    int part = 1, cut = 0, next = INT_MAX; /* The cut at which that part begins. */
+
+    __device__ serial_parts(int fixed_parts, const share &mine, volatile float *room)
+        : total(room), parts(gridDim.x == 1 ? fixed_parts : 0)
+    {
+        if (parts <= 1)
+            return;
+        cuts = mine.steps<CUT_INPUTS>();
+        next = cuts / parts;
+#pragma unroll
+        for (int i = 0; i < COUNT; i++)
+            total[i * STRIDE] = 0;
+    }
+
+    /* Before each step, which is counted within its run. */
+    template <int STEP> __device__ void begin_step(int step, float (&sums)[COUNT])
+    {
+        if (parts <= 1 || step % (CUT_INPUTS / STEP) != 0 || cut++ < next)
+            return;
+        while (next < cut)
+            next = cuts * ++part / parts;
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            total[i * STRIDE] = total[i * STRIDE] + sums[i];
+            sums[i] = 0;
+        }
+    }
+
+    __device__ void end(float (&sums)[COUNT]) const
+    {
+#pragma unroll
+        for (int i = 0; i < COUNT && parts > 1; i++)
+            sums[i] += total[i * STRIDE];
     }
 };
 
@@ -146,8 +209,8 @@ __device__ inline void spill_sums(const share &mine, const float (&sums)[COUNT],
 /* Threads `first`, `first + stride` and so on share out the results. part_sum(x, i) is element i of
  * the sums of part x. */
 template <class T, class PartSum>
-__device__ void write_results(const stack_job &job, const share &mine, int first, int stride,
-                              PartSum part_sum)
+__device__ void write_results(const stack_job &job, const layout &plan, const share &mine,
+                              int first, int stride, PartSum part_sum)
 {
     const int start = job.first_outputs[mine.index],
               height = job.first_outputs[mine.index + 1] - start;
@@ -169,9 +232,10 @@ __device__ void write_results(const stack_job &job, const share &mine, int first
             continue;
         float value = total(at) + job.bias_of<T>(output);
         if (activates(job.epilogue))
-            value = activation(job.epilogue)(value);
+            value = activation(job.epilogue)(rounded_if<T>(plan.fixed_parts, value));
         if (ls_epilogue_gates(job.epilogue))
-            value *= total(at + mine.outputs) + job.bias_of<T>(output + height);
+            value *= rounded_if<T>(plan.fixed_parts,
+                                   total(at + mine.outputs) + job.bias_of<T>(output + height));
         job.write<T>(mine.lists->out_rows[row], output, value);
     }
 }
@@ -184,10 +248,12 @@ __device__ void finish(const stack_job &job, const layout &plan, const share &mi
     await_inputs();
     if (gridDim.x == 1) {
         __syncthreads();
-        write_results<T>(job, mine, threadIdx.x, blockDim.x, [&](int, int at) { return sums[at]; });
+        write_results<T>(job, plan, mine, threadIdx.x, blockDim.x,
+                         [&](int, int at) { return sums[at]; });
     } else if (!plan.partials) {
         cluster_sync();
-        write_results<T>(job, mine, blockIdx.x * blockDim.x + threadIdx.x, gridDim.x * blockDim.x,
+        write_results<T>(job, plan, mine, blockIdx.x * blockDim.x + threadIdx.x,
+                         gridDim.x * blockDim.x,
                          [&](int x, int at) { return *in_block(sums + at, x); });
         cluster_leave(); /* The others may still be reading this block's sums. */
     } else {
@@ -197,7 +263,7 @@ __device__ void finish(const stack_job &job, const layout &plan, const share &mi
         for (int i = threadIdx.x; i < mine.rows * SUMS_PITCH; i += blockDim.x)
             partials[blockIdx.x * room + i] = sums[i];
         if (arrives_last(plan.arrivals + tile, gridDim.x))
-            write_results<T>(job, mine, threadIdx.x, blockDim.x,
+            write_results<T>(job, plan, mine, threadIdx.x, blockDim.x,
                              [&](int x, int at) { return __ldcg(partials + x * room + at); });
     }
 }

@@ -171,6 +171,7 @@ ls_status experts(card &self, ls_experts_args args, const int *real_rows, ls_err
     routed.tiles_max =
         LS_MIN(pairs, held + (args.rows > routed.tile_rows ? pairs / routed.tile_rows : 0));
     routed.tiles_likely = LS_MAX(1, LS_MIN(routed.tiles_max, pairs * held / args.expert_count));
+    routed.tiles_of_one = LS_MAX(1, args.chosen * held / args.expert_count);
 
     char *room = (char *)args.scratch;
     char *lists = take<char>(room, ls_scratch_part(pairs + args.expert_count + 64, 32, 1));

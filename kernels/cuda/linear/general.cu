@@ -40,13 +40,8 @@ template <class T> __global__ void multiply(ls_linear_args args, int pitch)
 #pragma unroll
     for (int r = 0; r < ROWS_EACH; r++) {
         int row = first_row + warp * ROWS_EACH + r, output = first_output + lane;
-        if (row >= args.rows || output >= outputs)
-            continue;
-        float value = sums[r] + (args.bias ? float(((const T *)args.bias)[output]) : 0.0f);
-        if (args.epilogue == LS_EPILOGUE_FLOAT)
-            ((float *)args.out)[(size_t)row * pitch + output] = value;
-        else
-            ((T *)args.out)[(size_t)row * pitch + output] = T(value);
+        if (row < args.rows && output < outputs)
+            write_plain<T>(args, pitch, row, output, sums[r]);
     }
 }
 

@@ -1,5 +1,6 @@
 /* kernels/cuda/linear/linear.cu: chooses a kernel for a product. */
 #include "kernels/cuda/linear/stack.cuh"
+#include "kernels/cuda/linear/tiling.cuh"
 #include "kernels/cuda/primitives.cuh"
 
 namespace ls
@@ -40,6 +41,8 @@ ls_status activate(card &self, const ls_linear_args &args, const void *from, ls_
 
 ls_status linear_plain(card &self, const ls_linear_args &args, int pitch, ls_error *err)
 {
+    if (self.deterministic && !self.general_only)
+        return linear_tiles(self, args, pitch, err);
     bool ran = false;
     if (!self.general_only && args.weight.inputs > 0)
         LS_TRY(linear_cublas(self, args, pitch, &ran, err));
@@ -86,8 +89,10 @@ ls_status linear_dense(card &self, const ls_linear_args &args, ls_error *err)
     const bool gated = ls_epilogue_gates(args.epilogue);
     if (self.hopper && args.weight.inputs >= TILE_INPUTS && args.weight.inputs % 8 == 0 &&
         result_width(args) % 8 == 0) {
-        if (args.rows <= STREAM_ROWS_MAX)
+        if (args.rows <= STREAM_ROWS_MAX && !(self.deterministic && stream_splits(self, args)))
             return linear_stream(self, args, err);
+        if (self.deterministic)
+            return linear_tiles_hopper(self, args, choose_tiling(self, args), err);
         if (gated && !args.bias && args.rows > 128) /* Fewer would idle a block of each pair. */
             return linear_gate(self, args, err);
     }

@@ -12,6 +12,8 @@ namespace ls
 /* Hopper. Each needs inputs % 8 == 0 and a result whose width is a multiple of 8. */
 constexpr int STREAM_ROWS_MAX = 64;
 ls_status linear_stream(card &self, const ls_linear_args &args, ls_error *err);
+/* Whether that would split its sums among blocks. */
+bool stream_splits(const card &self, const ls_linear_args &args);
 ls_status linear_gate(card &self, const ls_linear_args &args, ls_error *err); /* No bias. */
 
 /* Hopper; where ls_suits_rounding(). */
@@ -52,6 +54,25 @@ __host__ __device__ inline int result_width(const ls_linear_args &args)
 __host__ __device__ inline bool activates(ls_epilogue epilogue)
 {
     return epilogue != LS_EPILOGUE_NONE && epilogue != LS_EPILOGUE_FLOAT;
+}
+
+/* Adds the bias to a sum of linear_plain(), and stores it. */
+template <class T>
+__device__ inline void write_plain(const ls_linear_args &args, int pitch, int row, int output,
+                                   float sum)
+{
+    sum += args.bias ? float(((const T *)args.bias)[output]) : 0.0f;
+    if (args.epilogue == LS_EPILOGUE_FLOAT)
+        ((float *)args.out)[(size_t)row * pitch + output] = sum;
+    else
+        ((T *)args.out)[(size_t)row * pitch + output] = T(sum);
+}
+
+/* Under --deterministic a sum is rounded before its activation, as if that were a kernel of its
+ * own, so that it does not matter whether it is. */
+template <class T> __device__ inline float rounded_if(bool rounds, float sum)
+{
+    return rounds ? float(T(sum)) : sum;
 }
 
 /* Into how many parts to cut each tile's inputs, for kernels of which two blocks fit a

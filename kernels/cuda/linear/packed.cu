@@ -29,7 +29,7 @@ __device__ void wait_for_stage(int stages)
 template <class T, int ROWS, class Reader>
 __device__ void multiply(const stack_job &job, const layout &plan, const share &mine,
                          const Reader &reader, const T *in, int inputs, int begin, int end,
-                         char *ring, float (&sums)[ROWS / 2])
+                         char *ring, serial_parts<ROWS / 2, 1> &parts, float (&sums)[ROWS / 2])
 {
     const int lane = threadIdx.x % WARP, rows_at = blockDim.x / WARP * plan.slot_bytes;
     const int slot_at = threadIdx.x / WARP * plan.slot_bytes, chunk = threadIdx.x % 16;
@@ -68,6 +68,7 @@ __device__ void multiply(const stack_job &job, const layout &plan, const share &
             fetch_rows(step + ahead, vacant);
         }
         copies_commit();
+        parts.template begin_step<STEP_INPUTS>(step, sums);
         unit_pairs weights;
         float2 scales;
         reader.read(stage + slot_at, weights, scales);
@@ -112,11 +113,14 @@ __global__ __launch_bounds__(WARPS_MAX *WARP,
     const ls_matrix &matrix = mine.matrix(threadIdx.x / WARP);
     const T *in = (const T *)job.in + mine.index * job.in_stride;
     float sums[ROWS / 2] = {};
-    mine.each_run<STEP_INPUTS>([&](int index, int first_input, int begin, int end) {
+    volatile float total[ROWS / 2];
+    serial_parts<ROWS / 2, 1> parts(plan.fixed_parts, mine, total);
+    mine.each_run<STEP_INPUTS>(plan, [&](int index, int first_input, int begin, int end) {
         const ls_run run = run_of(matrix, index);
         multiply<T, ROWS>(job, plan, mine, Reader(matrix, run, mine.tile(threadIdx.x / WARP)),
-                          in + first_input, run.inputs, begin, end, ring, sums);
+                          in + first_input, run.inputs, begin, end, ring, parts, sums);
     });
+    parts.end(sums);
     spill_sums(mine, sums, (float *)ring);
     finish<T>(job, plan, mine, (const float *)ring, min(ROWS, job.rows));
 }
@@ -141,14 +145,21 @@ ls_status run(card &self, const stack_job &job, const ls_weight &weight, ls_erro
     dim3 blocks = lay_out_blocks(job, weight, ROWS, plan);
     const int all = blocks.y * blocks.z;
     const int busy = job.routed.tiles ? blocks.y * job.routed.tiles_likely : all;
-    int parts = std::min(14 * self.properties.multiProcessorCount / (busy * plan.warps),
-                         weight.inputs / (2 * STEP_INPUTS));
+    auto parts_for = [&](int warps) {
+        const int wanted = 14 * self.properties.multiProcessorCount / warps;
+        return std::clamp(std::min(wanted, weight.inputs / (2 * STEP_INPUTS)), 1, PARTS_MAX);
+    };
+    int parts = parts_for(busy * plan.warps), most = PARTS_MAX;
     if (!self.hopper) {
-        parts = std::min({parts, SPLIT_BLOCKS_MAX / all, SPLIT_ROWS_MAX / (all * rows)});
+        most = std::max(std::min(SPLIT_BLOCKS_MAX / all, SPLIT_ROWS_MAX / (all * rows)), 1);
         plan.partials = self.product_partials;
         plan.arrivals = self.product_arrivals;
     }
-    blocks.x = parts = std::clamp(parts, 1, PARTS_MAX);
+    if (self.deterministic) {
+        plan.fixed_parts = parts_for(warps_of_one(job, weight));
+        parts = parts > 1 && plan.fixed_parts <= most ? plan.fixed_parts : 1;
+    }
+    blocks.x = parts = std::min(parts, most);
     size_t shared =
         std::max<size_t>(plan.stages * plan.stage_bytes, rows * SUMS_PITCH * sizeof(float));
     grid size = {blocks, plan.warps * WARP, shared, self.hopper && parts > 1 ? parts : 0};

@@ -27,6 +27,10 @@ template <int ROWS> constexpr int STAGE_UNITS = ROWS <= 32 ? 2 * STEP_UNITS : ST
 template <int ROWS> constexpr int STAGE_INPUTS = STAGE_UNITS<ROWS> *LS_UNIT_INPUTS;
 template <int ROWS> constexpr int ROWS_BYTES = ROWS *STAGE_INPUTS<ROWS> * 2;
 
+/* Only tall tiles go through several parts. Their total follows the ring. */
+template <int ROWS> constexpr bool SERIAL = ROWS > 32;
+template <int ROWS> using part_total = serial_parts<ROWS / 2, MULTIPLIERS>;
+
 struct ring {
     char *memory;
     barrier *full, *empty; /* Of the rows. */
@@ -46,7 +50,7 @@ __device__ void feed_rows(const stack_job &job, const layout &plan, const share 
         starts[i] = mine.lists->in_rows[first_row + i * AT_ONCE] * job.in_pitch;
     await_inputs();
     cursor at;
-    mine.each_run<STAGE_INPUTS<ROWS>>([&](int r, int first_input, int begin, int end) {
+    mine.each_run<STAGE_INPUTS<ROWS>>(plan, [&](int r, int first_input, int begin, int end) {
         const int inputs = mine.matrix(0).runs[r].inputs;
         for (int index = begin; index < end; index++, at.advance(plan.stages)) {
             const int input = index * STAGE_INPUTS<ROWS> + chunk * 8;
@@ -70,7 +74,7 @@ __device__ void feed_rows(const stack_job &job, const layout &plan, const share 
 template <class T, int ROWS, class Codes, int GRAIN>
 __device__ void multiply(const layout &plan, const ring &ring, cursor &at,
                          const unpacker<T> &format, const weight_fetcher<STAGE_UNITS<ROWS>> &source,
-                         int begin, int end, float (&sums)[ROWS / 2])
+                         int begin, int end, part_total<ROWS> &parts, float (&sums)[ROWS / 2])
 {
     constexpr int UNITS = STAGE_UNITS<ROWS>;
     const ls_run &run = source.run;
@@ -87,6 +91,7 @@ __device__ void multiply(const layout &plan, const ring &ring, cursor &at,
         const uint8_t *records = outer + OUTER_ROOM + UNITS * unit_words * 4;
         const int skipped = record(first, 0) & ~15;
         const uint64_t rows = operand(stage);
+        parts.template begin_step<STAGE_INPUTS<ROWS>>(first / UNITS, sums);
         ring.weights[at.stage].wait(at.phase);
 #pragma unroll
         for (int step = 0; step < UNITS; step += STEP_UNITS) {
@@ -143,12 +148,12 @@ __device__ void multiply(const layout &plan, const ring &ring, cursor &at,
 template <class T, int ROWS>
 __device__ void multiply_run(const layout &plan, const ring &ring, cursor &at, unpacker<T> format,
                              const weight_fetcher<STAGE_UNITS<ROWS>> &source, int begin, int end,
-                             float (&sums)[ROWS / 2])
+                             part_total<ROWS> &parts, float (&sums)[ROWS / 2])
 {
     const ls_run &run = source.run;
     using nibbles = narrow_codes<T, 4>;
 #define LS_MULTIPLY(how, ...)                                                                      \
-    multiply<T, ROWS, __VA_ARGS__>(plan, ring, at, how, source, begin, end, sums)
+    multiply<T, ROWS, __VA_ARGS__>(plan, ring, at, how, source, begin, end, parts, sums)
     const bool common = ROWS <= 64 && run.bits == 4 && run.group > 16;
     if (format.coding == LS_CODING_E4M3)
         LS_MULTIPLY(known(format, LS_CODING_E4M3, 8, LS_SCALING_PLAIN, format.dtype),
@@ -191,8 +196,11 @@ __global__ __launch_bounds__(MULTIPLIERS + FEEDERS<ROWS>, ROWS <= 32 ? 2 : 1) vo
     float sums[ROWS / 2] = {};
     if (warp < WARPS_MAX) {
         const ls_matrix &matrix = mine.matrix(warp);
+        part_total<ROWS> parts(SERIAL<ROWS> ? plan.fixed_parts : 0, mine,
+                               (float *)(ring.memory + plan.stages * plan.stage_bytes) +
+                                   threadIdx.x);
         cursor at;
-        mine.each_run<STAGE_INPUTS<ROWS>>([&](int r, int, int begin, int end) {
+        mine.each_run<STAGE_INPUTS<ROWS>>(plan, [&](int r, int, int begin, int end) {
             const weight_fetcher<STAGE_UNITS<ROWS>> source(matrix, matrix.runs[r], mine.tile(warp));
             if (elected()) {
                 char *slots = ring.memory + ROWS_BYTES<ROWS> + warp * plan.slot_bytes;
@@ -203,8 +211,9 @@ __global__ __launch_bounds__(MULTIPLIERS + FEEDERS<ROWS>, ROWS <= 32 ? 2 : 1) vo
                                  ring.weights[next.stage]);
             }
             multiply_run<T, ROWS>(plan, ring, at, unpacker<T>(matrix, source.run), source, begin,
-                                  end, sums);
+                                  end, parts, sums);
         });
+        parts.end(sums);
     } else {
         feed_rows<T, ROWS>(job, plan, mine, ring);
     }
@@ -225,16 +234,26 @@ ls_status run(card &self, const stack_job &job, const ls_weight &weight, ls_erro
                 std::max(plan.slot_bytes, slot_bytes(it, it.runs[r], STAGE_UNITS<ROWS>));
     }
     const bool pairs = ROWS <= 32; /* Two blocks share a multiprocessor. */
-    plan.stage_bytes = LS_ROUND_UP(ROWS_BYTES<ROWS> + WARPS_MAX * plan.slot_bytes, SWIZZLE_BYTES);
-    plan.stages = std::clamp(((pairs ? 108 : 216) << 10) / plan.stage_bytes, 2, STAGES_MAX);
-
     dim3 blocks = lay_out_blocks(job, weight, ROWS, plan);
     const int busy = blocks.y * (job.routed.tiles ? job.routed.tiles_likely : blocks.z);
-    const int wanted =
-        pairs ? parts_to_fill(self, busy) : self.properties.multiProcessorCount * 3 / 4 / busy;
-    const int parts = blocks.x = std::clamp(std::min(wanted, weight.inputs / 512), 1, PARTS_MAX);
-    size_t shared =
-        std::max<size_t>(plan.stages * plan.stage_bytes, ROWS * SUMS_PITCH * sizeof(float));
+    auto bounded = [&](int wanted) {
+        return std::clamp(std::min(wanted, weight.inputs / 512), 1, PARTS_MAX);
+    };
+    int parts = bounded(pairs ? parts_to_fill(self, busy)
+                              : self.properties.multiProcessorCount * 3 / 4 / busy);
+    if (self.deterministic) {
+        plan.fixed_parts =
+            bounded(parts_to_fill(self, LS_CEIL_DIV(warps_of_one(job, weight), WARPS_MAX)));
+        parts = SERIAL<ROWS> && parts == 1 ? 1 : plan.fixed_parts;
+    }
+    blocks.x = parts;
+
+    const int total_bytes = parts < plan.fixed_parts ? ROWS / 2 * MULTIPLIERS * sizeof(float) : 0;
+    const int room = ((pairs ? 108 : 216) << 10) - total_bytes;
+    plan.stage_bytes = LS_ROUND_UP(ROWS_BYTES<ROWS> + WARPS_MAX * plan.slot_bytes, SWIZZLE_BYTES);
+    plan.stages = std::clamp(room / plan.stage_bytes, 2, STAGES_MAX);
+    size_t shared = std::max<size_t>(plan.stages * plan.stage_bytes + total_bytes,
+                                     ROWS * SUMS_PITCH * sizeof(float));
     return launch(
         self, err, packed_product<T, ROWS>,
         {blocks, MULTIPLIERS + FEEDERS<ROWS>, shared + SWIZZLE_BYTES, parts > 1 ? parts : 0}, job,

@@ -159,7 +159,7 @@ ls_status linear_stacked(card &self, const ls_linear_args &args, const routing *
         job.first_outputs[i + 1] = job.first_outputs[i] + weight.matrices[i].outputs;
 
     const bool tuned = has_tuned_kernel(self, weight, stacks);
-    if (tuned && (routed ? routed->lone : args.rows == 1)) {
+    if (tuned && !self.deterministic && (routed ? routed->lone : args.rows == 1)) {
         bool ran = false;
         if (routed)
             LS_TRY(multiply_lone_experts(self, job, weight, &ran, err));
@@ -183,7 +183,7 @@ ls_status linear_stacked(card &self, const ls_linear_args &args, const routing *
         job.routed.pairs_per_input = 1;
     }
 
-    const bool expands = tuned && !routed && suits_expansion(job, weight) &&
+    const bool expands = tuned && !self.deterministic && !routed && suits_expansion(job, weight) &&
                          ls_expansion_scratch(&weight, args.rows, self.dtype) > 0;
     if (expands && !ordered)
         return expand_together(self, args, room, err);

@@ -22,6 +22,7 @@ struct routing {
     expert_tile *tiles;
     int held, tile_rows, tiles_max;
     int tiles_likely;    /* In use. */
+    int tiles_of_one;    /* In use if there were one row. */
     int pairs_per_input; /* 1 if the input has a row for each pair, as the output always has. */
     bool settled;        /* The lists may be read before await_inputs(). */
     bool lone;           /* All pairs are one row's. */

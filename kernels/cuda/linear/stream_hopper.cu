@@ -101,7 +101,8 @@ __device__ void multiply(const ring &ring, int steps, int half, float (&sums)[CO
 }
 
 /* Four neighbouring outputs, over the cluster's blocks. */
-template <class T> __device__ float4 total(const float *sums, const T *bias, int output)
+template <class T>
+__device__ float4 total(const float *sums, const T *bias, int output, bool rounds)
 {
     float4 parts[CLUSTER_MAX] = {}, sum = {};
 #pragma unroll
@@ -117,12 +118,14 @@ template <class T> __device__ float4 total(const float *sums, const T *bias, int
         sum = {sum.x + float(it.at[0]), sum.y + float(it.at[1]), sum.z + float(it.at[2]),
                sum.w + float(it.at[3])};
     }
-    return sum;
+    return {rounded_if<T>(rounds, sum.x), rounded_if<T>(rounds, sum.y),
+            rounded_if<T>(rounds, sum.z), rounded_if<T>(rounds, sum.w)};
 }
 
 /* The cluster's threads share out the tile. */
 template <class T>
-__device__ void write_tile(const ls_linear_args &args, const share &mine, const float *sums)
+__device__ void write_tile(const ls_linear_args &args, const share &mine, const float *sums,
+                           bool rounds)
 {
     const bool gated = ls_epilogue_gates(args.epilogue);
     const int width = result_width(args), quads = (gated ? HALF_OUTPUTS : TILE_OUTPUTS) / 4;
@@ -133,10 +136,11 @@ __device__ void write_tile(const ls_linear_args &args, const share &mine, const 
         if (output >= width)
             continue;
         const float *at = sums + row * SUMS_PITCH + column;
-        float4 value = total(at, bias, output);
+        float4 value = total(at, bias, output, rounds);
         if (activates(args.epilogue)) {
             const activation f(args.epilogue);
-            float4 up = gated ? total(at + HALF_OUTPUTS, bias, width + output) : float4{1, 1, 1, 1};
+            float4 up =
+                gated ? total(at + HALF_OUTPUTS, bias, width + output, rounds) : float4{1, 1, 1, 1};
             value = {f(value.x) * up.x, f(value.y) * up.y, f(value.z) * up.z, f(value.w) * up.w};
         }
         size_t place = ((size_t)row * width + output) / 4;
@@ -152,7 +156,7 @@ template <class T, int ROWS>
 __global__ __launch_bounds__(THREADS,
                              2) void stream_weights(const __grid_constant__ CUtensorMap weights,
                                                     const __grid_constant__ CUtensorMap rows,
-                                                    ls_linear_args args)
+                                                    ls_linear_args args, bool rounds)
 {
     extern __shared__ char shared[];
     constexpr int stages = STAGES<ROWS>;
@@ -192,17 +196,22 @@ __global__ __launch_bounds__(THREADS,
     __syncwarp();
     await_inputs();
     cluster_sync();
-    write_tile<T>(args, mine, tile_sums);
+    write_tile<T>(args, mine, tile_sums, rounds);
     cluster_leave(); /* The others may still be reading this block's sums. */
+}
+
+dim3 blocks_for(const card &self, const ls_linear_args &args)
+{
+    const bool gated = ls_epilogue_gates(args.epilogue);
+    const int tiles = LS_CEIL_DIV(result_width(args), gated ? HALF_OUTPUTS : TILE_OUTPUTS);
+    const int steps = LS_CEIL_DIV(args.weight.inputs, TILE_INPUTS);
+    return dim3(std::clamp(std::min(parts_to_fill(self, tiles), steps / 4), 1, CLUSTER_MAX), tiles);
 }
 
 template <class T, int ROWS> ls_status run(card &self, const ls_linear_args &args, ls_error *err)
 {
     const ls_weight &weight = args.weight;
-    const bool gated = ls_epilogue_gates(args.epilogue);
-    const int tiles = LS_CEIL_DIV(result_width(args), gated ? HALF_OUTPUTS : TILE_OUTPUTS);
-    const int steps = LS_CEIL_DIV(weight.inputs, TILE_INPUTS);
-    const int parts = std::clamp(std::min(parts_to_fill(self, tiles), steps / 4), 1, CLUSTER_MAX);
+    const dim3 blocks = blocks_for(self, args);
     constexpr size_t shared = STAGES<ROWS> * stage_bytes(ROWS);
     static_assert(shared >= ROWS * SUMS_PITCH * sizeof(float));
 
@@ -210,11 +219,16 @@ template <class T, int ROWS> ls_status run(card &self, const ls_linear_args &arg
     LS_TRY(map_matrix(weight.data, weight.outputs, weight.inputs, HALF_OUTPUTS, &weights, err));
     LS_TRY(map_matrix(args.in, args.rows, weight.inputs, ROWS, &rows, err));
     return launch(self, err, stream_weights<T, ROWS>,
-                  {dim3(parts, tiles), THREADS, shared + SWIZZLE_BYTES, parts}, weights, rows,
-                  args);
+                  {blocks, THREADS, shared + SWIZZLE_BYTES, (int)blocks.x}, weights, rows, args,
+                  self.deterministic && activates(args.epilogue));
 }
 
 } // namespace
+
+bool stream_splits(const card &self, const ls_linear_args &args)
+{
+    return blocks_for(self, args).x > 1;
+}
 
 ls_status linear_stream(card &self, const ls_linear_args &args, ls_error *err)
 {

@@ -1,0 +1,144 @@
+/* kernels/cuda/linear/tiles.cu
+ * out = in * weight^T + bias on mma.sync, for any size and alignment, without splitting a sum.
+ * Mapping: a block for each tile. Few rows get narrow and deep tiles, to fill the card.
+ * Numerics: one fp32 sum in the order of the inputs, so a row's bits do not depend on the tiling.
+ */
+#include "kernels/cuda/ampere.cuh"
+#include "kernels/cuda/linear/tiling.cuh"
+
+namespace ls
+{
+namespace
+{
+
+constexpr int BAND = 8; /* Tiles of rows that go across together, so that they stay in L2. */
+
+template <int WARPS_DOWN, int WARPS_ACROSS, int WARP_ROWS_, int WARP_OUTPUTS_, int INPUTS_>
+struct tile_shape {
+    static constexpr int ACROSS = WARPS_ACROSS, THREADS = WARPS_DOWN * WARPS_ACROSS * WARP;
+    static constexpr int WARP_ROWS = WARP_ROWS_, WARP_OUTPUTS = WARP_OUTPUTS_, INPUTS = INPUTS_;
+    static constexpr int ROWS = WARPS_DOWN * WARP_ROWS, OUTPUTS = WARPS_ACROSS * WARP_OUTPUTS;
+    static constexpr int CHUNKS = INPUTS / 8, STAGE_CHUNKS = (ROWS + OUTPUTS) * CHUNKS;
+    static constexpr int STAGES = (96 << 10) / (16 * STAGE_CHUNKS); /* Small cards have 99 KB. */
+
+    /* Eight neighbouring lines have a chunk in different banks. */
+    static __device__ int place(int line, int chunk)
+    {
+        return line * CHUNKS + (chunk ^ line % 8);
+    }
+};
+
+/* Starts to copy a tile of a matrix. What lies outside it becomes zeros. */
+template <class Shape, int LINES>
+__device__ void fetch(uint4 *to, const void *matrix, int lines, int inputs, int first_line,
+                      int first_input)
+{
+    const bool aligned = ((uintptr_t)matrix | 2 * inputs) % 16 == 0;
+#pragma unroll
+    for (int first = 0; first < LINES * Shape::CHUNKS; first += Shape::THREADS) {
+        const int i = first + threadIdx.x, line = i / Shape::CHUNKS, chunk = i % Shape::CHUNKS;
+        const int input = first_input + chunk * 8;
+        const int present = first_line + line < lines ? min(inputs - input, 8) : 0;
+        const uint16_t *from = (const uint16_t *)matrix;
+        from += present > 0 ? (size_t)(first_line + line) * inputs + input : 0;
+        uint4 *place = to + Shape::place(line, chunk);
+        if (aligned) {
+            copy_chunk(place, from, present > 0);
+            continue;
+        }
+        packed<uint16_t, 8> eight;
+#pragma unroll
+        for (int e = 0; e < 8; e++)
+            eight.at[e] = e < present ? from[e] : 0;
+        *(packed<uint16_t, 8> *)place = eight;
+    }
+}
+
+template <class T, class Shape>
+__global__ __launch_bounds__(Shape::THREADS) void multiply(ls_linear_args args, int pitch)
+{
+    extern __shared__ __align__(128) uint4 ring[];
+    constexpr int DOWN = Shape::WARP_ROWS / 16, ACROSS = Shape::WARP_OUTPUTS / 8;
+    const int inputs = args.weight.inputs, outputs = args.weight.outputs;
+    const int across = LS_CEIL_DIV(outputs, Shape::OUTPUTS);
+    const int top = blockIdx.x / (BAND * across) * BAND, within = blockIdx.x - top * across;
+    const int height = min(BAND, (int)gridDim.x / across - top);
+    const int first_row = (top + within % height) * Shape::ROWS;
+    const int first_output = within / height * Shape::OUTPUTS;
+    const int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
+    const int warp_row = warp / Shape::ACROSS * Shape::WARP_ROWS;
+    const int warp_output = warp % Shape::ACROSS * Shape::WARP_OUTPUTS;
+    const int steps = LS_CEIL_DIV(inputs, Shape::INPUTS);
+    await_inputs();
+
+    float sums[DOWN][ACROSS][4] = {};
+#pragma unroll 1
+    for (int step = 1 - Shape::STAGES; step < steps; step++) {
+        copies_wait<Shape::STAGES - 2>();
+        __syncthreads(); /* This step's stage has arrived, and the last one's is free. */
+        if (const int later = step + Shape::STAGES - 1; later < steps) {
+            uint4 *to = ring + later % Shape::STAGES * Shape::STAGE_CHUNKS;
+            fetch<Shape, Shape::ROWS>(to, args.in, args.rows, inputs, first_row,
+                                      later * Shape::INPUTS);
+            fetch<Shape, Shape::OUTPUTS>(to + Shape::ROWS * Shape::CHUNKS, args.weight.data,
+                                         outputs, inputs, first_output, later * Shape::INPUTS);
+        }
+        copies_commit();
+        if (step < 0)
+            continue;
+        const uint4 *stage = ring + step % Shape::STAGES * Shape::STAGE_CHUNKS;
+#pragma unroll
+        for (int chunk = 0; chunk < Shape::CHUNKS; chunk += 4) {
+            uint32_t weights[ACROSS][4];
+#pragma unroll
+            for (int n = 0; n < ACROSS; n++)
+                load_matrices(weights[n],
+                              stage + Shape::place(Shape::ROWS + warp_output + n * 8 + lane % 8,
+                                                   chunk + lane / 8));
+#pragma unroll
+            for (int i = 0; i < 2 * DOWN; i++) {
+                const int m = i % DOWN, half = i / DOWN * 2;
+                uint32_t rows[4];
+                load_matrices(rows, stage + Shape::place(warp_row + m * 16 + lane % 16,
+                                                         chunk + half + lane / 16));
+#pragma unroll
+                for (int n = 0; n < ACROSS; n++)
+                    mma<T>(sums[m][n], rows, weights[n] + half);
+            }
+        }
+    }
+#pragma unroll
+    for (int i = 0; i < DOWN * ACROSS * 4; i++) {
+        const int m = i / (ACROSS * 4), n = i / 4 % ACROSS;
+        const int row = first_row + warp_row + m * 16 + lane / 4 + (i & 2) * 4;
+        const int output = first_output + warp_output + n * 8 + lane % 4 * 2 + i % 2;
+        if (row < args.rows && output < outputs)
+            write_plain<T>(args, pitch, row, output, sums[m][n][i % 4]);
+    }
+}
+
+template <class T, class Shape>
+ls_status run(card &self, const ls_linear_args &args, int pitch, ls_error *err)
+{
+    const unsigned tiles =
+        LS_CEIL_DIV(args.rows, Shape::ROWS) * LS_CEIL_DIV(args.weight.outputs, Shape::OUTPUTS);
+    return launch(self, err, multiply<T, Shape>,
+                  {tiles, Shape::THREADS, Shape::STAGES * Shape::STAGE_CHUNKS * sizeof(uint4)},
+                  args, pitch);
+}
+
+} // namespace
+
+ls_status linear_tiles(card &self, const ls_linear_args &args, int pitch, ls_error *err)
+{
+    const int large_tiles = LS_CEIL_DIV(args.rows, 128) * LS_CEIL_DIV(args.weight.outputs, 128);
+    const bool fills = args.rows > 64 && 2 * large_tiles > self.properties.multiProcessorCount;
+    return with_type(self, [&]<class T>(T) {
+        auto chosen = fills            ? run<T, tile_shape<2, 4, 64, 32, 64>>
+                      : args.rows > 16 ? run<T, tile_shape<2, 2, 32, 16, 128>>
+                                       : run<T, tile_shape<1, 4, 16, 8, 256>>;
+        return chosen(self, args, pitch, err);
+    });
+}
+
+} // namespace ls
