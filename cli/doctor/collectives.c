@@ -82,6 +82,9 @@ static ls_status check_speeds(json_t *list, ls_session *session, const ls_device
 {
     trial self = {session, device->backend, device->info.activations, NULL, NULL};
     const ls_backend_ops *ops = self.backend.ops;
+    const char *means = device->info.direct_sums.bytes > 0 ? "CUDA IPC, then NCCL"
+                        : device->is_gpu                   ? "NCCL"
+                                                           : "MPI";
     LS_TRY(ops->allocate(self.backend.context, LARGE_BYTES, &self.device_memory, err));
     self.host_memory = LS_NEW(char, LARGE_BYTES);
     ls_status status =
@@ -91,13 +94,23 @@ static ls_status check_speeds(json_t *list, ls_session *session, const ls_device
     if (status == LS_OK)
         status = check_speed(list, &self, "broadcast", "MPI", broadcast, err);
     if (status == LS_OK)
-        status = check_speed(list, &self, "all-reduce", device->is_gpu ? "NCCL" : "MPI", all_reduce,
-                             err);
+        status = check_speed(list, &self, "all-reduce", means, all_reduce, err);
     /* After a device's failure, to release memory might wait for ever. */
     if (status == LS_OK)
         ops->release(self.backend.context, self.device_memory);
     free(self.host_memory);
     return status;
+}
+
+static void check_direct_sums(json_t *list, const ls_device *device)
+{
+    const ls_direct_sums *found = &device->info.direct_sums;
+    char text[256];
+    if (!ls_device_tell_sums(device, text, sizeof text))
+        return;
+    json_t *data = json_pack("{s:I, s:f, s:f}", "bytes_max", (json_int_t)found->bytes, "seconds",
+                             found->seconds, "nccl_seconds", found->nccl_seconds);
+    ls_findings_add(list, (ls_finding){.check = "direct all-reduce", .data = data}, "%s", text);
 }
 
 static ls_status check_devices(json_t *list, ls_session *session, ls_device *device, ls_error *err)
@@ -125,6 +138,7 @@ static ls_status check_devices(json_t *list, ls_session *session, ls_device *dev
                         "it hangs or corrupts data, so jobs go on without it");
     ls_findings_add(list, (ls_finding){.check = "collectives"},
                     "a broadcast and an all-reduce deliver the right data");
+    check_direct_sums(list, device);
     return check_speeds(list, session, device, err);
 }
 

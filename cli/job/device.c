@@ -141,6 +141,7 @@ ls_status ls_device_open(ls_device *self, ls_session *session, ls_dtype dtype, l
         .progress = session->progress,
         /* auto is float32 too, but only for the KV cache. */
         .integer_products = dtype != LS_F32 || !asked || strcmp(asked, "auto") == 0,
+        .direct_sums = !session->options->disable_custom_all_reduce,
     };
     LS_TRY(ls_session_check(session, err));
     LS_TRY(count_threads(session, &self->options.thread_count, err));
@@ -156,6 +157,27 @@ ls_status ls_device_open(ls_device *self, ls_session *session, ls_dtype dtype, l
         LS_TRY(check_cards(self, session, err));
     LS_TRY(ls_session_check(session, err));
     return introduce(self, session, err);
+}
+
+bool ls_device_tell_sums(const ls_device *self, char *text, size_t size)
+{
+    const ls_direct_sums *found = &self->info.direct_sums;
+    int used =
+        found->bytes > 0
+            ? snprintf(text, size, "sums of up to %zu KiB go through CUDA IPC", found->bytes >> 10)
+            : snprintf(text, size, "all sums go through NCCL, since %s", found->obstacle);
+    if (found->seconds > 0 && (size_t)used < size)
+        snprintf(text + used, size - used, " (%d KiB in %.1f us, and in %.1f us through NCCL)",
+                 LS_DIRECT_TIMED_BYTES >> 10, 1e6 * found->seconds, 1e6 * found->nccl_seconds);
+    return found->bytes > 0 || *found->obstacle;
+}
+
+static void note_sums(ls_device *self, const ls_world *world)
+{
+    char text[256];
+    self->backend.ops->describe(self->backend.context, &self->info);
+    if (world->tensor.rank == 0 && ls_device_tell_sums(self, text, sizeof text))
+        ls_log(LS_LOG_INFO, "tensor group of rank %d: %s", world->rank, text);
 }
 
 ls_status ls_device_connect(ls_device *self, ls_session *session, ls_error *err)
@@ -176,6 +198,7 @@ ls_status ls_device_connect(ls_device *self, ls_session *session, ls_error *err)
         ls_status status = self->backend.ops->connect(self->backend.context, err);
         ls_world_leave(world);
         LS_TRY(status);
+        note_sums(self, world);
         LS_TRY(ls_session_check(session, err));
     }
     LS_TRY(ls_proof_of_device(self->backend, world->tensor.rank, world->tensor.rank_count, err));

@@ -24,5 +24,8 @@ ls_status ls_device_open(ls_device *self, ls_session *session, ls_dtype dtype, l
  * broadcast and an all-reduce deliver. */
 ls_status ls_device_connect(ls_device *self, ls_session *session, ls_error *err);
 
+/* Which all-reduce connect chose, and why; false if it had no choice. Not collective. */
+bool ls_device_tell_sums(const ls_device *self, char *text, size_t size);
+
 /* Once no rank is in a collective. */
 void ls_device_close(ls_device *self);

@@ -54,6 +54,12 @@ def judge(sequences, narrow, exact):
     return "; ".join(figures)
 
 
+def compare(host, folder, sequences, dtype, degrade=lambda model: model):
+    narrow = follow(degrade(load_reference(folder, dtype, host.device)), sequences)
+    exact = follow(load_reference(folder, "float32", host.device), sequences)
+    return judge(sequences, narrow, exact)
+
+
 @functools.cache
 def small_model(host, name):
     if name in ARCHITECTURES:
@@ -95,6 +101,4 @@ def check_small(host, name, ranks=1, dtype="bfloat16", options=(), degrade=lambd
         *("--max-model-len", 512, "--num-gpu-blocks-override", 256, *options),
     )
     sequences = [read_scores(*pair) for pair in zip(requests, replies, strict=True)]
-    narrow = follow(degrade(load_reference(folder, dtype, host.device)), sequences)
-    exact = follow(load_reference(folder, "float32", host.device), sequences)
-    return judge(sequences, narrow, exact)
+    return compare(host, folder, sequences, dtype, degrade)

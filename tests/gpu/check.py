@@ -18,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from gpu import accuracy, faults, formats, kernels, large, replicas
+from gpu import accuracy, faults, formats, kernels, large, replicas, sums
 from gpu.host import Failure, Host, Skipped
 
 # The first two lanes run side by side, then all faults at once, and the last lane has the card to
@@ -46,6 +46,9 @@ SMALL_LANE = {
     "ranks2/smollm-cut-fp8": partial(accuracy.check_fp8, name="smollm-cut", ranks=2),
     "replicas/3": partial(replicas.check, replicas=3),
     "replicas/2x2": partial(replicas.check, replicas=2, tensor_ranks=2),
+    "sums/trial": partial(sums.check_trial, ranks=2),
+    "sums/stories-on-2": partial(sums.check_bits, name="stories", ranks=2),
+    "sums/smollm-cut-on-3": partial(sums.check_bits, name="smollm-cut", ranks=3),
     "large/write": large.write,
 }
 FAULT_LANE = {f"faults/{case.name}": partial(faults.check, case=case) for case in faults.CASES}

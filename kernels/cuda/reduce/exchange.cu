@@ -1,5 +1,6 @@
 /* kernels/cuda/reduce/exchange.cu: maps the inboxes of exchange.cuh, and sums through them. */
 #include <cstdio>
+#include <cstdlib>
 
 #include "kernels/cuda/reduce/exchange.cuh"
 #include "kernels/cuda/reduce/reduce.cuh"
@@ -14,6 +15,7 @@ constexpr int THREADS = 256;
 struct offer {
     char boot[40]; /* Tells hosts apart, whatever they are called. */
     cudaIpcMemHandle_t inbox;
+    bool barred; /* By the user, or by preflight's probe of peer access. */
     cudaError_t problem;
 };
 
@@ -35,7 +37,8 @@ __global__ void sum_directly(exchange_state *state, packed<T, COUNT> *values, in
 /* The inbox lasts as long as the process, since it may not be freed while a peer has it mapped. */
 offer make_offer(inbox **mine)
 {
-    offer made = {};
+    const char *disabled = getenv("NCCL_P2P_DISABLE");
+    offer made = {.barred = disabled && strcmp(disabled, "1") == 0};
     if (FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re")) {
         if (!fgets(made.boot, sizeof made.boot, file))
             made.boot[0] = '\0';
@@ -61,6 +64,8 @@ ls_status compare_offers(device &self, const offer &mine, offer *all, ls_error *
     for (int rank = 0; rank < host.rank_count && !*obstacle; rank++) {
         if (strcmp(all[rank].boot, all[0].boot) != 0)
             snprintf(obstacle, sizeof obstacle, "the group spans hosts");
+        else if (all[rank].barred)
+            snprintf(obstacle, sizeof obstacle, "peer-to-peer access is off");
         else if (all[rank].problem != cudaSuccess)
             snprintf(obstacle, sizeof obstacle, "CUDA IPC gives its rank %d \"%s\"", rank,
                      cudaGetErrorString(all[rank].problem));
