@@ -11,6 +11,14 @@ typedef struct ls_block_key {
     unsigned char bytes[32];
 } ls_block_key;
 
+/* Of one layer group's block for the same tokens. */
+static inline ls_block_key ls_block_key_in_group(const ls_block_key *tokens, int32_t group)
+{
+    ls_block_key key = *tokens;
+    key.bytes[0] ^= (unsigned char)group;
+    return key;
+}
+
 /* Free blocks are taken in this order, and those of one worth in the order in which they got it. */
 typedef enum ls_worth {
     LS_WORTH_NOTHING, /* It has no key. */

@@ -21,16 +21,9 @@ void ls_cache_free(ls_cache *self)
     ls_blocks_destroy(&self->blocks);
 }
 
-static ls_block_key in_group(const ls_block_key *entry, int32_t group)
-{
-    ls_block_key key = *entry;
-    key.bytes[0] ^= (unsigned char)group;
-    return key;
-}
-
 static ls_block_key key_of(ls_sequence *sequence, int32_t entry, int32_t group)
 {
-    return in_group(ls_sequence_key(sequence, entry), group);
+    return ls_block_key_in_group(ls_sequence_key(sequence, entry), group);
 }
 
 /* How many groups have a block at the entry, if the window starts at the entry `passed`. */
@@ -245,7 +238,7 @@ static void visit(ls_cache *self, const ls_sequence *sequence,
 {
     for (int32_t entry = sequence->key_count - 1; entry >= 0; entry--) {
         for (int32_t group = 0; group < ls_group_count(self->groups); group++) {
-            ls_block_key key = in_group(&sequence->keys[entry], group);
+            ls_block_key key = ls_block_key_in_group(&sequence->keys[entry], group);
             action(self->blocks, &key);
             if (self->swap.host)
                 action(self->swap.host, &key);

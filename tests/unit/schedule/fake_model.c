@@ -7,8 +7,6 @@
 #include "coordinator/grammar/grammar.h"
 #include "tests/unit/expect.h"
 
-#define SPOILT 1
-
 typedef struct fake_mask {
     int32_t output;
     uint64_t tokens;
@@ -31,7 +29,7 @@ static uint64_t value_at(const fake_model *self, const fake_slot *slot, int posi
 
 static uint64_t attend(uint64_t before, uint64_t value)
 {
-    return before == SPOILT || value == SPOILT ? SPOILT : ls_random(before, value);
+    return ls_random(before, value);
 }
 
 /* With rules, everything is banned at one position in a hundred. */
@@ -54,7 +52,7 @@ static prediction predict(const fake_model *self, fake_slot *slot, int position,
                           bool sample, uint64_t mask)
 {
     prediction it = {0};
-    bool nan = seen == SPOILT || (self->nan_odds && seen % self->nan_odds == 0);
+    bool nan = seen == FAKE_SPOILT || (self->nan_odds && seen % self->nan_odds == 0);
     it.output.token = nan      ? LS_TOKEN_NAN
                       : sample ? choose(slot, seen, mask)
                                : slot->tokens[position + 1];
@@ -96,8 +94,7 @@ static void change_slots(fake_model *self, const ls_plan *plan)
         fake_slot *slot = &self->slots[plan->releases[i]];
         assert_true(slot->taken);
         slot->taken = false;
-        for (int j = 0; j < slot->table_count; j++)
-            self->blocks[slot->table[j]].tables--;
+        fake_cache_release(&self->cache, &slot->tables);
     }
     for (const ls_admission *it = plan->admissions; it < plan->admissions + plan->admission_count;
          it++) {
@@ -125,12 +122,8 @@ static void begin_row(fake_model *self, const ls_plan *plan, const ls_row *row)
     slot->position = row->position + row->token_count;
     assert_true(slot->position <= slot->token_count);
 
-    assert_int_equal(row->table_first, slot->table_count);
-    for (int i = 0; i < row->blocks.count; i++) {
-        int32_t block = slot->table[slot->table_count++] = plan->blocks[row->blocks.first + i];
-        self->blocks[block].tables++;
-    }
-    assert_int_equal(slot->table_count, LS_CEIL_DIV(slot->position, LS_BLOCK_TOKENS));
+    fake_cache_extend(&self->cache, &slot->tables, plan, row);
+    assert_int_equal(slot->tables.count, LS_CEIL_DIV(slot->position, LS_BLOCK_TOKENS));
 }
 
 void fake_model_add_masks(fake_model *self, const ls_buffer *masks)
@@ -160,22 +153,21 @@ static void run_row(fake_model *self, const ls_row *row, ls_buffer *outputs,
 {
     fake_slot *slot = &self->slots[row->slot];
     uint64_t seen = 0;
+    bool spoilt = self->step == self->spoilt_step;
     for (int position = 0; position < slot->position; position++) {
-        fake_block *block = &self->blocks[slot->table[position / LS_BLOCK_TOKENS]];
-        uint64_t *value = &block->values[position % LS_BLOCK_TOKENS];
-        if (position >= row->position) {
-            /* So no other row of this plan reads or writes it. */
-            assert_int_equal(block->tables, 1);
-            *value =
-                self->step == self->spoilt_step ? SPOILT : value_at(self, slot, position, seen);
-        }
-        seen = attend(seen, *value);
+        uint64_t value = value_at(self, slot, position, seen);
+        if (position < row->position)
+            spoilt |= fake_cache_check(&self->cache, &slot->tables, position, value);
+        else
+            fake_cache_store(&self->cache, &slot->tables, position, spoilt ? FAKE_SPOILT : value);
+        seen = attend(seen, value);
         if (position >= slot->position - row->output_count) {
             bool sample = row->sample && position == slot->position - 1;
             uint64_t mask = sample && slot->masked
                                 ? take_mask(self, outputs->size / sizeof(ls_output))
                                 : UINT64_MAX;
-            prediction it = predict(self, slot, position, seen, sample, mask);
+            prediction it =
+                predict(self, slot, position, spoilt ? FAKE_SPOILT : seen, sample, mask);
             ls_buffer_append(outputs, &it.output, sizeof it.output);
             ls_buffer_append(alternatives, it.alternatives,
                              it.output.alternative_count * sizeof(ls_alternative));
@@ -190,10 +182,11 @@ bool fake_model_run(fake_model *self, const ls_buffer *plan, ls_buffer *result)
     ls_plan it;
     LS_EXPECT_OK(ls_plan_decode(plan->data, plan->size, &self->options.capacity, &it, &err));
     assert_int_equal(it.step, ++self->step);
-    if (it.command_count > 0)
+    if (it.command_count > 0 && it.commands[0].kind == LS_COMMAND_STOP)
         return false;
     assert_true(it.row_count > 0);
 
+    fake_cache_copy(&self->cache, &it, false);
     change_slots(self, &it);
     for (int i = 0; i < it.row_count; i++)
         begin_row(self, &it, &it.rows[i]);
@@ -201,6 +194,11 @@ bool fake_model_run(fake_model *self, const ls_buffer *plan, ls_buffer *result)
     for (int i = 0; i < it.row_count; i++) {
         run_row(self, &it.rows[i], &outputs, &alternatives);
         ls_buffer_append(&counts, &it.rows[i].output_count, sizeof(int32_t));
+    }
+    fake_cache_copy(&self->cache, &it, true);
+    for (int i = 0; i < it.row_count; i++) {
+        fake_slot *slot = &self->slots[it.rows[i].slot];
+        fake_cache_pass(&self->cache, &slot->tables, slot->position);
     }
     assert_int_equal(self->masks_used, self->masks.size / sizeof(fake_mask));
     ls_buffer_truncate(&self->masks, self->masks_used = 0);
@@ -222,16 +220,27 @@ bool fake_model_run(fake_model *self, const ls_buffer *plan, ls_buffer *result)
 void fake_model_init(fake_model *self, const ls_schedule_options *options)
 {
     assert_true(options->capacity.context_tokens <= FAKE_CONTEXT_MAX);
-    *self = (fake_model){.options = *options,
-                         .slots = LS_NEW(fake_slot, options->capacity.slots),
-                         .blocks = LS_NEW(fake_block, options->capacity.blocks)};
+    *self = (fake_model){.options = *options, .slots = LS_NEW(fake_slot, options->capacity.slots)};
+    fake_cache_init(&self->cache, &options->capacity);
 }
 
 void fake_model_free(fake_model *self)
 {
     ls_buffer_free(&self->masks);
     free(self->slots);
-    free(self->blocks);
+    fake_cache_free(&self->cache);
+}
+
+void fake_model_values(const fake_model *self, const ls_sequence_spec *spec, const int32_t *tokens,
+                       int count, uint64_t *values)
+{
+    fake_slot slot = {0};
+    fill_slot(&slot, &spec->sampling, spec->prompt_tokens, tokens, count);
+    uint64_t seen = 0;
+    for (int position = 0; position < count; position++) {
+        values[position] = value_at(self, &slot, position, seen);
+        seen = attend(seen, values[position]);
+    }
 }
 
 static void note(fake_answer *self, bool sampled, int32_t token, float logprob,

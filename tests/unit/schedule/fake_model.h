@@ -1,14 +1,14 @@
 /* tests/unit/schedule/fake_model.h: a rank that keeps real slots and blocks, and fails the test if
  * a plan breaks a rule of common/plan.h.
  *
- * Its "keys and values" are hashes, and an output depends on every one that the block table leads
+ * Its "keys and values" are hashes, and a row checks every one that its block tables lead
  * to. They also depend on the length that a growing RoPE sees, and on the low byte of the seed,
- * which tests use to stand for the salt. So a block wrongly shared or reused changes the tokens.
- * So do a slot's rules, its masks and Mirostat's mu, which each sampled token moves on. */
+ * which tests use to stand for the salt. So a block wrongly shared or reused fails the test.
+ * Tokens also depend on a slot's rules, its masks and Mirostat's mu, which each sample moves on. */
 #pragma once
 #include "coordinator/schedule/terms.h"
+#include "tests/unit/schedule/fake_cache.h"
 
-#define FAKE_CONTEXT_MAX 256
 #define FAKE_VOCABULARY 50
 
 typedef struct fake_slot {
@@ -19,15 +19,10 @@ typedef struct fake_slot {
     bool masked;
     float mirostat_mu;
     uint64_t rules; /* Their hash. */
-    int32_t prompt_tokens, token_count, position, table_count;
+    int32_t prompt_tokens, token_count, position;
     int32_t tokens[FAKE_CONTEXT_MAX];
-    int32_t table[FAKE_CONTEXT_MAX / LS_BLOCK_TOKENS];
+    fake_tables tables;
 } fake_slot;
-
-typedef struct fake_block {
-    uint64_t values[LS_BLOCK_TOKENS];
-    int32_t tables; /* That list it. */
-} fake_block;
 
 typedef struct fake_model {
     ls_schedule_options options;
@@ -37,7 +32,7 @@ typedef struct fake_model {
     ls_buffer masks; /* For the next step. */
     size_t masks_used;
     fake_slot *slots;
-    fake_block *blocks;
+    fake_cache cache;
 } fake_model;
 
 void fake_model_init(fake_model *self, const ls_schedule_options *options);
@@ -48,6 +43,10 @@ void fake_model_add_masks(fake_model *self, const ls_buffer *masks);
 
 /* Appends the result to an empty buffer. False, with no result, for a plan that stops. */
 bool fake_model_run(fake_model *self, const ls_buffer *plan, ls_buffer *result);
+
+/* What it stores for each of a sequence's tokens. */
+void fake_model_values(const fake_model *self, const ls_sequence_spec *spec, const int32_t *tokens,
+                       int count, uint64_t *values);
 
 /* What a sequence's events add up to. */
 typedef struct fake_answer {

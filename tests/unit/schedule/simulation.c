@@ -6,6 +6,7 @@
 #include "common/random.h"
 #include "coordinator/schedule/sequence.h"
 #include "tests/unit/expect.h"
+#include "tests/unit/schedule/audit.h"
 
 ls_schedule_options simulation_options(void)
 {
@@ -150,9 +151,17 @@ void simulation_drain(simulation *self)
     assert_int_equal(stats.steps, self->model.step);
 }
 
+int simulation_run(simulation *self, ls_sequence_spec spec)
+{
+    const simulated_sequence *it = simulation_submit(self, spec);
+    simulation_drain(self);
+    return it->answer.cached_tokens;
+}
+
 ls_schedule_stats simulation_finish(simulation *self)
 {
     simulation_drain(self);
+    audit_blocks(self);
     ls_schedule_stats stats = ls_scheduler_stats(self->scheduler);
     uint64_t sampled = 0;
     for (const simulated_sequence *it = self->sequences; it < self->sequences + self->count; it++) {

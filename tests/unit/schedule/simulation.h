@@ -48,5 +48,8 @@ ls_plan simulation_last_plan(const simulation *self);
 /* Keeps plans in flight until all have finished; then every block must be free. */
 void simulation_drain(simulation *self);
 
-/* Drains, checks every answer, and frees the simulation. Returns the last statistics. */
+/* Submits and drains. Returns how many tokens of the prompt were found in the cache. */
+int simulation_run(simulation *self, ls_sequence_spec spec);
+
+/* Drains, checks every answer and block, and frees the simulation. Returns the last statistics. */
 ls_schedule_stats simulation_finish(simulation *self);

@@ -26,14 +26,6 @@ static ls_plan next_plan(simulation *sim)
     return simulation_last_plan(sim);
 }
 
-/* Runs it to its end. */
-static int cached_tokens(simulation *sim, ls_sequence_spec spec)
-{
-    const simulated_sequence *it = simulation_submit(sim, spec);
-    simulation_drain(sim);
-    return it->answer.cached_tokens;
-}
-
 TEST(test_decoding_is_planned_ahead_but_not_past_max_tokens)
 {
     simulation *sim = ample_simulation();
@@ -141,18 +133,18 @@ TEST(test_siblings_wait_a_step_and_share_the_prompt)
 TEST(test_what_is_served_from_the_cache)
 {
     simulation *sim = ample_simulation();
-    assert_int_equal(cached_tokens(sim, simulation_spec(1, 64, 1)), 0);
-    assert_int_equal(cached_tokens(sim, simulation_spec(1, 65, 1)), 64);
+    assert_int_equal(simulation_run(sim, simulation_spec(1, 64, 1)), 0);
+    assert_int_equal(simulation_run(sim, simulation_spec(1, 65, 1)), 64);
     /* The last token must run, to give logits. */
-    assert_int_equal(cached_tokens(sim, simulation_spec(1, 64, 1)), 48);
+    assert_int_equal(simulation_run(sim, simulation_spec(1, 64, 1)), 48);
 
     ls_sequence_spec scored = simulation_spec(1, 65, 1), salted = scored;
     scored.score_prompt = true;
-    assert_int_equal(cached_tokens(sim, scored), 0);
+    assert_int_equal(simulation_run(sim, scored), 0);
     salted.salt = "s";
     salted.salt_size = 1;
-    assert_int_equal(cached_tokens(sim, salted), 0);
-    assert_int_equal(cached_tokens(sim, salted), 64);
+    assert_int_equal(simulation_run(sim, salted), 0);
+    assert_int_equal(simulation_run(sim, salted), 64);
     simulation_finish(sim);
 }
 
@@ -164,7 +156,7 @@ TEST(test_generated_blocks_are_cached)
     memcpy(first->prompt + 10, first->answer.tokens, 39 * sizeof(int32_t));
     ls_sequence_spec next_turn = simulation_spec(1, 49, 1);
     next_turn.prompt = first->prompt;
-    assert_int_equal(cached_tokens(sim, next_turn), 48);
+    assert_int_equal(simulation_run(sim, next_turn), 48);
     simulation_finish(sim);
 }
 
@@ -173,24 +165,24 @@ TEST(test_a_grown_rope_shares_only_at_equal_lengths)
     ls_schedule_options options = simulation_options();
     options.growth_length = 40;
     simulation *sim = simulation_create(&options);
-    assert_int_equal(cached_tokens(sim, simulation_spec(1, 35, 1)), 0);
-    assert_int_equal(cached_tokens(sim, simulation_spec(1, 40, 1)), 32);
-    assert_int_equal(cached_tokens(sim, simulation_spec(1, 41, 1)), 0);
-    assert_int_equal(cached_tokens(sim, simulation_spec(1, 42, 1)), 0);
-    assert_int_equal(cached_tokens(sim, simulation_spec(1, 41, 1)), 32);
+    assert_int_equal(simulation_run(sim, simulation_spec(1, 35, 1)), 0);
+    assert_int_equal(simulation_run(sim, simulation_spec(1, 40, 1)), 32);
+    assert_int_equal(simulation_run(sim, simulation_spec(1, 41, 1)), 0);
+    assert_int_equal(simulation_run(sim, simulation_spec(1, 42, 1)), 0);
+    assert_int_equal(simulation_run(sim, simulation_spec(1, 41, 1)), 32);
     simulation_finish(sim);
 }
 
 TEST(test_the_least_recent_prompt_is_evicted_from_its_end)
 {
     simulation *sim = tight_simulation(7);
-    cached_tokens(sim, simulation_spec(1, 33, 1));
-    cached_tokens(sim, simulation_spec(2, 33, 1));
-    assert_int_equal(cached_tokens(sim, simulation_spec(1, 33, 1)), 32);
+    simulation_run(sim, simulation_spec(1, 33, 1));
+    simulation_run(sim, simulation_spec(2, 33, 1));
+    assert_int_equal(simulation_run(sim, simulation_spec(1, 33, 1)), 32);
     assert_int_equal(ls_scheduler_stats(sim->scheduler).blocks_cached, 4);
-    cached_tokens(sim, simulation_spec(3, 49, 1));
-    assert_int_equal(cached_tokens(sim, simulation_spec(1, 33, 1)), 32);
-    assert_int_equal(cached_tokens(sim, simulation_spec(2, 33, 1)), 16);
+    simulation_run(sim, simulation_spec(3, 49, 1));
+    assert_int_equal(simulation_run(sim, simulation_spec(1, 33, 1)), 32);
+    assert_int_equal(simulation_run(sim, simulation_spec(2, 33, 1)), 16);
     simulation_finish(sim);
 }
 
@@ -205,7 +197,7 @@ TEST(test_nan_leaves_nothing_in_the_cache)
         assert_true(spoilt->answer.finish == LS_FINISH_NAN && spoilt->answer.sampled == 0);
         assert_int_equal(ls_scheduler_stats(sim->scheduler).blocks_cached, 0);
         spoilt->answer.finish = LS_FINISH_CANCELLED; /* Alone, it meets no fault. */
-        assert_int_equal(cached_tokens(sim, simulation_spec(1, 70, 3)), 0);
+        assert_int_equal(simulation_run(sim, simulation_spec(1, 70, 3)), 0);
         simulation_finish(sim);
     }
 }

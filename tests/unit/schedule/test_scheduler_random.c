@@ -19,6 +19,13 @@ static bool one_in(int odds)
     return between(1, odds) == 1;
 }
 
+static ls_groups random_groups(void)
+{
+    ls_groups it = {.full = between(0, 2), .sliding = between(1, 3), .window = between(1, 70)};
+    it.span = LS_CEIL_DIV(it.window - 1, LS_BLOCK_TOKENS) + between(1, 4);
+    return it;
+}
+
 static ls_schedule_options random_options(void)
 {
     ls_schedule_options options = simulation_options();
@@ -28,7 +35,13 @@ static ls_schedule_options random_options(void)
     it->step_tokens = between(1, one_in(3) ? 8 : 200);
     it->step_outputs = it->slots + between(0, 30);
     it->admitted_tokens = it->context_tokens + between(0, 300);
-    it->blocks = LS_CEIL_DIV(it->context_tokens, LS_BLOCK_TOKENS) + between(0, one_in(4) ? 60 : 6);
+    it->groups = one_in(2) ? random_groups() : (ls_groups){0};
+    int groups = ls_group_count(it->groups);
+    it->blocks = ls_blocks_needed(it->groups, it->context_tokens) +
+                 between(0, groups * (one_in(4) ? 60 : 6));
+    it->host_blocks = one_in(2) ? between(1, groups * (one_in(2) ? 60 : 8)) : 0;
+    it->hidden_copies = between(1, one_in(2) ? 4 : 40);
+    options.recompute = one_in(6);
     options.growth_length = one_in(4) ? between(1, 100) : 0;
     options.prefix_caching = !one_in(5);
     options.chunked_prefill = !one_in(4);
@@ -78,7 +91,8 @@ static void test_every_sequence_gets_its_own_answer(void **state)
     (void)state;
     const char *wanted = getenv("LOCKSTEP_SIMULATIONS");
     runs = wanted ? strtoull(wanted, NULL, 10) : 1000;
-    uint64_t preemptions = 0, cached_tokens = 0, finishes[LS_FINISH_GRAMMAR + 1] = {0};
+    uint64_t preemptions = 0, cached_tokens = 0, fetched = 0, awaited = 0;
+    uint64_t finishes[LS_FINISH_GRAMMAR + 1] = {0};
     for (seed = 0; seed < runs; seed++) {
         draws = 0;
         ls_schedule_options options = random_options();
@@ -100,7 +114,9 @@ static void test_every_sequence_gets_its_own_answer(void **state)
         simulation_drain(sim);
         for (int i = 0; i < sim->count; i++)
             finishes[sim->sequences[i].answer.finish]++;
+        awaited += sim->model.cache.awaited_in;
         ls_schedule_stats stats = simulation_finish(sim);
+        fetched += stats.blocks_swapped_in;
         assert_true(options.prefix_caching || stats.cached_tokens + stats.blocks_cached == 0);
         preemptions += stats.preemptions;
         cached_tokens += stats.cached_tokens;
@@ -108,6 +124,7 @@ static void test_every_sequence_gets_its_own_answer(void **state)
     assert_int_equal(fake_matchers, 0);
     /* The workloads reach what they are meant to. */
     assert_true(preemptions > runs && cached_tokens > 16 * runs);
+    assert_true(awaited > runs && fetched - awaited > runs / 2);
     for (ls_finish finish = LS_FINISH_STOP; finish <= LS_FINISH_GRAMMAR; finish++)
         assert_true(finishes[finish] > runs / 2);
 }
