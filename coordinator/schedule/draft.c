@@ -111,7 +111,7 @@ static ls_range append_entries(ls_draft *self, const ls_sequence *sequence, int3
 void ls_draft_add_row(ls_draft *self, ls_sequence *sequence, int32_t token_count)
 {
     int32_t end = sequence->position + token_count;
-    int32_t table_end = LS_CEIL_DIV(end, LS_BLOCK_TOKENS);
+    int32_t table_end = LS_MAX(LS_CEIL_DIV(end, LS_BLOCK_TOKENS), sequence->blocks_sent);
     int32_t outputs = LS_MAX(end - sequence->asked, 0);
     assert(token_count <= self->tokens_left && outputs <= self->outputs_left);
     assert(table_end <= sequence->block_count);
@@ -130,6 +130,7 @@ void ls_draft_add_row(ls_draft *self, ls_sequence *sequence, int32_t token_count
                                  .sample = outputs > 0 && end >= sequence->prompt_tokens,
                                  .adapter = sequence->adapter_slot,
                                  .table_first = sequence->blocks_sent,
+                                 .slack = sequence->slack,
                                  .blocks = append_entries(self, sequence, table_end)};
     self->tokens_left -= token_count;
     self->outputs_left -= outputs;
@@ -139,6 +140,45 @@ void ls_draft_add_row(ls_draft *self, ls_sequence *sequence, int32_t token_count
     sequence->blocks_sent = table_end;
     sequence->last_step = self->step;
     sequence->rows_in_flight++;
+}
+
+/* Has the row bring the blocks for the tokens before `end`. */
+static void reach(ls_draft *self, ls_row *row, ls_sequence *sequence, int32_t end)
+{
+    int32_t table_end = LS_CEIL_DIV(end, LS_BLOCK_TOKENS);
+    assert(table_end <= sequence->block_count);
+    if (table_end <= sequence->blocks_sent)
+        return;
+    sequence->blocks_sent = row->table_first;
+    row->blocks = append_entries(self, sequence, table_end);
+    sequence->blocks_sent = table_end;
+}
+
+void ls_draft_add_drafts(ls_draft *self, int32_t index, int32_t count, const int32_t *guesses)
+{
+    ls_row *row = &self->rows[index];
+    ls_sequence *sequence = self->owners[index];
+    assert(row->token_count == 1 && count <= self->tokens_left && count <= self->outputs_left);
+    row->draft_count = count;
+    row->token_count = row->output_count = 1 + count;
+    if (guesses)
+        row->guesses = append_ids(&self->tokens, guesses, row->slack + count);
+    self->admitted_left -= row->guesses.count;
+    self->tokens_left -= count;
+    self->outputs_left -= count;
+
+    sequence->position += count;
+    sequence->asked += count;
+    sequence->slack += count;
+    reach(self, row, sequence, sequence->position);
+}
+
+void ls_draft_add_feed(ls_draft *self, int32_t index, ls_range feed, int32_t proposals)
+{
+    ls_row *row = &self->rows[index];
+    row->feed = feed;
+    row->proposals = proposals;
+    reach(self, row, self->owners[index], self->owners[index]->position + proposals);
 }
 
 void ls_draft_command(ls_draft *self, ls_command command)

@@ -9,12 +9,12 @@ typedef struct ls_draft {
     int32_t tokens_left, outputs_left, admitted_left, rules_left, slots_left;
     int32_t row_count;
     ls_sequence **owners; /* Of each row. */
+    ls_row *rows;
+    int32_t short_rows;
 
     ls_capacity capacity;
     int32_t *free_slots;
     uint32_t *generations;
-    ls_row *rows;
-    int32_t short_rows; /* Those of one token. */
     ls_buffer releases, admissions, tokens, blocks, rules, commands;
     const ls_adapter_source *adapter; /* Set it with a command that reads one. */
 } ls_draft;
@@ -36,6 +36,11 @@ int32_t ls_draft_room(const ls_draft *self, const ls_sequence *sequence, int32_t
 
 /* Runs the sequence's next tokens, for which it has the blocks, and moves its counters on. */
 void ls_draft_add_row(ls_draft *self, ls_sequence *sequence, int32_t token_count);
+
+/* Both extend the row of that index, which decodes, as common/plan.h says; its sequence has the
+ * blocks. The guesses are NULL for drafts that the slot has. */
+void ls_draft_add_drafts(ls_draft *self, int32_t index, int32_t count, const int32_t *guesses);
+void ls_draft_add_feed(ls_draft *self, int32_t index, ls_range feed, int32_t proposals);
 
 void ls_draft_command(ls_draft *self, ls_command command);
 

@@ -10,8 +10,10 @@
 
 typedef struct debt {
     ls_sequence *sequence;
-    int32_t position; /* Of the token to be sampled. */
-    int32_t output;
+    int32_t
+        position; /* Of the first token to be sampled, if it is known when the row is planned. */
+    int32_t output, draft_count;
+    bool speculates;
 } debt;
 
 void ls_mask_debts_note(ls_mask_debts *self, const ls_draft *draft)
@@ -22,7 +24,11 @@ void ls_mask_debts_note(ls_mask_debts *self, const ls_draft *draft)
     for (int32_t i = 0, outputs = 0; i < draft->row_count; i++) {
         const ls_row *row = &draft->rows[i];
         outputs += row->output_count;
-        debt added = {draft->owners[i], row->position + row->token_count, outputs - 1};
+        debt added = {.sequence = draft->owners[i],
+                      .position = row->position + row->token_count - row->draft_count,
+                      .output = outputs - ls_row_samples(row),
+                      .draft_count = row->draft_count,
+                      .speculates = row->slack > 0 || row->draft_count > 0};
         if (row->sample && added.sequence->matcher)
             ls_buffer_append(&self->owed, &added, sizeof added);
     }
@@ -62,23 +68,52 @@ static int32_t place(ls_mask_debts *self, size_t size)
     return self->mask_count++;
 }
 
+/* For the token at that position, which the matcher has come to. */
+static int32_t build(ls_mask_debts *self, ls_sequence *sequence, int32_t position,
+                     const ls_capacity *capacity)
+{
+    const size_t words = ls_set_words(capacity->vocabulary), size = words * sizeof(uint32_t);
+    sequence->without_mask = fill(sequence, ls_buffer_extend(&self->masks, size), words);
+    sequence->unmasked_position = position;
+    int32_t mask = sequence->without_mask == LS_FINISH_NONE ? place(self, size) : LS_NO_MASK;
+    ls_buffer_truncate(&self->masks, self->mask_count * size);
+    return mask;
+}
+
+/* Follows the drafts for as long as the grammar allows them. Later outputs are dropped anyway. */
+static void build_row(ls_mask_debts *self, const debt *it, const ls_capacity *capacity,
+                      ls_masked_output *out)
+{
+    ls_sequence *sequence = it->sequence;
+    int32_t taken = 0;
+    for (;; taken++) {
+        const int32_t position = sequence->token_count + taken;
+        out[taken].mask = build(self, sequence, position, capacity);
+        if (taken == it->draft_count || out[taken].mask == LS_NO_MASK ||
+            !ls_matcher_accept(sequence->matcher,
+                               *ls_drafting_guesses(&sequence->drafting, position)))
+            break;
+    }
+    if (taken > 0)
+        ls_matcher_undo(sequence->matcher, taken);
+}
+
 bool ls_mask_debts_pay(ls_mask_debts *self, const ls_capacity *capacity)
 {
     const debt *it = next_debt(self);
     if (!it)
         return false;
-    ls_sequence *sequence = it->sequence;
-    ls_masked_output paid = {it->output, LS_NO_MASK};
-    if (sequence->state != LS_SEQUENCE_FINISHED) {
-        if (sequence->token_count < it->position)
-            return false;
-        const size_t words = ls_set_words(capacity->vocabulary), size = words * sizeof(uint32_t);
-        sequence->without_mask = fill(sequence, ls_buffer_extend(&self->masks, size), words);
-        if (sequence->without_mask == LS_FINISH_NONE)
-            paid.mask = place(self, size);
-        ls_buffer_truncate(&self->masks, self->mask_count * size);
-    }
-    ls_buffer_append(&self->outputs, &paid, sizeof paid);
+    const ls_sequence *sequence = it->sequence;
+    const bool wanted = sequence->state != LS_SEQUENCE_FINISHED;
+    if (wanted &&
+        (it->speculates ? sequence->rows_in_flight > 1 : sequence->token_count < it->position))
+        return false;
+    ls_masked_output paid[1 + LS_DRAFTS_MAX];
+    for (int32_t i = 0; i <= it->draft_count; i++)
+        paid[i] = (ls_masked_output){it->output + i, LS_NO_MASK};
+    if (wanted)
+        build_row(self, it, capacity, paid);
+    ls_buffer_append(&self->outputs, paid, (1 + it->draft_count) * sizeof *paid);
     self->paid++;
     return true;
 }

@@ -11,11 +11,20 @@
  * before one is preempted for it. */
 #define PATIENCE 32
 
+/* Its next row needs the verdict on its drafts if it may have none, or if ranks that never learn
+ * the verdict must run it. Those also need the plan to bring them a draft model's proposals. */
+static bool awaits_verdict(const ls_scheduler *self, const ls_sequence *it)
+{
+    if (!self->options.speculation.staged)
+        return it->slack > 0 && it->position == it->end;
+    return it->slack > 0 || (it->drafting.proposed > 0 && it->rows_in_flight > 0);
+}
+
 /* Runs as much of the backlog as there is room for, in the plan and in the cache. */
 static void run(ls_scheduler *self, ls_sequence *sequence)
 {
     int32_t room = ls_draft_room(&self->draft, sequence, sequence->position);
-    if (room == 0)
+    if (room == 0 || awaits_verdict(self, sequence))
         return;
     int32_t end = sequence->position + LS_MIN(ls_sequence_backlog(sequence), room);
     end = ls_cache_extend(&self->cache, sequence, end);
@@ -28,7 +37,7 @@ static void retire_planned(ls_scheduler *self)
 {
     for (ls_sequence *it = first_in(self, LS_SEQUENCE_RUNNING), *next; it; it = next) {
         next = TAILQ_NEXT(it, in_line);
-        if (it->position == it->end)
+        if (it->position == it->end && it->slack == 0)
             ls_scheduler_move(self, it, LS_SEQUENCE_DRAINING);
         else
             ls_cache_slide(&self->cache, it);
@@ -69,7 +78,8 @@ static bool is_decoding(const ls_sequence *sequence)
 static void grow(ls_scheduler *self)
 {
     for (ls_sequence *it = first_in(self, LS_SEQUENCE_RUNNING); it;) {
-        if (ls_cache_extend(&self->cache, it, it->position + 1) > it->position) {
+        if (awaits_verdict(self, it) ||
+            ls_cache_extend(&self->cache, it, it->position + 1) > it->position) {
             it = TAILQ_NEXT(it, in_line);
         } else {
             ls_sequence *loser = victim(self);
@@ -162,6 +172,13 @@ static bool plan_admissions(ls_scheduler *self)
     return false;
 }
 
+/* Those that drafts may take: one is left for each sequence, and all for any that is on its way. */
+static int32_t spare_blocks(const ls_scheduler *self)
+{
+    int32_t kept = self->lines[LS_SEQUENCE_RUNNING].count * ls_group_count(self->cache.groups);
+    return self->expected_count > 0 ? 0 : ls_blocks_free(self->cache.blocks) - kept;
+}
+
 void ls_scheduler_choose_rows(ls_scheduler *self)
 {
     retire_planned(self);
@@ -171,5 +188,6 @@ void ls_scheduler_choose_rows(ls_scheduler *self)
     plan_begun_prompts(self);
     self->expected_count = 0;
     self->crowded = plan_admissions(self);
+    ls_speculator_extend_rows(&self->speculator, spare_blocks(self));
     ls_cache_settle(&self->cache, self->expected, self->expected_count);
 }

@@ -16,6 +16,7 @@ void ls_scheduler_move(ls_scheduler *self, ls_sequence *sequence, ls_sequence_st
 {
     if (sequence->state == LS_SEQUENCE_RUNNING) {
         ls_draft_release(&self->draft, sequence);
+        ls_drafting_rewind(&sequence->drafting);
         ls_cache_release(&self->cache, sequence, state == LS_SEQUENCE_WAITING);
     } else {
         ls_cache_abandon(&self->cache, sequence);
@@ -117,7 +118,7 @@ bool ls_scheduler_plan(ls_scheduler *self, ls_buffer *out)
     sent->row_count = draft->row_count;
     for (int i = 0; i < draft->row_count; i++) {
         sent->owners[i] = draft->owners[i];
-        sent->outputs[i] = draft->rows[i].output_count;
+        sent->rows[i] = draft->rows[i];
     }
     ls_mask_debts_note(&self->debts, draft);
     ls_draft_send(draft, out);
@@ -136,26 +137,46 @@ bool ls_scheduler_masks(ls_scheduler *self, ls_buffer *out)
 
 /* Results. */
 
+/* How many of a row's last outputs came after a wrong draft. */
+static int32_t count_dropped(const ls_row *row, const ls_output *outputs)
+{
+    int32_t count = 0;
+    while (count < row->draft_count &&
+           outputs[row->output_count - 1 - count].token == LS_TOKEN_DROPPED)
+        count++;
+    return count;
+}
+
 static bool answers(const ls_result *result, const flight *sent, int32_t vocabulary)
 {
     if (result->row_count != sent->row_count)
         return false;
+    const ls_output *outputs = result->outputs;
+    int32_t proposals = 0;
     for (int i = 0; i < sent->row_count; i++) {
-        if (result->row_outputs[i] != sent->outputs[i])
+        const ls_row *row = &sent->rows[i];
+        if (result->row_outputs[i] != row->output_count)
+            return false;
+        for (int kept = row->output_count - count_dropped(row, outputs); kept-- > 0;) {
+            if (outputs[kept].token < LS_TOKEN_NONE || outputs[kept].token >= vocabulary)
+                return false;
+        }
+        outputs += row->output_count;
+        proposals += row->proposals;
+    }
+    for (int i = 0; i < result->proposal_count; i++) {
+        if (result->proposals[i] < 0 || result->proposals[i] >= vocabulary)
             return false;
     }
-    for (int i = 0; i < result->output_count; i++) {
-        if (result->outputs[i].token < LS_TOKEN_NONE || result->outputs[i].token >= vocabulary)
-            return false;
-    }
-    return true;
+    return result->proposal_count == proposals;
 }
 
 static ls_finish accept_output(ls_scheduler *self, ls_sequence *sequence, const ls_output *output,
                                const ls_alternative *alternatives)
 {
     bool sampled = sequence->answered + 1 >= sequence->prompt_tokens;
-    if (sampled && sequence->without_mask != LS_FINISH_NONE)
+    if (sequence->without_mask != LS_FINISH_NONE &&
+        sequence->answered + 1 == sequence->unmasked_position)
         return sequence->without_mask;
     if (output->token < 0)
         return output->token == LS_TOKEN_NAN ? LS_FINISH_NAN : LS_FINISH_DEAD_END;
@@ -170,9 +191,12 @@ static ls_finish accept_output(ls_scheduler *self, ls_sequence *sequence, const 
     return sequence->answered == sequence->end ? LS_FINISH_LENGTH : LS_FINISH_NONE;
 }
 
-static void accept_row(ls_scheduler *self, ls_sequence *sequence, const ls_output *outputs,
-                       int32_t count, const ls_alternative *alternatives)
+static void accept_row(ls_scheduler *self, ls_sequence *sequence, const ls_row *row,
+                       const ls_output *outputs, const ls_alternative *alternatives)
 {
+    const int32_t dropped = count_dropped(row, outputs), count = row->output_count - dropped;
+    if (row->draft_count > 0)
+        ls_speculator_note_verdict(&self->speculator, sequence, row->draft_count, dropped);
     ls_event *event = ls_news_begin(&self->news, sequence->id, sequence->cached_tokens);
     ls_finish reason = LS_FINISH_NONE;
     for (int i = 0; i < count && reason == LS_FINISH_NONE; i++) {
@@ -200,14 +224,19 @@ ls_status ls_scheduler_commit(ls_scheduler *self, const ls_result *result, ls_er
 
     const ls_output *outputs = result->outputs;
     const ls_alternative *alternatives = result->alternatives;
-    for (int row = 0; row < sent->row_count; row++) {
-        ls_sequence *sequence = sent->owners[row];
+    const int32_t *proposals = result->proposals;
+    for (const ls_row *row = sent->rows; row < sent->rows + sent->row_count; row++) {
+        ls_sequence *sequence = sent->owners[row - sent->rows];
         sequence->rows_in_flight--;
-        if (sequence->state != LS_SEQUENCE_FINISHED && sent->outputs[row] > 0)
-            accept_row(self, sequence, outputs, sent->outputs[row], alternatives);
+        if (sequence->state != LS_SEQUENCE_FINISHED && row->output_count > 0)
+            accept_row(self, sequence, row, outputs, alternatives);
+        if (row->proposals > 0) {
+            ls_speculator_note_proposals(sequence, (ls_ids){proposals, row->proposals});
+            proposals += row->proposals;
+        }
         /* Even a discarded row tells of bad blocks. */
         bool spoilt = false;
-        for (int i = 0; i < sent->outputs[row]; i++, outputs++) {
+        for (int i = 0; i < row->output_count; i++, outputs++) {
             spoilt |= outputs->token == LS_TOKEN_NAN;
             alternatives += outputs->alternative_count;
         }
@@ -225,6 +254,7 @@ ls_events *ls_scheduler_events(ls_scheduler *self)
 ls_schedule_stats ls_scheduler_stats(const ls_scheduler *self)
 {
     ls_schedule_stats stats = self->totals;
+    stats.drafts = self->speculator.counts;
     stats.running =
         self->lines[LS_SEQUENCE_RUNNING].count + self->lines[LS_SEQUENCE_DRAINING].count;
     stats.waiting = self->lines[LS_SEQUENCE_WAITING].count;
@@ -258,6 +288,7 @@ ls_status ls_scheduler_create(const ls_schedule_options *options, ls_scheduler *
     self->options = *options;
     ls_draft_init(&self->draft, capacity);
     ls_cache_init(&self->cache, options, &self->draft);
+    ls_speculator_init(&self->speculator, &options->speculation, &self->draft, &self->cache);
     self->expected = LS_NEW(ls_sequence *, capacity->slots);
     TAILQ_INIT(&self->turns);
     self->residence = ls_residence_create(capacity, dismiss, self);
@@ -265,7 +296,7 @@ ls_status ls_scheduler_create(const ls_schedule_options *options, ls_scheduler *
         TAILQ_INIT(&self->lines[i].members);
     for (size_t i = 0; i < LS_COUNT(self->flights); i++) {
         self->flights[i].owners = LS_NEW(ls_sequence *, capacity->slots);
-        self->flights[i].outputs = LS_NEW(int32_t, capacity->slots);
+        self->flights[i].rows = LS_NEW(ls_row, capacity->slots);
     }
     return LS_OK;
 }
@@ -284,11 +315,12 @@ void ls_scheduler_destroy(ls_scheduler **self)
     }
     for (size_t i = 0; i < LS_COUNT(it->flights); i++) {
         free(it->flights[i].owners);
-        free(it->flights[i].outputs);
+        free(it->flights[i].rows);
     }
     ls_turns_free(&it->turns);
     ls_residence_destroy(&it->residence);
     ls_mask_debts_free(&it->debts);
+    ls_speculator_free(&it->speculator);
     ls_draft_free(&it->draft);
     ls_cache_free(&it->cache);
     free(it->expected);

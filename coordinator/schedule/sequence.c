@@ -7,6 +7,7 @@
 
 #include "common/memory.h"
 #include "coordinator/grammar/grammar.h"
+#include "coordinator/schedule/speculation/speculator.h"
 
 static void make_room(ls_sequence *self, int32_t tokens)
 {
@@ -84,6 +85,7 @@ ls_sequence *ls_sequence_create(const ls_sequence_spec *spec, const ls_schedule_
         self->adapter.path = ls_string_copy(spec->adapter->path);
         self->trial = spec->trial;
     }
+    self->drafting.barred = ls_speculation_bars(&options->speculation, spec);
     if (spec->grammar)
         self->matcher = ls_matcher_create(spec->grammar, spec->stop_ids, spec->stop_id_count);
     make_room(self, spec->prompt_tokens);

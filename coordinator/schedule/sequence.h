@@ -8,6 +8,7 @@
 #include <sys/queue.h>
 
 #include "coordinator/schedule/blocks.h"
+#include "coordinator/schedule/speculation/drafting.h"
 #include "coordinator/schedule/terms.h"
 
 typedef enum ls_sequence_state {
@@ -24,9 +25,9 @@ typedef struct ls_sequence {
     ls_rule_sizes rule_sizes;
     ls_buffer rules;
     struct ls_matcher *matcher; /* Has taken every sampled token that is known. Or NULL. */
-    /* Why its next sampled token has no mask. It ends there, after any scores that are in flight.
-     */
+    /* Why the token at that position has no mask. The sequence ends if it gets there. */
     ls_finish without_mask;
+    int32_t unmasked_position;
     uint32_t api_key;
     int32_t prompt_tokens;
     int32_t end; /* Tokens from here on are never run. */
@@ -52,10 +53,13 @@ typedef struct ls_sequence {
     int32_t position;   /* Of its next row. */
     int32_t asked;      /* The position of the next output to plan. */
     int32_t answered;   /* The position of the next output to come back. */
+    int32_t slack;      /* Drafts in flight, which `position` and `asked` take to be right. */
     uint64_t last_step; /* That had a row of it; 0 before the first. */
     int32_t rows_in_flight;
     int32_t cached_tokens;
     int32_t slot;
+
+    ls_drafting drafting;
 
     ls_sequence_state state;
     TAILQ_ENTRY(ls_sequence) in_line;

@@ -5,6 +5,7 @@
 #include "coordinator/schedule/news.h"
 #include "coordinator/schedule/residence.h"
 #include "coordinator/schedule/scheduler.h"
+#include "coordinator/schedule/speculation/speculator.h"
 #include "coordinator/schedule/turns.h"
 
 #define ID_BUCKETS 4096
@@ -18,7 +19,7 @@ typedef struct line {
 typedef struct flight {
     int32_t row_count;
     ls_sequence **owners;
-    int32_t *outputs;
+    ls_row *rows;
 } flight;
 
 struct ls_scheduler {
@@ -29,6 +30,7 @@ struct ls_scheduler {
     int32_t expected_count;
     ls_news news;
     ls_mask_debts debts;
+    ls_speculator speculator;
     ls_turns turns;
     ls_residence *residence;
     bool crowded;         /* The last plan left a sequence waiting for what running ones hold. */

@@ -1,6 +1,7 @@
 /* coordinator/schedule/terms.h: what goes into the scheduler, and what comes out. */
 #pragma once
 #include "common/plan.h"
+#include "coordinator/schedule/speculation/settings.h"
 
 typedef struct ls_schedule_options {
     ls_capacity capacity;  /* Its blocks suffice for one sequence of context_tokens. */
@@ -8,6 +9,7 @@ typedef struct ls_schedule_options {
     bool prefix_caching;
     bool chunked_prefill; /* If not, a prompt is split only when no step could hold it. */
     bool recompute;       /* The swap space does not favour the blocks of preempted sequences. */
+    ls_speculation speculation;
 } ls_schedule_options;
 
 /* An adapter, as ranks find it. */
@@ -98,4 +100,5 @@ typedef struct ls_schedule_stats {
     uint64_t prompt_tokens; /* Of the sequences that have begun to run, each counted once. */
     uint64_t cached_tokens; /* Those of prompt_tokens that were found in the prefix cache. */
     uint64_t sampled_tokens;
+    ls_draft_counts drafts;
 } ls_schedule_stats;

@@ -20,6 +20,7 @@ struct ls_matcher {
     const ls_grammar *grammar;
     uint64_t ends, taken;
     int32_t count;
+    uint64_t earlier[FAKE_CONTEXT_MAX + LS_DRAFTS_MAX]; /* `taken`, at each count. */
 };
 
 static __attribute__((unused)) ls_grammar fake_grammars[] = {
@@ -66,7 +67,13 @@ bool ls_matcher_accept(ls_matcher *self, int32_t token)
 {
     if (!(fake_allowed(self) >> token & 1))
         return false;
+    self->earlier[self->count++] = self->taken;
     self->taken = ls_random(self->taken, token + 2);
-    self->count++;
     return true;
+}
+
+void ls_matcher_undo(ls_matcher *self, size_t count)
+{
+    self->count -= (int32_t)count;
+    self->taken = self->earlier[self->count];
 }
