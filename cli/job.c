@@ -274,6 +274,8 @@ static ls_status create_rank(job *self, ls_error *err)
         .device_sharers = device->sharers,
         .collectives = device->options.collectives,
         .job = &world->collectives,
+        .stage = world->place.stage,
+        .cards = device->cards,
         .progress = self->session.progress,
     };
     if (self->coordinator)

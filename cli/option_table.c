@@ -49,6 +49,7 @@ enum {
 #define FLAG(field) FIELD(FLAG, field), NULL, 0, 0
 #define INTEGER(field, least, most) FIELD(INTEGER, field), "N", least, most
 #define SIZE(field) FIELD(WIDE, field), "SIZE", 1, 0x1p50
+#define SIZES(field) FIELD(NUMBERS, field), "SIZE[,SIZE...]", 1, 0x1p50
 #define REAL(field, least, most) FIELD(REAL, field), "X", least, most
 #define SECONDS(field, least) FIELD(REAL, field), "SECONDS", least, 1e6
 #define CHOICE(field, words) FIELD(CHOICE, field), words, 0, 0
@@ -154,6 +155,15 @@ const ls_option_row ls_option_table[] = {
      .help = "Give each rank some whole experts, in place of a part of every expert."},
     {"pipeline-parallel-size", JOBS | PLAN | DOCTOR, INTEGER(pipeline_parallel_size, 1, RANKS_MAX),
      .help = "Stages, each with some of the layers.", .initial = "1", .letters = "pp"},
+    {"pipeline-layers", JOBS | PLAN, FIELD(NUMBERS, pipeline_layers), "N,N...", 1, LS_LAYERS_MAX,
+     .help = "The layers of each stage, as in 42,38. By default they are balanced for the "
+             "embedding, the output head and the cards' memory."},
+    {"pp-microbatch-min-tokens", JOBS, INTEGER(pp_microbatch_min_tokens, 0, 1 << 20),
+     .help = "Prompts are cut so that every stage has work, but not below so many tokens a step; "
+             "by default an eighth of --max-num-batched-tokens. 0 turns that off."},
+    {"shard-memory", JOBS | PLAN, SIZES(shard_memory),
+     .help = "Divide the model as if a replica's ranks had so much memory, stage by stage; one "
+             "size treats them alike. By default GPUs go by their own, and CPUs are alike."},
     {"data-parallel-size", JOBS | PLAN | DOCTOR | COORDINATOR,
      INTEGER(data_parallel_size, 1, RANKS_MAX),
      .help = "Replicas of the model behind one endpoint. Limits on sequences, tokens and memory "
@@ -325,8 +335,10 @@ const ls_option_row ls_option_table[] = {
      .initial = "zmq"},
 
     {"ranks", PLAN, INTEGER(ranks, 1, RANKS_MAX),
-     .help = "How many cards; by default --tensor-parallel-size, or one.", .heading = "Plan"},
-    {"gpu-memory", PLAN, SIZE(gpu_memory), .help = "The memory of each, as in 24G.",
+     .help = "How many cards; by default as many as the other options name, or one.",
+     .heading = "Plan"},
+    {"gpu-memory", PLAN, SIZES(gpu_memory),
+     .help = "The memory of each, as in 24G; or of a replica's cards in turn, as in 80G,40G.",
      .required = PLAN},
 
     {"json", BATCH | PROGRESS | STATUS | PLAN | DOCTOR | BENCH | COORDINATOR, FLAG(json),

@@ -14,6 +14,7 @@ typedef enum ls_option_kind {
     LS_OPTION_LENGTH,  /* int; "auto" and -1 are taken too, as -1. */
     LS_OPTION_WIDE,    /* int64_t */
     LS_OPTION_REAL,    /* double */
+    LS_OPTION_NUMBERS, /* ls_numbers, written with commas. */
     LS_OPTION_CHOICE,  /* int: the place of the word among those of `value`. */
     LS_OPTION_TEXT,    /* const char * */
     LS_OPTION_TEXTS,   /* ls_texts */

@@ -244,5 +244,8 @@ ls_limits ls_options_limits(const ls_options *self)
                        .gpu_memory_utilization = has_share ? self->gpu_memory_utilization : 0,
                        .kv_cache_dtype = cache_dtypes[self->kv_cache_dtype],
                        .enforce_eager = self->enforce_eager,
-                       .enable_expert_parallel = self->enable_expert_parallel};
+                       .enable_expert_parallel = self->enable_expert_parallel,
+                       .stages = self->pipeline_parallel_size,
+                       .pipeline_layers = self->pipeline_layers,
+                       .shard_memory = self->shard_memory};
 }

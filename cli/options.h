@@ -100,6 +100,8 @@ typedef struct ls_options { // NOLINT(clang-analyzer-optin.performance.Padding):
     /* Ranks. */
     int tensor_parallel_size; /* 0: as many as were launched. */
     int pipeline_parallel_size, data_parallel_size;
+    ls_numbers pipeline_layers, shard_memory;
+    int pp_microbatch_min_tokens;
     int threads; /* 0: from the affinity mask, the CPU quota and the ranks on the host. */
     bool share_gpu, enable_expert_parallel;
     double watchdog_timeout, startup_timeout;
@@ -150,7 +152,7 @@ typedef struct ls_options { // NOLINT(clang-analyzer-optin.performance.Padding):
 
     /* plan */
     int ranks;
-    int64_t gpu_memory;
+    ls_numbers gpu_memory;
 
     bool given[LS_OPTIONS_MAX]; /* By row of the table. */
 } ls_options;

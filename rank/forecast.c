@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "common/memory.h"
+#include "rank/division.h"
 
 #define USEFUL_CONTEXT 2048
 #define RANKS_TRIED 64
@@ -24,8 +25,11 @@ static trial trial_of(const ls_setup *setup)
     return (trial){.setup = *setup, .plans = LS_NEW(ls_memory_plan, setup->rank_count)};
 }
 
-static ls_status plan_up_to(trial *self, const ls_capacity *capacity, int rank, ls_error *err)
+static ls_status plan_up_to(trial *self, size_t card, const ls_capacity *capacity, int rank,
+                            ls_error *err)
 {
+    if (self->planned == 0)
+        LS_TRY(ls_divide(&self->setup, card, err));
     for (; self->planned <= rank; self->planned++)
         LS_TRY(ls_memory_plan_for(&self->setup, capacity, self->planned,
                                   &self->plans[self->planned], err));
@@ -43,11 +47,12 @@ static ls_status start_up(trial *self, size_t card, int32_t context, ls_capacity
     for (int rank = 0; rank < setup.rank_count; rank++) {
         if (rank == self->planned && (least.wanted == 0 || least.possible == 0))
             break;
-        LS_TRY(plan_up_to(self, out, rank, err));
+        LS_TRY(plan_up_to(self, card, out, rank, err));
         ls_memory_plan *plan = &self->plans[rank];
         plan->backend = ls_memory_plan_backend(&setup, out);
-        size_t left = card - LS_MIN(card, plan->runtime);
-        least = ls_blocks_least(least, ls_blocks_predicted(&setup, out, plan, card, left));
+        size_t own = setup.cards ? (size_t)setup.cards[rank] : card;
+        size_t left = own - LS_MIN(own, plan->runtime);
+        least = ls_blocks_least(least, ls_blocks_predicted(&setup, out, plan, own, left));
     }
     out->blocks = LS_MIN(least.wanted, least.possible);
     return ls_capacity_settle(&setup, least, out, err);
@@ -83,7 +88,7 @@ ls_status ls_forecast_make(const ls_setup *setup, size_t card, ls_forecast *out,
     *out = (ls_forecast){0};
     LS_TRY(ls_capacity_requested(setup, &out->capacity, err));
     trial given = trial_of(setup);
-    if (plan_up_to(&given, &out->capacity, setup->rank_count - 1, err) != LS_OK) {
+    if (plan_up_to(&given, card, &out->capacity, setup->rank_count - 1, err) != LS_OK) {
         free(given.plans);
         return err->status;
     }
@@ -121,22 +126,30 @@ static bool consider(remedy_list *list, const ls_setup *changed, size_t card, co
     return helps;
 }
 
-static void consider_more_cards(remedy_list *list, ls_setup changed, size_t card)
+static void consider_more_cards(remedy_list *list, ls_setup changed, size_t card, int replicas)
 {
-    while (++changed.rank_count <= RANKS_TRIED) {
-        if (consider(list, &changed, card, "--ranks %d", changed.rank_count))
+    /* Nobody knows what size another card would have. */
+    if (changed.cards || changed.limits.shard_memory.count > 1)
+        return;
+    while ((changed.rank_count += LS_MAX(changed.limits.stages, 1)) <= RANKS_TRIED) {
+        if (consider(list, &changed, card, "--ranks %d", replicas * changed.rank_count))
             return;
     }
 }
 
-static void consider_larger_cards(remedy_list *list, trial *given, size_t card)
+static void consider_larger_cards(remedy_list *list, ls_setup changed, size_t card)
 {
-    size_t bad = card / GIB, good = CARD_GIB_MAX;
+    size_t bad = changed.cards ? 0 : card / GIB, good = CARD_GIB_MAX;
+    changed.cards = NULL;
+    trial attempt = trial_of(&changed);
     while (bad + 1 < good) {
         size_t middle = (bad + good) / 2;
-        *(fits(given, middle * GIB, list->context) ? &good : &bad) = middle;
+        /* The stages' layers depend on the cards. */
+        attempt.planned = changed.limits.stages > 1 ? 0 : attempt.planned;
+        *(fits(&attempt, middle * GIB, list->context) ? &good : &bad) = middle;
     }
-    consider(list, &given->setup, good * GIB, "--gpu-memory %zuG", good);
+    free(attempt.plans);
+    consider(list, &changed, good * GIB, "--gpu-memory %zuG", good);
 }
 
 static void consider_fuller_cards(remedy_list *list, ls_setup changed, size_t card)
@@ -163,15 +176,16 @@ static void consider_narrower_cache(remedy_list *list, ls_setup changed, size_t 
     consider(list, &changed, card, "--kv-cache-dtype fp8");
 }
 
-int ls_forecast_remedies(const ls_setup *setup, size_t card, ls_remedy out[LS_REMEDIES_MAX])
+int ls_forecast_remedies(const ls_setup *setup, size_t card, int replicas,
+                         ls_remedy out[LS_REMEDIES_MAX])
 {
     trial given = trial_of(setup);
     remedy_list list = {.context = longest_context(&given, card), .items = out};
     if (list.context > 0)
         consider(&list, setup, card, "--max-model-len %d", list.context);
     list.context = least_context(setup);
-    consider_more_cards(&list, *setup, card);
-    consider_larger_cards(&list, &given, card);
+    consider_more_cards(&list, *setup, card, replicas);
+    consider_larger_cards(&list, *setup, card);
     consider_fuller_cards(&list, *setup, card);
     consider_smaller_steps(&list, *setup, card);
     consider_narrower_cache(&list, *setup, card);

@@ -1,4 +1,5 @@
-/* rank/forecast.h: what start-up would make of a model on empty cards of one size. */
+/* rank/forecast.h: what start-up would make of a model on empty cards. Each has `card` bytes,
+ * unless the setup lists them. */
 #pragma once
 #include "rank/memory_plan.h"
 
@@ -22,4 +23,5 @@ typedef struct ls_remedy {
 ls_status ls_forecast_make(const ls_setup *setup, size_t card, ls_forecast *out, ls_error *err);
 
 /* For a model that does not fit. Returns the count. */
-int ls_forecast_remedies(const ls_setup *setup, size_t card, ls_remedy out[LS_REMEDIES_MAX]);
+int ls_forecast_remedies(const ls_setup *setup, size_t card, int replicas,
+                         ls_remedy out[LS_REMEDIES_MAX]);

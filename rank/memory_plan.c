@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "rank/division.h"
 #include "rank/executor.h"
 
 #define MIB ((size_t)1 << 20)
@@ -22,6 +23,7 @@
 /* What the backends take for themselves. */
 #define CUDA_CONTEXT (600 * MIB)
 #define NCCL_BUFFERS (512 * MIB)
+#define NCCL_STAGE_BUFFERS (256 * MIB)
 #define CUDA_SCRATCH (48 * MIB)
 #define CUDA_GRAPH (2 * MIB)
 #define SLOT_BYTES_A_TOKEN 8.25 /* Tokens, their staging, and block tables. */
@@ -159,10 +161,20 @@ ls_memory_plan ls_memory_plan_of(const ls_setup *setup, const ls_capacity *capac
 
     if (!setup->on_gpu)
         return plan;
-    plan.runtime = CUDA_CONTEXT + (setup->rank_count > 1 ? NCCL_BUFFERS : 0);
+    plan.runtime = CUDA_CONTEXT + (model->shard.rank_count > 1 ? NCCL_BUFFERS : 0) +
+                   (model->shard.stage_count > 1 ? NCCL_STAGE_BUFFERS : 0);
     for (int bucket = INT32_MAX; (bucket = ls_bucket_below(bucket, capacity)) > 0;)
         plan.graphs += setup->limits.enforce_eager ? 0 : CUDA_GRAPH;
     return plan;
+}
+
+ls_weight_source ls_setup_source(const ls_setup *setup)
+{
+    return (ls_weight_source){.tensors = setup->inventory->tensors,
+                              .quantization = setup->config->quantization,
+                              .announced = setup->config->dtype,
+                              .activations = setup->on_gpu ? setup->dtype : LS_F32,
+                              .any_weight_dtype = !setup->on_gpu};
 }
 
 ls_status ls_memory_plan_for(const ls_setup *setup, const ls_capacity *capacity, int rank,
@@ -170,14 +182,9 @@ ls_status ls_memory_plan_for(const ls_setup *setup, const ls_capacity *capacity,
 {
     const ls_config *config = setup->config;
     ls_transformer model = {.config = config,
-                            .shard = ls_shard_for(config, setup->limits.enable_expert_parallel,
-                                                  rank, setup->rank_count),
+                            .shard = ls_division_shard(setup, rank),
                             .activations = setup->on_gpu ? setup->dtype : LS_F32};
-    ls_loader loader = {.source = {.tensors = setup->inventory->tensors,
-                                   .quantization = config->quantization,
-                                   .announced = config->dtype,
-                                   .activations = model.activations,
-                                   .any_weight_dtype = !setup->on_gpu}};
+    ls_loader loader = {.source = ls_setup_source(setup)};
     ls_weights *weights;
     ls_status status =
         ls_weights_list(config, setup->inventory, &model.shard, &loader, &weights, err);
@@ -201,7 +208,7 @@ static int32_t blocks_in(double bytes, const ls_memory_plan *plan)
     return plan->block > 0 ? (int32_t)fmin(bytes / (double)plan->block, BLOCKS_MAX) : BLOCKS_MAX;
 }
 
-static double utilization(const ls_setup *setup)
+double ls_utilization(const ls_setup *setup)
 {
     double given = setup->limits.gpu_memory_utilization;
     return given > 0 ? given : UTILIZATION_DEFAULT;
@@ -224,7 +231,7 @@ ls_block_offer ls_blocks_offered(const ls_setup *setup, const ls_capacity *capac
 {
     const ls_limits *limits = &setup->limits;
     double share = memory.free / setup->device_sharers;
-    double spared = memory.total * (1 - utilization(setup)) / setup->device_sharers;
+    double spared = memory.total * (1 - ls_utilization(setup)) / setup->device_sharers;
     ls_block_offer offer = {.possible = blocks_in(share, plan),
                             .weights = plan->weights,
                             .working = ls_memory_plan_fixed(plan) - plan->weights,

@@ -8,6 +8,13 @@
 
 typedef struct ls_inventory ls_inventory;
 typedef struct ls_transformer ls_transformer;
+typedef struct ls_weight_source ls_weight_source;
+
+/* An option's list. */
+typedef struct ls_numbers {
+    int count;
+    const int64_t *items;
+} ls_numbers;
 
 /* Without slots there are no adapters. None has a default. */
 typedef struct ls_lora_limits {
@@ -28,6 +35,10 @@ typedef struct ls_limits {
     ls_dtype kv_cache_dtype;       /* If it has 8 bits, the KV cache's in place of --dtype. */
     bool enforce_eager, enable_expert_parallel;
     ls_lora_limits lora;
+    int32_t stages;
+    ls_numbers pipeline_layers; /* Of each stage. */
+    ls_numbers
+        shard_memory; /* Stands for the cards' in dividing the model: for all, or for each. */
 } ls_limits;
 
 /* The backend's type for --dtype, which is NULL, "auto" or any of vLLM's spellings. */
@@ -39,8 +50,10 @@ typedef struct ls_setup {
     const ls_config *config;
     const ls_inventory *inventory;
     ls_limits limits;
-    int rank_count;
-    int device_sharers; /* Ranks on one card or, on the CPU, on one host. */
+    int rank_count;       /* Of a replica. */
+    const int64_t *cards; /* Each one's memory, stage by stage; NULL if they have the same. */
+    int32_t stage_layers[LS_LAYERS_MAX]; /* From ls_divide. */
+    int device_sharers;                  /* Ranks on one card or, on the CPU, on one host. */
     bool on_gpu;
     ls_dtype dtype;         /* From ls_dtype_choose. */
     int32_t tokenizer_size; /* 0: unknown. */
@@ -75,6 +88,12 @@ typedef struct ls_block_offer {
 ls_status ls_capacity_requested(const ls_setup *setup, ls_capacity *out, ls_error *err);
 
 ls_dtype ls_cache_dtype(const ls_setup *setup);
+
+/* The share of a card to take. */
+double ls_utilization(const ls_setup *setup);
+
+/* For listing weights without a device. */
+ls_weight_source ls_setup_source(const ls_setup *setup);
 
 /* For a model whose weights are listed, and take this many bytes. */
 ls_memory_plan ls_memory_plan_of(const ls_setup *setup, const ls_capacity *capacity,

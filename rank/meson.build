@@ -1,4 +1,5 @@
 rank_sources = files(
+  'division.c',
   'executor.c',
   'forecast.c',
   'memory_plan.c',

@@ -6,6 +6,7 @@
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/memory.h"
+#include "rank/division.h"
 #include "rank/executor.h"
 
 struct ls_rank {
@@ -30,37 +31,63 @@ static ls_device_info describe(const ls_rank *self)
 }
 
 /* The first rank speaks for all, unless the log is asked for more. */
-static ls_log_level news_level(const ls_rank *self)
+static bool speaks(const ls_rank *self)
 {
-    return self->model.shard.rank == 0 ? LS_LOG_INFO : LS_LOG_DEBUG;
+    const ls_collectives *all = self->options.job ?: self->options.collectives;
+    return !all || all->rank == 0;
 }
 
-static void place_shard(ls_rank *self, const ls_device_info *device)
+static ls_log_level news_level(const ls_rank *self)
+{
+    return speaks(self) ? LS_LOG_INFO : LS_LOG_DEBUG;
+}
+
+static void log_division(const ls_rank *self)
+{
+    const ls_setup *setup = &self->setup;
+    bool even = setup->limits.stages <= 1;
+    for (int rank = 0; even && rank < setup->rank_count; rank++) {
+        ls_shard by_memory = ls_division_shard(setup, rank);
+        ls_shard plain = ls_shard_for(setup->config, setup->limits.enable_expert_parallel, rank,
+                                      setup->rank_count);
+        even = memcmp(&by_memory, &plain, sizeof plain) == 0;
+    }
+    for (int rank = 0; !even && rank < setup->rank_count; rank++) {
+        ls_shard it = ls_division_shard(setup, rank);
+        ls_log(news_level(self), "stage %d, tensor rank %d: layers %d to %d, with %d of %d heads",
+               it.stage, it.rank, it.layers.first, it.layers.first + it.layers.count - 1,
+               it.heads.count, setup->config->heads);
+    }
+}
+
+static ls_status place_shard(ls_rank *self, const ls_device_info *device, ls_error *err)
 {
     const ls_rank_options *options = &self->options;
-    const ls_config *config = options->config;
     const ls_collectives *group = options->collectives;
-    int rank = group ? group->rank : 0, rank_count = group ? group->rank_count : 1;
-    bool by_expert = options->limits.enable_expert_parallel;
-    self->setup = (ls_setup){.config = config,
+    int width = group ? group->rank_count : 1, first = options->stage * width;
+    self->setup = (ls_setup){.config = options->config,
                              .inventory = &self->inventory,
                              .limits = options->limits,
-                             .rank_count = rank_count,
+                             .rank_count = LS_MAX(options->limits.stages, 1) * width,
+                             .cards = options->cards,
                              .device_sharers = LS_MAX(options->device_sharers, 1),
                              .on_gpu = device->id[0] != '\0',
                              .dtype = options->dtype,
                              .tokenizer_size = options->tokenizer_size};
-    self->vocabulary_shards = LS_NEW(ls_range, rank_count);
-    for (int i = 0; i < rank_count; i++)
-        self->vocabulary_shards[i] = ls_shard_for(config, by_expert, i, rank_count).vocabulary;
+    LS_TRY(ls_divide(&self->setup, 0, err));
+    self->vocabulary_shards = LS_NEW(ls_range, width);
+    for (int i = 0; i < width; i++)
+        self->vocabulary_shards[i] = ls_division_shard(&self->setup, first + i).vocabulary;
     self->model = (ls_transformer){
-        .config = config,
-        .shard = ls_shard_for(config, by_expert, rank, rank_count),
+        .config = options->config,
+        .shard = ls_division_shard(&self->setup, first + (group ? group->rank : 0)),
         .activations = device->activations,
         .cache_dtype = ls_cache_dtype(&self->setup),
         .vocabulary_shards = self->vocabulary_shards,
         .backend = options->backend,
     };
+    log_division(self);
+    return LS_OK;
 }
 
 static ls_status use_fp8(ls_rank *self, const ls_device_info *device, ls_error *err)
@@ -71,7 +98,7 @@ static ls_status use_fp8(ls_rank *self, const ls_device_info *device, ls_error *
                        "%s; leave the option out",
                        device->name);
     /* Other ranks' shards may be empty. */
-    if (ls_weights_use_fp8(self->weights, self->options.config) == 0 && self->model.shard.rank == 0)
+    if (ls_weights_use_fp8(self->weights, self->options.config) == 0 && speaks(self))
         return ls_fail(
             err, LS_ERR_OPTION,
             "--fp8-activations needs FP8 weights with a scale for each tensor or output, "
@@ -92,6 +119,7 @@ static ls_status list_weights(ls_rank *self, const ls_device_info *device, ls_er
     if (!options->dummy_weights)
         LS_TRY(ls_tensors_open(options->folder, &source->tensors, err));
     LS_TRY(ls_inventory_take(config, source->tensors, options->progress, &self->inventory, err));
+    LS_TRY(place_shard(self, device, err));
     LS_TRY(ls_weights_list(config, &self->inventory, &self->model.shard, &self->loader,
                            &self->weights, err));
     self->model.weights = self->weights;
@@ -103,8 +131,7 @@ static ls_status plan_memory(ls_rank *self, const ls_device_info *device, ls_err
     const ls_rank_options *options = &self->options;
     LS_TRY(ls_capacity_requested(&self->setup, &self->capacity, err));
     self->plan = ls_memory_plan_of(&self->setup, &self->capacity, &self->model, self->loader.size);
-    if (!self->setup.on_gpu && options->limits.gpu_memory_utilization > 0 &&
-        self->model.shard.rank == 0)
+    if (!self->setup.on_gpu && options->limits.gpu_memory_utilization > 0 && speaks(self))
         ls_log(LS_LOG_WARNING, "--gpu-memory-utilization has no effect on the CPU; size the KV "
                                "cache with --kv-cache-memory-bytes");
 
@@ -120,7 +147,6 @@ ls_status ls_rank_create(const ls_rank_options *options, ls_rank **out, ls_error
     ls_rank *self = *out = LS_NEW(ls_rank, 1);
     self->options = *options;
     ls_device_info device = describe(self);
-    place_shard(self, &device);
     ls_status status = list_weights(self, &device, err);
     if (status == LS_OK)
         status = plan_memory(self, &device, err);

@@ -22,7 +22,9 @@ typedef struct ls_rank_options {
     int device_sharers; /* Ranks that use this card or, on the CPU, this host; this one included. */
     const ls_collectives *collectives; /* The tensor group's; NULL if that is one rank. */
     const ls_collectives *job;         /* Among all ranks, which share one capacity; or NULL. */
-    ls_progress *progress;             /* Its phase is the caller's to set; work grows here. */
+    int stage;                         /* Of limits.stages. */
+    const int64_t *cards;  /* The memory of the replica's ranks, stage by stage; NULL on the CPU. */
+    ls_progress *progress; /* Its phase is the caller's to set; work grows here. */
 } ls_rank_options;
 
 /* Checks every tensor against the config and plans memory, before loading, so that a model that

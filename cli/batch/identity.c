@@ -23,6 +23,7 @@ static const char *const free_options[] = {
     /* Ranks. */
     "tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size",
     "enable-expert-parallel", "threads", "share-gpu", "watchdog-timeout", "startup-timeout",
+    "pipeline-layers", "pp-microbatch-min-tokens", "shard-memory",
     /* This run alone. */
     "retry-errors", "dry-run", "json", "help", "trust-remote-code",
     "log-level", "enable-log-requests", "max-log-len",
@@ -54,6 +55,14 @@ static json_t *word_of(const char *words, int place)
     return json_stringn(words, strcspn(words, "|"));
 }
 
+static json_t *list_of(const ls_numbers *numbers)
+{
+    json_t *list = json_array();
+    for (int i = 0; i < numbers->count; i++)
+        json_array_append_new(list, json_integer(numbers->items[i]));
+    return list;
+}
+
 static json_t *value_of(const ls_options *options, const ls_option_row *row)
 {
     const void *field = (const char *)options + row->offset;
@@ -67,6 +76,8 @@ static json_t *value_of(const ls_options *options, const ls_option_row *row)
         return json_integer(*(const int64_t *)field);
     case LS_OPTION_REAL:
         return json_real(*(const double *)field);
+    case LS_OPTION_NUMBERS:
+        return list_of(field);
     case LS_OPTION_CHOICE:
         return word_of(row->value, *(const int *)field);
     case LS_OPTION_TEXT:

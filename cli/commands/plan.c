@@ -15,7 +15,8 @@
 
 typedef struct report {
     ls_setup setup;
-    size_t card;
+    ls_grid grid;
+    size_t card; /* The first. */
     ls_forecast forecast;
     int remedy_count;
     ls_remedy remedies[LS_REMEDIES_MAX];
@@ -36,6 +37,11 @@ static int32_t full_sequences(const ls_capacity *capacity)
 static ls_memory_plan plan_of(const report *self, int rank)
 {
     return self->forecast.plans[rank];
+}
+
+static size_t card_of(const report *self, int rank)
+{
+    return self->setup.cards ? (size_t)self->setup.cards[rank] : self->card;
 }
 
 static size_t cache_bytes(const report *self, const ls_memory_plan *plan)
@@ -63,12 +69,13 @@ static json_t *rank_json(const report *self, int rank)
                   (json_int_t)plan.runtime, "kv_cache", (json_int_t)cache_bytes(self, &plan),
                   "total", (json_int_t)total_bytes(self, &plan));
     const ls_shard *shard = &plan.shard;
-    return json_pack("{si so so so so so so so so}", "rank", rank, "heads",
-                     range_json(shard->heads), "kv_heads", range_json(shard->kv_heads),
-                     "intermediate", range_json(shard->intermediate), "vocabulary",
-                     range_json(shard->vocabulary), "experts", range_json(shard->experts),
-                     "expert_intermediate", range_json(shard->expert_intermediate),
-                     "shared_intermediate", range_json(shard->shared_intermediate), "bytes", bytes);
+    return json_pack(
+        "{si si sI so so so so so so so so so}", "rank", rank, "stage", shard->stage, "gpu_memory",
+        (json_int_t)card_of(self, rank), "layers", range_json(shard->layers), "heads",
+        range_json(shard->heads), "kv_heads", range_json(shard->kv_heads), "intermediate",
+        range_json(shard->intermediate), "vocabulary", range_json(shard->vocabulary), "experts",
+        range_json(shard->experts), "expert_intermediate", range_json(shard->expert_intermediate),
+        "shared_intermediate", range_json(shard->shared_intermediate), "bytes", bytes);
 }
 
 static void print_json(const report *self)
@@ -83,7 +90,8 @@ static void print_json(const report *self)
                                         "longest_context", self->remedies[i].longest_context));
     const ls_setup *setup = &self->setup;
     json_t *root = json_pack(
-        "{sb ss ss ss ss? sb sI si si si si si so so}", "fits", fits(self), "model_type",
+        "{sb si si ss ss ss ss? sb sI si si si si si so so}", "fits", fits(self), "replicas",
+        self->grid.replicas, "stages", self->grid.stages, "model_type",
         setup->config->architecture->model_type, "dtype", ls_dtype_name(setup->dtype),
         "kv_cache_dtype", ls_dtype_name(ls_cache_dtype(setup)), "quantization",
         ls_quantization_name(&setup->config->quantization), "from_tensors",
@@ -109,19 +117,28 @@ static void print_range(ls_range range)
 static void print_shards(const report *self)
 {
     bool sparse = self->setup.config->experts.count > 0;
-    printf("\nrank  %13s  %13s  ", "heads", "KV heads");
+    bool staged = self->grid.stages > 1;
+    printf("\nrank  ");
+    if (staged)
+        printf("stage  %13s  ", "layers");
+    printf("%13s  %13s  ", "heads", "KV heads");
     if (sparse)
         printf("%13s  ", "experts");
     printf("%13s  %13s\n", sparse ? "their MLP" : "MLP", "vocabulary");
     for (int rank = 0; rank < self->setup.rank_count; rank++) {
         ls_shard shard = plan_of(self, rank).shard;
         printf("%4d", rank);
+        if (staged) {
+            printf("  %5d", shard.stage);
+            print_range(shard.layers);
+        }
         print_range(shard.heads);
         print_range(shard.kv_heads);
         if (sparse)
             print_range(shard.experts);
         print_range(sparse ? shard.expert_intermediate : shard.intermediate);
-        print_range(shard.vocabulary);
+        print_range(ls_shard_is_first(&shard) || ls_shard_is_last(&shard) ? shard.vocabulary
+                                                                          : (ls_range){0});
         putchar('\n');
     }
 }
@@ -135,13 +152,13 @@ static void print_memory(const report *self, int rank)
     size_t ends[] = {plan.weights, total - cache, total, SIZE_MAX};
     char bar[BAR_WIDTH + 1] = "";
     for (int cell = 0, part = 0; cell < BAR_WIDTH; cell++) {
-        while ((cell + 0.5) / BAR_WIDTH * (double)self->card >= (double)ends[part])
+        while ((cell + 0.5) / BAR_WIDTH * (double)card_of(self, rank) >= (double)ends[part])
             part++;
         bar[cell] = marks[part];
     }
     printf("%4d  %10s  %10s  %10s  %10s  [%s%c\n", rank, ls_size_format((double)plan.weights).text,
            ls_size_format((double)(ends[1] - ends[0])).text, ls_size_format((double)cache).text,
-           ls_size_format((double)total).text, bar, total > self->card ? '>' : ']');
+           ls_size_format((double)total).text, bar, total > card_of(self, rank) ? '>' : ']');
 }
 
 static void print_verdict(const report *self)
@@ -169,9 +186,15 @@ static void print_verdict(const report *self)
 static void print_text(const report *self)
 {
     const ls_config *config = self->setup.config;
-    printf("%s with %d layers, in %s, on %d x %s\n", config->architecture->model_type,
-           config->layers, ls_dtype_name(self->setup.dtype), self->setup.rank_count,
-           ls_size_format((double)self->card).text);
+    printf("%s with %d layers, in %s, on ", config->architecture->model_type, config->layers,
+           ls_dtype_name(self->setup.dtype));
+    if (!self->setup.cards)
+        printf("%d x %s", self->setup.rank_count, ls_size_format((double)self->card).text);
+    for (int rank = 0; self->setup.cards && rank < self->setup.rank_count; rank++)
+        printf("%s%s", rank > 0 ? " + " : "", ls_size_format((double)card_of(self, rank)).text);
+    if (self->grid.replicas > 1)
+        printf(", in each of %d replicas", self->grid.replicas);
+    putchar('\n');
     const char *format = ls_quantization_name(&config->quantization);
     if (format)
         printf("The weights are quantized (%s), and sized by %s.\n", format,
@@ -198,29 +221,50 @@ static ls_status find_model(const ls_options *options, char **out, ls_error *err
     return ls_hub_resolve(&request, out, err);
 }
 
+static ls_status choose_grid(const ls_options *options, ls_grid *out, ls_error *err)
+{
+    *out = ls_options_grid(options);
+    int listed = options->gpu_memory.count, groups = out->replicas * out->stages;
+    if (options->ranks && out->tensor_ranks && groups == 1 && options->ranks != out->tensor_ranks)
+        return ls_fail(err, LS_ERR_OPTION,
+                       "--ranks %d and --tensor-parallel-size %d differ; give only one of them",
+                       options->ranks, out->tensor_ranks);
+    if (options->ranks)
+        LS_TRY(ls_grid_settle(out, options->ranks, "--ranks is", err));
+    if (out->tensor_ranks == 0)
+        out->tensor_ranks = LS_MAX(listed / out->stages, 1);
+    int ranks = out->stages * out->tensor_ranks;
+    if (listed > 1 && listed != ranks)
+        return ls_fail(err, LS_ERR_OPTION,
+                       "--gpu-memory lists %d cards, but a replica has %d ranks; give one size for "
+                       "each, stage by stage, or one for all",
+                       listed, ranks);
+    return LS_OK;
+}
+
 static ls_status report_on(const ls_options *options, const ls_config *config, ls_tensors *tensors,
                            ls_error *err)
 {
-    if (options->ranks && options->tensor_parallel_size &&
-        options->ranks != options->tensor_parallel_size)
-        return ls_fail(err, LS_ERR_OPTION,
-                       "--ranks %d and --tensor-parallel-size %d differ; give only one of them",
-                       options->ranks, options->tensor_parallel_size);
+    ls_grid grid;
+    LS_TRY(choose_grid(options, &grid, err));
     ls_inventory inventory;
     LS_TRY(ls_inventory_take(config, tensors, NULL, &inventory, err));
     report self = {
         .setup = {.config = config,
                   .inventory = &inventory,
                   .limits = ls_options_limits(options),
-                  .rank_count = options->ranks ?: options->tensor_parallel_size ?: 1,
+                  .rank_count = grid.stages * grid.tensor_ranks,
+                  .cards = options->gpu_memory.count > 1 ? options->gpu_memory.items : NULL,
                   .device_sharers = 1,
                   .on_gpu = true},
-        .card = options->gpu_memory,
+        .grid = grid,
+        .card = options->gpu_memory.items[0],
     };
     LS_TRY(ls_dtype_choose(options->dtype, config, true, &self.setup.dtype, err));
     LS_TRY(ls_forecast_make(&self.setup, self.card, &self.forecast, err));
     if (!fits(&self))
-        self.remedy_count = ls_forecast_remedies(&self.setup, self.card, self.remedies);
+        self.remedy_count =
+            ls_forecast_remedies(&self.setup, self.card, grid.replicas, self.remedies);
     (options->json ? print_json : print_text)(&self);
     free(self.forecast.plans);
     if (fits(&self))

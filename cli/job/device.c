@@ -108,6 +108,13 @@ static ls_status check_cards(ls_device *self, ls_session *session, ls_error *err
     return LS_OK;
 }
 
+static ls_status gather_cards(ls_device *self, const ls_collectives *replica, ls_error *err)
+{
+    int64_t mine = (int64_t)self->info.memory_total / self->sharers;
+    self->cards = LS_NEW(int64_t, replica->rank_count);
+    return replica->all_gather(replica->context, &mine, self->cards, sizeof mine, err);
+}
+
 static ls_status introduce(const ls_device *self, ls_session *session, ls_error *err)
 {
     ls_world *world = session->world;
@@ -138,6 +145,7 @@ ls_status ls_device_open(ls_device *self, ls_session *session, ls_dtype dtype, l
         .deterministic = session->options->deterministic,
         .collectives =
             world->tensor.rank_count > 1 ? ls_fault_hook_collectives(&world->tensor) : NULL,
+        .stages = world->grid.stages > 1 ? &world->stages : NULL,
         .progress = session->progress,
         /* auto is float32 too, but only for the KV cache. */
         .integer_products = dtype != LS_F32 || !asked || strcmp(asked, "auto") == 0,
@@ -156,6 +164,8 @@ ls_status ls_device_open(ls_device *self, ls_session *session, ls_dtype dtype, l
     if (self->is_gpu)
         LS_TRY(check_cards(self, session, err));
     LS_TRY(ls_session_check(session, err));
+    if (self->is_gpu)
+        LS_TRY(gather_cards(self, &world->replica, err));
     return introduce(self, session, err);
 }
 
@@ -188,7 +198,7 @@ ls_status ls_device_connect(ls_device *self, ls_session *session, ls_error *err)
     ls_session_set_phase(session, LS_PHASE_CONNECTING);
     LS_TRY(ls_proof_of_host(&world->collectives, err));
     LS_TRY(ls_session_check(session, err));
-    if (world->tensor.rank_count == 1)
+    if (world->replica.rank_count == 1)
         return LS_OK;
     if (self->is_gpu || ls_fault_hook_wants_probe())
         LS_TRY(ls_probe_run(session, self->is_gpu, &self->options, err));
@@ -201,7 +211,13 @@ ls_status ls_device_connect(ls_device *self, ls_session *session, ls_error *err)
         note_sums(self, world);
         LS_TRY(ls_session_check(session, err));
     }
-    LS_TRY(ls_proof_of_device(self->backend, world->tensor.rank, world->tensor.rank_count, err));
+    if (world->grid.stages > 1) {
+        LS_TRY(ls_proof_of_stages(self->backend, world->place.stage, world->grid.stages, err));
+        LS_TRY(ls_session_check(session, err));
+    }
+    if (world->tensor.rank_count > 1)
+        LS_TRY(
+            ls_proof_of_device(self->backend, world->tensor.rank, world->tensor.rank_count, err));
     return ls_session_check(session, err);
 }
 
@@ -210,4 +226,6 @@ void ls_device_close(ls_device *self)
     if (self->backend.context)
         self->backend.ops->close(self->backend.context);
     self->backend.context = NULL;
+    free(self->cards);
+    self->cards = NULL;
 }

@@ -12,6 +12,8 @@ typedef struct ls_device {
     ls_backend_options options;
     ls_device_info info;
     int sharers; /* Ranks on this card or, on the CPU, on this host; this one included. */
+    int64_t
+        *cards; /* The memory that each of the replica's ranks has of its card; NULL on the CPU. */
 } ls_device;
 
 /* Sets is_gpu, which is the same on all ranks, from --device. */

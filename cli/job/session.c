@@ -74,10 +74,6 @@ static ls_status divide(ls_session *self, ls_error *err)
 {
     ls_grid grid = ls_options_grid(self->options);
     LS_TRY(ls_grid_settle(&grid, self->world->size, "the launcher started", err));
-    if (grid.stages > 1)
-        return ls_fail(err, LS_ERR_OPTION,
-                       "there is no pipeline parallelism; give those ranks to "
-                       "--tensor-parallel-size, which takes any number");
     return ls_world_divide(self->world, grid, err);
 }
 

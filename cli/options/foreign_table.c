@@ -33,7 +33,6 @@ const ls_foreign_row ls_foreign_table[] = {
      "dp-supervisor-probe-timeout-s= dp-supervisor-probe-failure-threshold= dp-sync-interval= "
      "disable-nccl-for-dp-synchronization aggregate-engine-logging",
      "MPI starts and links the replicas, which step apart and share one log"},
-    {LS_REFUSED, "pp-microbatch-min-tokens=4096", "there is no pipeline parallelism; leave it out"},
     {LS_REFUSED, "decode-context-parallel-size=1 prefill-context-parallel-size=1",
      "a context is not split over ranks; give them to --tensor-parallel-size"},
     {LS_NOTED,

@@ -94,12 +94,25 @@ static const char *without_separators(ls_options *self, const char *text)
     return ls_options_keep(self, digits);
 }
 
+static ls_status read_list(ls_options *self, const ls_option_row *row, const char *text,
+                           ls_numbers *out, ls_error *err)
+{
+    char *rest = ls_string_copy(text);
+    int64_t *items = LS_NEW(int64_t, strlen(text) + 1);
+    ls_options_keep(self, rest);
+    ls_options_keep(self, (char *)items);
+    *out = (ls_numbers){.items = items};
+    while (rest)
+        LS_TRY(read_whole(row, strsep(&rest, ","), &items[out->count++], err));
+    return LS_OK;
+}
+
 ls_status ls_option_store(ls_options *self, const ls_option_row *row, const char *text,
                           ls_error *err)
 {
     void *field = (char *)self + row->offset;
     int64_t whole = -1;
-    if (row->kind >= LS_OPTION_INTEGER && row->kind <= LS_OPTION_REAL)
+    if (row->kind >= LS_OPTION_INTEGER && row->kind <= LS_OPTION_NUMBERS)
         text = without_separators(self, text);
     switch (row->kind) {
     case LS_OPTION_FLAG:
@@ -115,6 +128,8 @@ ls_status ls_option_store(ls_options *self, const ls_option_row *row, const char
         return read_whole(row, text, field, err);
     case LS_OPTION_REAL:
         return read_real(row, text, field, err);
+    case LS_OPTION_NUMBERS:
+        return read_list(self, row, text, field, err);
     case LS_OPTION_CHOICE:
         *(int *)field = ls_word_find(row->value, text);
         if (*(int *)field < 0)

@@ -136,5 +136,3 @@ void collectives_close(device &self)
 }
 
 } // namespace ls
-
-#include "kernels/cuda/stages.cu"

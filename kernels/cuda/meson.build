@@ -41,6 +41,7 @@ cuda_sources = [
   'reduce/trial.cu',
   'rows.cu',
   'sample.cu',
+  'stages.cu',
   'step.cu',
   'swap.cu',
 ]

@@ -60,7 +60,7 @@ static void test_suffixes(void **state)
         char line[64];
         snprintf(line, sizeof line, "plan m --gpu-memory %s", sizes[i].text);
         LS_EXPECT_OK(parse("%s", line));
-        assert_int_equal(options.gpu_memory, sizes[i].value);
+        assert_int_equal(options.gpu_memory.items[0], sizes[i].value);
     }
     LS_EXPECT_OK(parse("serve m --max-model-len auto"));
     assert_int_equal(options.max_model_len, LS_CONTEXT_LONGEST);
