@@ -101,6 +101,7 @@ coordinator_sources = files(
   'schedule/draft.c',
   'schedule/engine.c',
   'schedule/masks.c',
+  'schedule/microbatch.c',
   'schedule/news.c',
   'schedule/planning.c',
   'schedule/residence.c',

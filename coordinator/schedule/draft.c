@@ -97,6 +97,18 @@ int32_t ls_draft_room(const ls_draft *self, const ls_sequence *sequence, int32_t
     return LS_MIN(self->tokens_left, without_output + self->outputs_left);
 }
 
+int32_t ls_draft_hold_back(ls_draft *self, int32_t tokens)
+{
+    int32_t held_back = LS_MAX(self->tokens_left - tokens, 0);
+    self->tokens_left -= held_back;
+    return held_back;
+}
+
+void ls_draft_give_back(ls_draft *self, int32_t held_back)
+{
+    self->tokens_left += held_back;
+}
+
 /* The entries before `end` that the slot lacks, table after table. */
 static ls_range append_entries(ls_draft *self, const ls_sequence *sequence, int32_t end)
 {

@@ -34,6 +34,10 @@ void ls_draft_release(ls_draft *self, const ls_sequence *sequence);
 /* The most tokens that a row of the sequence could have, if it began at `position`. */
 int32_t ls_draft_room(const ls_draft *self, const ls_sequence *sequence, int32_t position);
 
+/* Leaves room for at most so many more tokens, and returns what it took away. */
+int32_t ls_draft_hold_back(ls_draft *self, int32_t tokens);
+void ls_draft_give_back(ls_draft *self, int32_t held_back);
+
 /* Runs the sequence's next tokens, for which it has the blocks, and moves its counters on. */
 void ls_draft_add_row(ls_draft *self, ls_sequence *sequence, int32_t token_count);
 

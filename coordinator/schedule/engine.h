@@ -1,4 +1,4 @@
-/* coordinator/schedule/engine.h: the thread that runs the scheduler. It keeps LS_STEPS_IN_FLIGHT
+/* coordinator/schedule/engine.h: the thread that runs the scheduler. It keeps ls_plans_in_flight()
  * plans out while there is work, and sleeps while there is none. One other thread calls these
  * functions; only ls_engine_stop and ls_engine_destroy wait. */
 #pragma once

@@ -11,6 +11,8 @@ static int32_t age_of(const ls_scheduler *scheduler, const ls_sequence *sequence
 static int32_t standing_of(const ls_scheduler *scheduler, const ls_sequence *sequence, bool early)
 {
     int32_t age = age_of(scheduler, sequence), stages = scheduler->options.stages;
+    if (awaits_verdict(scheduler, sequence))
+        return -1;
     if (early)
         return sequence->rows_in_flight < LS_STEPS_IN_FLIGHT ? age : -1;
     if (age >= stages)
@@ -68,7 +70,9 @@ int32_t ls_microbatch_prompt_tokens(const ls_scheduler *scheduler)
     const ls_schedule_options *options = &scheduler->options;
     if (options->stages <= 1 || options->microbatch_tokens == 0 || !options->chunked_prefill)
         return INT32_MAX;
-    int64_t tokens = scheduler->prompt_tokens_in_flight;
+    int64_t tokens = 0;
+    for (uint64_t step = scheduler->totals.steps + 1; step < scheduler->draft.step; step++)
+        tokens += flight_of(scheduler, step)->prompt_tokens;
     for (const ls_sequence *it = first_in(scheduler, LS_SEQUENCE_RUNNING); it;
          it = TAILQ_NEXT(it, in_line))
         tokens += is_decoding(it) ? 0 : ls_sequence_backlog(it);

@@ -5,20 +5,11 @@
  *
  * Ranks run plans in order, so whatever is let go may be given out in the very next plan, even
  * while a row that uses it is in flight. */
-#include "coordinator/schedule/state.h"
+#include "coordinator/schedule/microbatch.h"
 
 /* Steps that a key with less than its share waits for some sequence to end, which costs nothing,
  * before one is preempted for it. */
 #define PATIENCE 32
-
-/* Its next row needs the verdict on its drafts if it may have none, or if ranks that never learn
- * the verdict must run it. Those also need the plan to bring them a draft model's proposals. */
-static bool awaits_verdict(const ls_scheduler *self, const ls_sequence *it)
-{
-    if (!self->options.speculation.staged)
-        return it->slack > 0 && it->position == it->end;
-    return it->slack > 0 || (it->drafting.proposed > 0 && it->rows_in_flight > 0);
-}
 
 /* Runs as much of the backlog as there is room for, in the plan and in the cache. */
 static void run(ls_scheduler *self, ls_sequence *sequence)
@@ -69,11 +60,6 @@ static void share_room(ls_scheduler *self)
         preempt(self, victim(self));
 }
 
-static bool is_decoding(const ls_sequence *sequence)
-{
-    return ls_sequence_backlog(sequence) <= 1;
-}
-
 /* Afterwards every running sequence has blocks for its next token. */
 static void grow(ls_scheduler *self)
 {
@@ -90,10 +76,10 @@ static void grow(ls_scheduler *self)
     }
 }
 
-static void plan_decoding(ls_scheduler *self)
+static void plan_decoding(ls_scheduler *self, ls_microbatch batch)
 {
     for (ls_sequence *it = first_in(self, LS_SEQUENCE_RUNNING); it; it = TAILQ_NEXT(it, in_line)) {
-        if (is_decoding(it))
+        if (is_decoding(it) && ls_microbatch_takes(&batch, self, it))
             run(self, it);
     }
 }
@@ -101,7 +87,7 @@ static void plan_decoding(ls_scheduler *self)
 static void plan_begun_prompts(ls_scheduler *self)
 {
     for (ls_sequence *it = first_in(self, LS_SEQUENCE_RUNNING); it; it = TAILQ_NEXT(it, in_line)) {
-        if (it->last_step != self->draft.step)
+        if (it->last_step != self->draft.step && !is_decoding(it))
             run(self, it);
     }
 }
@@ -184,10 +170,14 @@ void ls_scheduler_choose_rows(ls_scheduler *self)
     retire_planned(self);
     share_room(self);
     grow(self);
-    plan_decoding(self);
+    plan_decoding(self, ls_microbatch_of_ripe(self));
+    int32_t held_back = ls_draft_hold_back(&self->draft, ls_microbatch_prompt_tokens(self));
     plan_begun_prompts(self);
     self->expected_count = 0;
     self->crowded = plan_admissions(self);
+    ls_draft_give_back(&self->draft, held_back);
+    if (self->draft.row_count == 0)
+        plan_decoding(self, ls_microbatch_of_early(self));
     ls_speculator_extend_rows(&self->speculator, spare_blocks(self));
     ls_cache_settle(&self->cache, self->expected, self->expected_count);
 }

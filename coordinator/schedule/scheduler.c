@@ -105,7 +105,8 @@ static int32_t steps_in_flight(const ls_scheduler *self)
 bool ls_scheduler_plan(ls_scheduler *self, ls_buffer *out)
 {
     sweep(self);
-    if (steps_in_flight(self) == LS_STEPS_IN_FLIGHT || ls_mask_debts_are_open(&self->debts))
+    if (steps_in_flight(self) == ls_plans_in_flight(self->options.stages) ||
+        ls_mask_debts_are_open(&self->debts))
         return false;
     ls_residence_plan(self->residence, &self->draft, &self->turns);
     ls_scheduler_choose_rows(self);
@@ -114,11 +115,13 @@ bool ls_scheduler_plan(ls_scheduler *self, ls_buffer *out)
     bool asks = ls_residence_await(self->residence, draft, steps_in_flight(self) > 0);
     if (draft->row_count == 0 && !asks)
         return false;
-    flight *sent = &self->flights[draft->step % LS_STEPS_IN_FLIGHT];
+    flight *sent = flight_of(self, draft->step);
+    sent->prompt_tokens = 0;
     sent->row_count = draft->row_count;
     for (int i = 0; i < draft->row_count; i++) {
         sent->owners[i] = draft->owners[i];
         sent->rows[i] = draft->rows[i];
+        sent->prompt_tokens += ls_row_is_short(&draft->rows[i]) ? 0 : draft->rows[i].token_count;
     }
     ls_mask_debts_note(&self->debts, draft);
     ls_draft_send(draft, out);
@@ -211,7 +214,7 @@ static void accept_row(ls_scheduler *self, ls_sequence *sequence, const ls_row *
 ls_status ls_scheduler_commit(ls_scheduler *self, const ls_result *result, ls_error *err)
 {
     uint64_t step = self->totals.steps + 1;
-    const flight *sent = &self->flights[step % LS_STEPS_IN_FLIGHT];
+    const flight *sent = flight_of(self, step);
     bool unmasked = step == self->debts.step && ls_mask_debts_are_open(&self->debts);
     if (steps_in_flight(self) == 0 || result->step != step || unmasked ||
         !answers(result, sent, self->options.capacity.vocabulary))
@@ -294,7 +297,8 @@ ls_status ls_scheduler_create(const ls_schedule_options *options, ls_scheduler *
     self->residence = ls_residence_create(capacity, dismiss, self);
     for (size_t i = 0; i < LS_COUNT(self->lines); i++)
         TAILQ_INIT(&self->lines[i].members);
-    for (size_t i = 0; i < LS_COUNT(self->flights); i++) {
+    self->flights = LS_NEW(flight, ls_plans_in_flight(options->stages));
+    for (int i = 0; i < ls_plans_in_flight(options->stages); i++) {
         self->flights[i].owners = LS_NEW(ls_sequence *, capacity->slots);
         self->flights[i].rows = LS_NEW(ls_row, capacity->slots);
     }
@@ -313,10 +317,11 @@ void ls_scheduler_destroy(ls_scheduler **self)
         next = TAILQ_NEXT(sequence, in_line);
         ls_sequence_destroy(sequence);
     }
-    for (size_t i = 0; i < LS_COUNT(it->flights); i++) {
+    for (int i = 0; i < ls_plans_in_flight(it->options.stages); i++) {
         free(it->flights[i].owners);
         free(it->flights[i].rows);
     }
+    free(it->flights);
     ls_turns_free(&it->turns);
     ls_residence_destroy(&it->residence);
     ls_mask_debts_free(&it->debts);

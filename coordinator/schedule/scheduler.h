@@ -17,7 +17,7 @@ void ls_scheduler_submit(ls_scheduler *self, ls_sequence *sequence);
 void ls_scheduler_cancel(ls_scheduler *self, uint64_t id);
 void ls_scheduler_cancel_all(ls_scheduler *self);
 
-/* Appends the next plan to an empty buffer. False if LS_STEPS_IN_FLIGHT plans are out, if the
+/* Appends the next plan to an empty buffer. False if ls_plans_in_flight() plans are out, if the
  * last one is still owed masks, or if nothing can run before the next submit, cancel or commit. */
 bool ls_scheduler_plan(ls_scheduler *self, ls_buffer *out);
 

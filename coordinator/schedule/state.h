@@ -1,4 +1,5 @@
-/* coordinator/schedule/state.h: what scheduler.c and planning.c share. Private to them. */
+/* coordinator/schedule/state.h: what scheduler.c, planning.c and microbatch.c share. Private to
+ * them. */
 #pragma once
 #include "coordinator/schedule/cache.h"
 #include "coordinator/schedule/masks.h"
@@ -20,6 +21,7 @@ typedef struct flight {
     int32_t row_count;
     ls_sequence **owners;
     ls_row *rows;
+    int32_t prompt_tokens; /* Those of its rows that are not short. */
 } flight;
 
 struct ls_scheduler {
@@ -37,13 +39,32 @@ struct ls_scheduler {
     int32_t unfair_steps; /* In a row, in which some key also had less than its share. */
     line lines[LS_SEQUENCE_FINISHED + 1]; /* One for each state, oldest first. */
     LIST_HEAD(id_bucket, ls_sequence) unfinished[ID_BUCKETS];
-    flight flights[LS_STEPS_IN_FLIGHT]; /* By step, modulo their number. */
-    ls_schedule_stats totals;           /* Its steps are those committed. */
+    flight *flights;
+    ls_schedule_stats totals; /* Its steps are those committed. */
 };
 
 static inline ls_sequence *first_in(const ls_scheduler *self, ls_sequence_state state)
 {
     return TAILQ_FIRST(&self->lines[state].members);
+}
+
+static inline bool is_decoding(const ls_sequence *sequence)
+{
+    return ls_sequence_backlog(sequence) <= 1;
+}
+
+/* Its next row needs the verdict on its drafts if it may have none, or if ranks that never learn
+ * the verdict must run it. Those also need the plan to bring them a draft model's proposals. */
+static inline bool awaits_verdict(const ls_scheduler *self, const ls_sequence *it)
+{
+    if (!self->options.speculation.staged)
+        return it->slack > 0 && it->position == it->end;
+    return it->slack > 0 || (it->drafting.proposed > 0 && it->rows_in_flight > 0);
+}
+
+static inline flight *flight_of(const ls_scheduler *self, uint64_t step)
+{
+    return &self->flights[step % ls_plans_in_flight(self->options.stages)];
 }
 
 /* One that stops running gives up its slot and blocks. */

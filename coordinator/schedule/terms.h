@@ -10,6 +10,10 @@ typedef struct ls_schedule_options {
     bool chunked_prefill; /* If not, a prompt is split only when no step could hold it. */
     bool recompute;       /* The swap space does not favour the blocks of preempted sequences. */
     ls_speculation speculation;
+    int32_t stages; /* Of the pipeline; 0 counts as 1. */
+    /* Prompts are cut so that each stage has some, but not below so many a step. 0: they are not.
+     */
+    int32_t microbatch_tokens;
 } ls_schedule_options;
 
 /* An adapter, as ranks find it. */
