@@ -8,6 +8,7 @@
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/memory.h"
+#include "coordinator/adapters/trials.h"
 #include "coordinator/front/front.h"
 #include "transport/zmq/curve.h"
 
@@ -22,6 +23,9 @@ struct ls_coordinator {
     ls_workers *workers;
     ls_front *front;
     ls_replicas *replicas;
+    ls_front_backing backing;
+    bool awaits_trials;
+    atomic_bool stopping;
     char curve_key[LS_CURVE_KEY_CHARACTERS + 1];
 };
 
@@ -76,6 +80,9 @@ static ls_status assemble(ls_coordinator *self, const ls_coordinator_options *op
     LS_TRY(ls_served_load(options->config, options->model_names, options->model_name_count,
                           options->tokenizer_folder, options->chat_template, &options->requests,
                           &self->served, err));
+    LS_TRY(ls_catalog_create(options->config, &self->served, &options->adapters,
+                             &self->served.catalog, err));
+    self->awaits_trials = options->adapters.module_count > 0;
     self->served.logging = options->logging;
     if (options->bind && self->served.tool_style)
         ls_log(LS_LOG_INFO, "tool calls are read in the %s style", self->served.tool_style->name);
@@ -118,6 +125,11 @@ int32_t ls_coordinator_sampled_vocabulary(const ls_coordinator *self)
                              : served->vocabulary;
 }
 
+bool ls_coordinator_needs_tables(const ls_coordinator *self)
+{
+    return ls_catalog_has_tables(self->served.catalog);
+}
+
 const char *ls_coordinator_endpoint(const ls_coordinator *self)
 {
     return ls_server_endpoint(self->server);
@@ -145,15 +157,29 @@ ls_status ls_coordinator_start(ls_coordinator *self, const ls_schedule_options *
     self->served.context_tokens = schedule->capacity.context_tokens;
     LS_TRY(ls_workers_start(self->workers, &self->served, err));
     LS_TRY(ls_replicas_create(schedule, replica_count, plans, results, &self->replicas, err));
-    ls_front_backing backing = {
+    self->backing = (ls_front_backing){
         .replicas = self->replicas, .capacity = schedule->capacity, .rank_count = rank_count};
-    snprintf(backing.device, sizeof backing.device, "%s", device);
-    ls_front_start(self->front, &backing);
+    snprintf(self->backing.device, sizeof self->backing.device, "%s", device);
+    if (!self->awaits_trials)
+        ls_front_start(self->front, &self->backing);
     return LS_OK;
+}
+
+ls_status ls_coordinator_try_adapters(ls_coordinator *self, ls_error *err)
+{
+    if (!self->awaits_trials)
+        return LS_OK;
+    ls_status status =
+        ls_adapters_try_all(self->served.catalog, self->replicas, &self->stopping, err);
+    if (status != LS_OK)
+        ls_coordinator_stop(self, 0);
+    ls_front_start(self->front, &self->backing); /* It is the front that stops the engines. */
+    return status;
 }
 
 void ls_coordinator_stop(ls_coordinator *self, double drain_seconds)
 {
+    atomic_store(&self->stopping, true);
     ls_front_stop(self->front, drain_seconds);
 }
 

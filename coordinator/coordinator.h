@@ -4,6 +4,7 @@
 #pragma once
 #include "checkpoint/config.h"
 #include "common/queue.h"
+#include "coordinator/adapters/settings.h"
 #include "coordinator/front/access.h"
 #include "coordinator/front/request_log.h"
 #include "coordinator/front/settings.h"
@@ -24,6 +25,7 @@ typedef struct ls_coordinator_options {
     bool seeded; /* Requests without a seed draw one from `seed`, in their order of arrival. */
     uint64_t seed;
     ls_request_settings requests;
+    ls_adapter_settings adapters;
 
     /* NULL: only this process can connect, needs no key, and the rest is not read. */
     const char *bind;
@@ -38,14 +40,17 @@ typedef struct ls_coordinator_options {
     void *context;
 } ls_coordinator_options;
 
-/* The first stage, before any weight is read: binds, and loads the keys, the tokenizer and the
- * template. From here on `status` is answered, and other requests wait for the second stage.
- * The caller owns *out, which is NULL on failure. */
+/* The first stage, before any weight is read: binds, and loads the keys, the tokenizer, the
+ * template and the adapters. From here on `status` is answered, and other requests wait for the
+ * second stage. The caller owns *out, which is NULL on failure. */
 ls_status ls_coordinator_create(const ls_coordinator_options *options, ls_coordinator **out,
                                 ls_error *err);
 
 /* For ls_capacity.sampled_vocabulary: the model's vocabulary, or the tokenizer's if smaller. */
 int32_t ls_coordinator_sampled_vocabulary(const ls_coordinator *self);
+
+/* Whether an adapter of the options brings an embedding or a head of its own. */
+bool ls_coordinator_needs_tables(const ls_coordinator *self);
 
 /* All three are borrowed. Where other processes connect, with the real port; NULL without bind. */
 const char *ls_coordinator_endpoint(const ls_coordinator *self);
@@ -62,6 +67,10 @@ bool ls_coordinator_admits(const ls_coordinator *self, const char *key);
 ls_status ls_coordinator_start(ls_coordinator *self, const ls_schedule_options *schedule,
                                const char *device, int rank_count, int replica_count,
                                ls_queue *const *plans, ls_queue *const *results, ls_error *err);
+
+/* If the options had adapters, the second stage ends only with this. It waits, while the ranks take
+ * plans, until all have read each, and fails if one refuses. Call it once, from any thread. */
+ls_status ls_coordinator_try_adapters(ls_coordinator *self, ls_error *err);
 
 /* Begins an orderly stop and returns; from any thread, in any stage, any number of times. New
  * requests are refused, open ones get drain_seconds to finish and then an error, and a plan with

@@ -1,4 +1,9 @@
 coordinator_sources = files(
+  'adapters/admin.c',
+  'adapters/catalog.c',
+  'adapters/entry.c',
+  'adapters/texts.c',
+  'adapters/trials.c',
   'batch/input/decoder.c',
   'batch/input/ids.c',
   'batch/input/input.c',

@@ -1,6 +1,7 @@
 #include "coordinator/metrics.h"
 
 #include <inttypes.h>
+#include <time.h>
 
 #include "common/memory.h"
 
@@ -63,6 +64,9 @@ static const struct {
     {"prompt_tokens", "vllm:prefix_cache_queries_total", "counter", "Tokens sought in the cache."},
     {"cached_tokens", "vllm:prefix_cache_hits_total", "counter", "Tokens found there."},
     {"steps", "lockstep:steps_total", "counter", "Steps of the model."},
+    {"adapters", "lockstep:adapters", "gauge", "Adapters that requests may name."},
+    {"adapter_reads", "lockstep:adapter_reads_total", "counter", "Adapters read from files."},
+    {"adapter_copies", "lockstep:adapter_copies_total", "counter", "Adapters put on the device."},
     {"requests_open", "lockstep:requests_open", "gauge", "Requests that have not ended."},
     {"requests_done", "lockstep:requests_done_total", "counter", "Requests answered."},
     {"requests_failed", "lockstep:requests_failed_total", "counter", "Requests refused or failed."},
@@ -191,16 +195,37 @@ static void format_cache(const json_t *status, const char *model, ls_buffer *out
                                 engine, model, LS_BLOCK_TOKENS, total);
 }
 
+/* A text of the status, in quotes. */
+static void append_label(const json_t *status, const char *field, ls_buffer *out)
+{
+    ls_buffer_append_text(out, "\"");
+    for (const char *at = json_string_value(json_object_get(status, field)); at && *at; at++) {
+        if (*at == '"' || *at == '\\' || *at == '\n')
+            ls_buffer_append_text(out, "\\");
+        ls_buffer_append(out, *at == '\n' ? "n" : at, 1);
+    }
+    ls_buffer_append_text(out, "\"");
+}
+
+/* Routers that send a request to where its adapter is take the series with the latest time. */
+static void format_adapters(const json_t *status, ls_buffer *out)
+{
+    if (!json_object_get(status, "adapters"))
+        return;
+    announce("vllm:lora_requests_info", "gauge", "The time; adapters in use are its labels.", out);
+    ls_buffer_append_format(out, "vllm:lora_requests_info{max_lora=\"%jd\",running_lora_adapters=",
+                            figure_of(status, 0, "adapter_slots"));
+    append_label(status, "adapters_running", out);
+    ls_buffer_append_text(out, ",waiting_lora_adapters=");
+    append_label(status, "adapters_waiting", out);
+    ls_buffer_append_format(out, "} %jd\n", (intmax_t)time(NULL));
+}
+
 void ls_metrics_format(const ls_metrics *self, const json_t *status, ls_buffer *out)
 {
     ls_buffer labels = {0};
-    ls_buffer_append_text(&labels, FIRST_ENGINE "model_name=\"");
-    for (const char *at = json_string_value(json_object_get(status, "model")); at && *at; at++) {
-        if (*at == '"' || *at == '\\' || *at == '\n')
-            ls_buffer_append_text(&labels, "\\");
-        ls_buffer_append(&labels, *at == '\n' ? "n" : at, 1);
-    }
-    ls_buffer_append_text(&labels, "\"");
+    ls_buffer_append_text(&labels, FIRST_ENGINE "model_name=");
+    append_label(status, "model", &labels);
     const char *model = labels.data + sizeof FIRST_ENGINE - 1;
 
     for (size_t i = 0; i < LS_COUNT(figures); i++) {
@@ -210,6 +235,7 @@ void ls_metrics_format(const ls_metrics *self, const json_t *status, ls_buffer *
                                     model, figure_of(status, engine, figures[i].field));
     }
     format_cache(status, model, out);
+    format_adapters(status, out);
     announce("vllm:request_success_total", "counter", "Sequences, by how they ended.", out);
     for (size_t finish = LS_FINISH_STOP; finish < LS_COUNT(reasons); finish++)
         ls_buffer_append_format(

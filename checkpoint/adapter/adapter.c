@@ -116,7 +116,7 @@ static void mix(crypto_generichash_state *state, const void *bytes, size_t size)
     crypto_generichash_update(state, bytes, size);
 }
 
-static ls_status mix_tensor(crypto_generichash_state *state, const ls_tensors *tensors,
+static ls_status mix_tensor(crypto_generichash_state *state, const ls_adapter *self,
                             const ls_tensor *tensor, void *chunk, ls_error *err)
 {
     mix(state, tensor->name, strlen(tensor->name) + 1);
@@ -125,8 +125,10 @@ static ls_status mix_tensor(crypto_generichash_state *state, const ls_tensors *t
     mix(state, tensor->shape, tensor->dimensions * sizeof *tensor->shape);
     for (int64_t at = 0; at < tensor->size; at += CHUNK_BYTES) {
         size_t size = LS_MIN(tensor->size - at, CHUNK_BYTES);
-        LS_TRY(ls_tensors_read(tensors, tensor, at, size, chunk, err));
+        LS_TRY(ls_tensors_read(self->tensors, tensor, at, size, chunk, err));
         mix(state, chunk, size);
+        if (self->progress)
+            ls_progress_add(&self->progress->work, 1);
     }
     return LS_OK;
 }
@@ -144,7 +146,7 @@ ls_status ls_adapter_hash(const ls_adapter *self, unsigned char out[LS_ADAPTER_H
     char *chunk = LS_NEW(char, CHUNK_BYTES);
     ls_status status = LS_OK;
     for (size_t i = 0; status == LS_OK && i < list->count; i++)
-        status = mix_tensor(&state, self->tensors, &list->items[i], chunk, err);
+        status = mix_tensor(&state, self, &list->items[i], chunk, err);
     free(chunk);
     crypto_generichash_final(&state, out, LS_ADAPTER_HASH_BYTES);
     return status;

@@ -5,6 +5,7 @@
 #pragma once
 #include "checkpoint/config.h"
 #include "checkpoint/weights/tensors.h"
+#include "common/progress.h"
 
 #define LS_ADAPTER_CONFIG "adapter_config.json"
 #define LS_ADAPTER_WEIGHTS "adapter_model.safetensors"
@@ -80,6 +81,7 @@ typedef struct ls_adapter {
     char *folder, *settings; /* The second is the text of LS_ADAPTER_CONFIG. */
     char *base_model;        /* As the settings name it, or NULL. */
     ls_tensors *tensors;     /* Holds the file open. */
+    ls_progress *progress;   /* Set it to have its work grow while the adapter is hashed. */
 } ls_adapter;
 
 /* Reads the settings and the header, and no weights. Refuses whatever peft would run otherwise than

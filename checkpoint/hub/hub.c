@@ -161,7 +161,7 @@ static ls_status resolve_repository(const ls_hub_request *request, const char *r
     snprintf(name, sizeof name, "%s@%s", repository, revision);
     if (strcmp(name, last.name) == 0)
         revision = last.commit;
-    else
+    else if (request->parts != LS_HUB_ADAPTER)
         last.unconfirmed = false;
 
     ls_hub_source source = {.repository = repository, .tag = tag, .progress = request->progress};
@@ -170,9 +170,11 @@ static ls_status resolve_repository(const ls_hub_request *request, const char *r
         source.cache = ls_hub_cache_open(source.settings.cache, repository);
         status = find_snapshot(&source, revision, request->parts, err);
     }
-    if (status == LS_OK) {
+    if (status == LS_OK && request->parts != LS_HUB_ADAPTER) {
         memcpy(last.name, name, sizeof name);
         memcpy(last.commit, source.commit, sizeof last.commit);
+    }
+    if (status == LS_OK) {
         char *path = ls_hub_cache_path(&source.cache, source.commit, "");
         status = absolute_file(path, source.gguf, folder, err);
         free(path);
@@ -186,6 +188,10 @@ static ls_status resolve_repository(const ls_hub_request *request, const char *r
 static ls_status resolve_id(const ls_hub_request *request, int cause, char **folder, ls_error *err)
 {
     const char *model = request->model, *colon = strchrnul(model, ':');
+    if (request->parts == LS_HUB_ADAPTER && !is_repository(model))
+        return ls_fail(err, LS_ERR_IO,
+                       "cannot open the adapter \"%s\": %s; give a folder, or a hub id", model,
+                       strerror(cause));
     char *repository = ls_string_format("%.*s", (int)(colon - model), model);
     ls_status status =
         is_repository(repository) && !ls_gguf_has_extension(repository)
@@ -234,6 +240,8 @@ ls_status ls_hub_resolve(const ls_hub_request *request, char **folder, ls_error 
     struct stat info;
     if (stat(request->model, &info) != 0)
         return resolve_id(request, errno, folder, err);
+    if (request->parts == LS_HUB_ADAPTER)
+        return absolute(request->model, folder, err);
     bool is_folder = S_ISDIR(info.st_mode);
     if (request->revision)
         return ls_fail(err, LS_ERR_OPTION,

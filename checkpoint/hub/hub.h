@@ -13,6 +13,7 @@ enum {
     LS_HUB_CONFIG = 1,    /* config.json, generation_config.json. */
     LS_HUB_TOKENIZER = 2, /* tokenizer.json or .model, its configs and chat templates. */
     LS_HUB_WEIGHTS = 4,   /* model.safetensors, or its index and every shard. Never a pickle. */
+    LS_HUB_ADAPTER = 8,   /* Alone: a PEFT adapter's two files, and its tokenizer if it has one. */
 };
 
 typedef struct ls_hub_request {

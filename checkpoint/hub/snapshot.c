@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "checkpoint/adapter/adapter.h"
 #include "checkpoint/gguf/names.h"
 #include "checkpoint/hub/hub.h"
 #include "checkpoint/hub/listing.h"
@@ -253,11 +254,14 @@ static ls_status want_tokenizer(snapshot *self, bool required, ls_error *err)
 
 static ls_status complete(snapshot *self, unsigned parts, ls_error *err)
 {
-    LS_TRY(choose_gguf(self, parts, err));
+    const bool adapter = parts == LS_HUB_ADAPTER;
+    if (!adapter)
+        LS_TRY(choose_gguf(self, parts, err));
     if (self->source->gguf)
         return complete_gguf(self, err);
     if (parts != LS_HUB_TOKENIZER)
-        LS_TRY(require(self, "config.json", err));
+        LS_TRY(require(self, ls_hub_snapshot_anchor(parts), err));
+    parts |= adapter ? LS_HUB_TOKENIZER : 0;
     if (parts & LS_HUB_TOKENIZER)
         LS_TRY(want_tokenizer(self, parts == LS_HUB_TOKENIZER, err));
     ls_hub_presence presence;
@@ -266,12 +270,18 @@ static ls_status complete(snapshot *self, unsigned parts, ls_error *err)
             LS_TRY(want(self, small_files[i].name, &presence, err));
     /* Small files first, so that a snapshot which has its weights has everything. */
     LS_TRY(flush(self, err));
+    if (adapter) {
+        LS_TRY(require(self, LS_ADAPTER_WEIGHTS, err));
+        return flush(self, err);
+    }
     return parts & LS_HUB_WEIGHTS ? complete_weights(self, err) : LS_OK;
 }
 
 const char *ls_hub_snapshot_anchor(unsigned parts)
 {
-    return parts == LS_HUB_TOKENIZER ? "tokenizer.json" : "config.json";
+    return parts == LS_HUB_TOKENIZER ? "tokenizer.json"
+           : parts == LS_HUB_ADAPTER ? LS_ADAPTER_CONFIG
+                                     : "config.json";
 }
 
 ls_status ls_hub_snapshot_complete(ls_hub_source *source, unsigned parts, ls_hub_http *http,

@@ -45,8 +45,7 @@ static void count_tokens(checker *self, const ls_request *request, int64_t line)
         const ls_prompt *prompt = &request->prompts[i];
         json_int_t tokens = (json_int_t)prompt->tokens.count;
         self->prompt_tokens += tokens;
-        self->output_tokens_max +=
-            request->fields.best_of * ls_request_max_tokens(request, &self->served, prompt);
+        self->output_tokens_max += request->fields.best_of * ls_request_max_tokens(request, prompt);
         if (tokens > self->longest) {
             self->longest = tokens;
             self->longest_line = line;

@@ -68,6 +68,11 @@ static json_t *describe_replica(const ls_front_backing *backing, int replica, js
         {"prompt_tokens", stats.prompt_tokens},
         {"cached_tokens", stats.cached_tokens},
         {"sampled_tokens", stats.sampled_tokens},
+        {"adapter_slots", backing->capacity.adapter_slots},
+        {"adapters_on_device", stats.adapters_on_device},
+        {"adapters_on_host", stats.adapters_on_host},
+        {"adapter_reads", stats.adapter_reads},
+        {"adapter_copies", stats.adapter_copies},
     };
     json_t *described = json_object();
     for (size_t i = 0; i < LS_COUNT(figures); i++) {
@@ -77,6 +82,30 @@ static json_t *describe_replica(const ls_front_backing *backing, int replica, js
         json_object_set_new(totals, figures[i].name, json_integer(before + value));
     }
     return described;
+}
+
+static json_t *joined_keys(json_t *object)
+{
+    ls_buffer text = {0};
+    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at))
+        ls_buffer_append_format(&text, "%s%s", text.size ? "," : "", json_object_iter_key(at));
+    json_t *joined = json_string(ls_buffer_text(&text));
+    ls_buffer_free(&text);
+    json_decref(object);
+    return joined;
+}
+
+static void describe_adapters(const ls_front *self, json_t *status)
+{
+    const ls_catalog *catalog = self->options.served->catalog;
+    if (!catalog)
+        return;
+    json_t *running = json_object(), *waiting = json_object();
+    ls_ledger_list_adapters(self->ledger, running, waiting);
+    json_object_update_new(status,
+                           json_pack("{s:i, s:o, s:o}", "adapters", ls_catalog_count(catalog),
+                                     "adapters_running", joined_keys(running), "adapters_waiting",
+                                     joined_keys(waiting)));
 }
 
 static json_t *describe_status(const ls_front *self)
@@ -92,6 +121,7 @@ static json_t *describe_status(const ls_front *self)
         "queued_sequences", (json_int_t)counts.sequences, "queued_bytes",
         (json_int_t)counts.held_bytes, "reply_backlog_bytes",
         (json_int_t)ls_server_backlog(self->options.server));
+    describe_adapters(self, status);
     if (!backing->replicas)
         return status;
 
@@ -123,18 +153,29 @@ static json_t *describe_metrics(const ls_front *self)
     return metrics;
 }
 
+static json_t *describe_model(const ls_front *self, json_t *name, time_t created)
+{
+    json_t *context =
+        self->backing.replicas ? json_integer(self->backing.capacity.context_tokens) : json_null();
+    return json_pack("{s:O, s:s, s:I, s:s, s:o}", "id", name, "object", "model", "created",
+                     (json_int_t)created, "owned_by", "lockstep", "max_model_len", context);
+}
+
 static json_t *describe_models(const ls_front *self)
 {
-    const json_t *names = self->options.served->names;
+    const ls_served *served = self->options.served;
     json_t *models = json_array();
-    for (size_t i = 0; i < json_array_size(names); i++) {
-        json_t *context = self->backing.replicas
-                              ? json_integer(self->backing.capacity.context_tokens)
-                              : json_null();
-        json_array_append_new(models,
-                              json_pack("{s:O, s:s, s:I, s:s, s:o}", "id", json_array_get(names, i),
-                                        "object", "model", "created", (json_int_t)self->created,
-                                        "owned_by", "lockstep", "max_model_len", context));
+    for (size_t i = 0; i < json_array_size(served->names); i++)
+        json_array_append_new(
+            models, describe_model(self, json_array_get(served->names, i), self->created));
+    ls_adapter_entry *it;
+    for (int i = 0; (it = ls_catalog_at(served->catalog, i)); i++) {
+        json_t *model = describe_model(self, json_array_get(it->names, 0), it->created);
+        json_object_set(model, "root", it->source);
+        json_object_set(model, "parent",
+                        json_is_string(it->parent) ? it->parent : json_array_get(served->names, 0));
+        json_array_append_new(models, model);
+        ls_adapter_entry_release(&it);
     }
     return json_pack("{s:s, s:o}", "object", "list", "data", models);
 }
@@ -157,7 +198,6 @@ typedef enum action {
     ACTION_METRICS,
     ACTION_MODELS,
     ACTION_SHUTDOWN,
-    ACTION_UNSUPPORTED,
 } action;
 
 typedef struct operation {
@@ -178,8 +218,8 @@ static const operation operations[] = {
     {"metrics", LS_ROLE_USER, ACTION_METRICS, 0},
     {"models", LS_ROLE_USER, ACTION_MODELS, 0},
     {"shutdown", LS_ROLE_ADMIN, ACTION_SHUTDOWN, 0},
-    {"load_adapter", LS_ROLE_ADMIN, ACTION_UNSUPPORTED, 0},
-    {"unload_adapter", LS_ROLE_ADMIN, ACTION_UNSUPPORTED, 0},
+    {"load_adapter", LS_ROLE_ADMIN, ACTION_TASK, LS_TASK_LOAD_ADAPTER},
+    {"unload_adapter", LS_ROLE_ADMIN, ACTION_TASK, LS_TASK_UNLOAD_ADAPTER},
 };
 
 static ls_status authorize(const ls_access *access, const ls_envelope *request,
@@ -199,17 +239,12 @@ static ls_status authorize(const ls_access *access, const ls_envelope *request,
                          "--api-key",
                          request->key ? "a wrong API key" : "no API key");
     if (op == end)
-        return ls_refuse(refusal, LS_ERROR_INVALID, "unknown_operation", "op",
-                         "\"%s\" is not an operation; use completion, chat, tokenize, detokenize, "
-                         "cancel, status, health, metrics, models or shutdown",
-                         name);
+        return ls_refuse(
+            refusal, LS_ERROR_INVALID, "unknown_operation", "op",
+            "\"%s\" is not an operation; use completion, chat, tokenize, detokenize, "
+            "cancel, status, health, metrics, models, load_adapter, unload_adapter or shutdown",
+            name);
     bool has_admin = ls_access_has_key(access, LS_ROLE_ADMIN);
-    if (role < op->role && op->action == ACTION_UNSUPPORTED)
-        return ls_refuse(refusal, LS_ERROR_PERMISSION,
-                         has_admin ? "admin_key_required" : "admin_disabled", "op",
-                         "%s is not supported, even with the admin key; merge the adapter into the "
-                         "model",
-                         name);
     if (role < op->role && !has_admin)
         return ls_refuse(refusal, LS_ERROR_PERMISSION, "admin_disabled", "op",
                          "%s is an admin operation, and those are off; start the server with "
@@ -245,9 +280,6 @@ static ls_status dispatch(ls_front *self, ls_peer *peer, const ls_envelope *requ
 {
     const operation *op;
     LS_TRY(authorize(self->options.access, request, &op, refusal));
-    if (op->action == ACTION_UNSUPPORTED)
-        return ls_refuse(refusal, LS_ERROR_INVALID, "unsupported_operation", "op",
-                         "%s is not supported; merge the adapter into the model", op->name);
     if (op->action != ACTION_TASK)
         LS_TRY(expect_no_fields(request->body, refusal));
     if (op->action == ACTION_CANCEL) {

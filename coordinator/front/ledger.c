@@ -26,6 +26,8 @@ typedef struct exchange {
     ls_task *task;       /* While the workers have it ... */
     ls_request *request; /* ... and from then on. */
     ls_generation *generation;
+    ls_adapter_load load; /* In place of a request: its sequences are the replicas' trials. */
+    int32_t trials_left;
     uint64_t first_sequence;
     int32_t sequence_count;
     double arrival;
@@ -189,13 +191,15 @@ static void close_exchange(ls_ledger *self, exchange *each)
         }
         hold(self, each->key, -ls_generation_unfinished(each->generation),
              -(int64_t)each->request->weight);
-        tdelete(each, &self->by_sequence, compare_sequences);
     }
+    if (each->sequence_count > 0)
+        tdelete(each, &self->by_sequence, compare_sequences);
     tdelete(each, ls_peer_state(each->peer), compare_ids);
     TAILQ_REMOVE(&self->open, each, link);
     self->counts.open--;
     ls_generation_destroy(&each->generation);
     ls_request_destroy(&each->request);
+    ls_adapter_entry_release(&each->load.entry);
     json_decref(each->id);
     free(each->timelines);
     free(each);
@@ -267,14 +271,47 @@ bool ls_ledger_is_open(ls_peer *peer, const json_t *id)
     return id && find_by_id(peer, id);
 }
 
+static void number_sequences(ls_ledger *self, exchange *each, int32_t count)
+{
+    each->first_sequence = self->next_sequence;
+    each->sequence_count = count;
+    self->next_sequence += count;
+    tsearch(each, &self->by_sequence, compare_sequences);
+}
+
+static void start_trials(ls_ledger *self, exchange *each)
+{
+    each->trials_left = ls_replicas_count(self->replicas);
+    number_sequences(self, each, each->trials_left);
+    ls_replicas_try_adapter(self->replicas, &each->load.entry->spec, each->first_sequence);
+}
+
+/* No request can name the adapter until every replica has read it. */
+static void take_trial(ls_ledger *self, exchange *each, const ls_event *event)
+{
+    ls_refusal refusal;
+    ls_status status = LS_OK;
+    if (event->finish == LS_FINISH_ADAPTER)
+        status = ls_refuse(&refusal, LS_ERROR_INVALID, "invalid_adapter", "lora_path", "%s",
+                           event->refusal);
+    else if (event->finish != LS_FINISH_LENGTH)
+        status = ls_refuse_stopped_engine(&refusal);
+    else if (--each->trials_left > 0)
+        return;
+    else
+        status = ls_admin_end_load(self->served, &each->load, begin_reply(self, each->id, "done"),
+                                   &refusal);
+    if (status == LS_OK)
+        end_with_message(self, each);
+    else
+        end_in_error(self, each, &refusal);
+}
+
 static void start_generation(ls_ledger *self, exchange *each)
 {
-    each->generation = ls_generation_create(each->request, self->served);
-    each->first_sequence = self->next_sequence;
-    each->sequence_count = each->request->choice_count;
-    self->next_sequence += each->sequence_count;
+    each->generation = ls_generation_create(each->request);
+    number_sequences(self, each, each->request->choice_count);
     hold(self, each->key, each->sequence_count, (int64_t)each->request->weight);
-    tsearch(each, &self->by_sequence, compare_sequences);
 
     ls_sequence_spec *specs = LS_NEW(ls_sequence_spec, each->sequence_count);
     each->timelines = LS_NEW(ls_timeline, each->sequence_count);
@@ -297,7 +334,9 @@ static void take_task(ls_ledger *self, ls_task *task)
         return;
     each->task = NULL;
     each->request = task->request;
+    each->load = task->load;
     task->request = NULL;
+    task->load.entry = NULL;
 
     ls_status status = task->status;
     if (status == LS_OK)
@@ -308,6 +347,8 @@ static void take_task(ls_ledger *self, ls_task *task)
         end_in_error(self, each, &task->refusal);
     } else if (each->request) {
         start_generation(self, each);
+    } else if (each->load.entry) {
+        start_trials(self, each);
     } else {
         ls_buffer_append(begin_reply(self, each->id, "done"), task->answer.data, task->answer.size);
         end_with_message(self, each);
@@ -319,6 +360,10 @@ static void take_event(ls_ledger *self, const ls_events *events, const ls_event 
     exchange sought = {.first_sequence = event->id, .sequence_count = 1};
     exchange **found = tfind(&sought, &self->by_sequence, compare_sequences);
     exchange *each = found ? *found : NULL;
+    if (each && each->load.entry) {
+        take_trial(self, each, event);
+        return;
+    }
     int32_t choice = each ? (int32_t)(event->id - each->first_sequence) : 0;
     if (!each || ls_generation_has_finished(each->generation, choice))
         return; /* It was on its way when the request or the choice ended. */
@@ -400,6 +445,15 @@ void ls_ledger_fail_all(ls_ledger *self, const ls_refusal *refusal)
 ls_ledger_counts ls_ledger_count(const ls_ledger *self)
 {
     return self->counts;
+}
+
+void ls_ledger_list_adapters(const ls_ledger *self, json_t *running, json_t *waiting)
+{
+    for (const exchange *it = TAILQ_FIRST(&self->open); it; it = TAILQ_NEXT(it, link)) {
+        if (it->generation && it->request->served.adapter)
+            json_object_set_new(it->timelines[0].sampled_tokens > 0 ? running : waiting,
+                                ls_adapter_entry_name(it->request->served.adapter), json_null());
+    }
 }
 
 const ls_metrics *ls_ledger_metrics(const ls_ledger *self)

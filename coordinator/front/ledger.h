@@ -49,6 +49,9 @@ void ls_ledger_forget(ls_ledger *self, ls_peer *peer);
 void ls_ledger_fail_all(ls_ledger *self, const ls_refusal *refusal);
 
 ls_ledger_counts ls_ledger_count(const ls_ledger *self);
+/* Adds to two objects, as keys, the adapters of requests that have had a token, and of the others.
+ */
+void ls_ledger_list_adapters(const ls_ledger *self, json_t *running, json_t *waiting);
 const ls_metrics *ls_ledger_metrics(const ls_ledger *self);
 
 /* Nothing may be open. Clears *self, which may be NULL. */

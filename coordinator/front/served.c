@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "coordinator/adapters/catalog.h"
+
 static ls_status add_end_tokens(ls_served *self, const json_t *ids, ls_error *err)
 {
     size_t count = json_is_array(ids) ? json_array_size(ids) : ids && !json_is_null(ids);
@@ -17,6 +19,13 @@ static ls_status add_end_tokens(ls_served *self, const json_t *ids, ls_error *er
             self->eos[self->eos_count++] = (int32_t)id;
     }
     return LS_OK;
+}
+
+static void add_tokenizers_end(ls_served *self)
+{
+    int32_t eos = ls_tokenizer_named_id(self->tokenizer, "eos_token");
+    if (eos >= 0 && eos < self->vocabulary && !ls_served_is_eos(self, eos))
+        self->eos[self->eos_count++] = eos;
 }
 
 ls_status ls_served_load(const ls_config *config, const char *const *names, int name_count,
@@ -44,9 +53,7 @@ ls_status ls_served_load(const ls_config *config, const char *const *names, int 
         return ls_tool_style_choose(settings->tool_call_parser, NULL, &out->tool_style, err);
 
     LS_TRY(ls_tokenizer_load(tokenizer_folder, &out->tokenizer, err));
-    int32_t eos = ls_tokenizer_named_id(out->tokenizer, "eos_token");
-    if (eos >= 0 && eos < out->vocabulary && !ls_served_is_eos(out, eos))
-        out->eos[out->eos_count++] = eos;
+    add_tokenizers_end(out);
     out->grammars = ls_grammars_create(out->tokenizer);
     LS_TRY(ls_chat_template_load(tokenizer_folder, out->tokenizer, chat_template,
                                  &out->chat_template, err));
@@ -56,12 +63,39 @@ ls_status ls_served_load(const ls_config *config, const char *const *names, int 
 
 void ls_served_free(ls_served *self)
 {
+    ls_catalog_destroy(&self->catalog);
     ls_grammars_destroy(&self->grammars);
     ls_defaults_free(&self->defaults);
     ls_chat_template_destroy(&self->chat_template);
     ls_tokenizer_destroy(&self->tokenizer);
     json_decref(self->names);
     *self = (ls_served){0};
+}
+
+void ls_served_view(const ls_served *self, const json_t *body, ls_served *view)
+{
+    *view = *self;
+    const char *name = json_string_value(json_object_get(body, "model"));
+    view->adapter = name ? ls_catalog_find(self->catalog, name) : NULL;
+    if (!view->adapter)
+        return;
+    view->names = view->adapter->names;
+    view->vocabulary = view->adapter->vocabulary;
+    const ls_adapter_text *text = view->adapter->text;
+    if (!text)
+        return;
+    view->tokenizer = text->tokenizer;
+    view->grammars = text->grammars;
+    add_tokenizers_end(view);
+    if (text->chat_template) {
+        view->chat_template = text->chat_template;
+        view->tool_style = text->tool_style;
+    }
+}
+
+void ls_served_release(ls_served *view)
+{
+    ls_adapter_entry_release(&view->adapter);
 }
 
 bool ls_served_is_eos(const ls_served *self, int32_t token)

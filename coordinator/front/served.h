@@ -6,6 +6,8 @@
 #include "coordinator/grammar/grammar.h"
 #include "coordinator/tools/style.h"
 
+typedef struct ls_catalog ls_catalog;
+
 typedef struct ls_served {
     json_t *names;                       /* Strings, at least one. */
     ls_tokenizer *tokenizer;             /* May be NULL ... */
@@ -18,7 +20,9 @@ typedef struct ls_served {
     ls_defaults defaults;
     int32_t vocabulary, context_tokens;
     int32_t eos_count;
-    int32_t eos[LS_EOS_MAX + 1]; /* The configuration's, and the tokenizer's. */
+    int32_t eos[LS_EOS_MAX + 2]; /* The configuration's, the tokenizer's and an adapter's. */
+    ls_catalog *catalog;         /* Or NULL. Set it after loading; it is freed with the rest. */
+    struct ls_adapter_entry *adapter; /* In a view of one; otherwise NULL. */
 } ls_served;
 
 /* tokenizer_folder and chat_template may be NULL. Free *out even after a failure. */
@@ -26,5 +30,11 @@ ls_status ls_served_load(const ls_config *config, const char *const *names, int 
                          const char *tokenizer_folder, const char *chat_template,
                          const ls_request_settings *settings, ls_served *out, ls_error *err);
 void ls_served_free(ls_served *self);
+
+/* The model as a request's body sees it: under the adapter that it names, if any, with that one's
+ * name, tokens and template. The view borrows from self, and keeps the adapter until it is
+ * released. */
+void ls_served_view(const ls_served *self, const json_t *body, ls_served *view);
+void ls_served_release(ls_served *view);
 
 bool ls_served_is_eos(const ls_served *self, int32_t token);

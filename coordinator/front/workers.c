@@ -8,7 +8,7 @@
 #include "coordinator/front/read/tokenize.h"
 
 #define SMALL_BYTES_MAX (64 << 10)
-#define THREADS 5 /* One for small tasks, two for large ones, two for grammars. */
+#define THREADS 6
 
 typedef struct worker {
     pthread_t thread;
@@ -17,12 +17,22 @@ typedef struct worker {
 } worker;
 
 struct ls_workers {
-    ls_queue *small, *large, *grammars, *finished;
+    ls_queue *small, *large, *grammars, *adapters, *finished;
     worker threads[THREADS];
     int started;
 };
 
 static char last_task; /* Its address ends the thread that pops it. */
+
+static ls_status convert_text(ls_task *self, const ls_served *served, const json_t *body)
+{
+    ls_served view;
+    ls_served_view(served, body, &view);
+    ls_status status = (self->kind == LS_TASK_TOKENIZE ? ls_answer_tokenize : ls_answer_detokenize)(
+        &view, body, &self->answer, &self->refusal);
+    ls_served_release(&view);
+    return status;
+}
 
 void ls_task_run(ls_task *self, const ls_served *served, bool may_compile)
 {
@@ -33,10 +43,12 @@ void ls_task_run(ls_task *self, const ls_served *served, bool may_compile)
                              &refusal->error);
     if (self->status != LS_OK)
         return;
-    if (self->kind == LS_TASK_TOKENIZE)
-        self->status = ls_answer_tokenize(served, body, &self->answer, refusal);
-    else if (self->kind == LS_TASK_DETOKENIZE)
-        self->status = ls_answer_detokenize(served, body, &self->answer, refusal);
+    if (self->kind == LS_TASK_TOKENIZE || self->kind == LS_TASK_DETOKENIZE)
+        self->status = convert_text(self, served, body);
+    else if (self->kind == LS_TASK_LOAD_ADAPTER)
+        self->status = ls_admin_begin_load(served, body, &self->load, refusal);
+    else if (self->kind == LS_TASK_UNLOAD_ADAPTER)
+        self->status = ls_admin_unload(served, body, &self->answer, refusal);
     else
         self->status = ls_request_read(served, self->kind == LS_TASK_CHAT, body, self->seed,
                                        may_compile, &self->request, refusal);
@@ -49,6 +61,7 @@ void ls_task_free(void *task)
 {
     ls_task *self = task;
     ls_request_destroy(&self->request);
+    ls_adapter_entry_release(&self->load.entry);
     ls_buffer_free(&self->body);
     ls_buffer_free(&self->answer);
     free(self);
@@ -76,6 +89,7 @@ ls_status ls_workers_create(ls_workers **out, ls_error *err)
     if (ls_queue_create(&self->small, err) == LS_OK &&
         ls_queue_create(&self->large, err) == LS_OK &&
         ls_queue_create(&self->grammars, err) == LS_OK &&
+        ls_queue_create(&self->adapters, err) == LS_OK &&
         ls_queue_create(&self->finished, err) == LS_OK)
         return LS_OK;
     ls_workers_destroy(out);
@@ -84,11 +98,11 @@ ls_status ls_workers_create(ls_workers **out, ls_error *err)
 
 ls_status ls_workers_start(ls_workers *self, const ls_served *served, ls_error *err)
 {
+    ls_queue *const tasks[THREADS] = {self->small,    self->large,    self->large,
+                                      self->grammars, self->grammars, self->adapters};
     for (; self->started < THREADS; self->started++) {
         worker *each = &self->threads[self->started];
-        *each = (worker){.tasks = self->started == 0   ? self->small
-                                  : self->started <= 2 ? self->large
-                                                       : self->grammars,
+        *each = (worker){.tasks = tasks[self->started],
                          .grammars = self->grammars,
                          .finished = self->finished,
                          .served = served};
@@ -103,7 +117,10 @@ ls_status ls_workers_start(ls_workers *self, const ls_served *served, ls_error *
 
 void ls_workers_submit(ls_workers *self, ls_task *task)
 {
-    ls_queue_push(task->body.size <= SMALL_BYTES_MAX ? self->small : self->large, task);
+    ls_queue_push(task->kind >= LS_TASK_LOAD_ADAPTER   ? self->adapters
+                  : task->body.size <= SMALL_BYTES_MAX ? self->small
+                                                       : self->large,
+                  task);
 }
 
 ls_queue *ls_workers_finished(ls_workers *self)
@@ -123,6 +140,7 @@ void ls_workers_destroy(ls_workers **self)
     ls_queue_destroy(&workers->small, ls_task_free);
     ls_queue_destroy(&workers->large, ls_task_free);
     ls_queue_destroy(&workers->grammars, ls_task_free);
+    ls_queue_destroy(&workers->adapters, ls_task_free);
     ls_queue_destroy(&workers->finished, ls_task_free);
     free(workers);
     *self = NULL;

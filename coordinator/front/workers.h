@@ -1,10 +1,12 @@
 /* coordinator/front/workers.h: threads that read requests, so that no prompt, however long, delays
  * a token. Small requests have a thread of their own, and so keep their order and never wait behind
- * a large one. Nor behind a grammar: requests with one move to threads that do nothing else. */
+ * a large one. Nor behind a grammar: requests with one move to threads that do nothing else.
+ * Adapters, whose files take long to read, have a thread too. */
 #pragma once
 #include <stdatomic.h>
 
 #include "common/queue.h"
+#include "coordinator/adapters/admin.h"
 #include "coordinator/front/read/request.h"
 
 typedef enum ls_task_kind {
@@ -12,6 +14,8 @@ typedef enum ls_task_kind {
     LS_TASK_CHAT,
     LS_TASK_TOKENIZE,
     LS_TASK_DETOKENIZE,
+    LS_TASK_LOAD_ADAPTER,
+    LS_TASK_UNLOAD_ADAPTER,
 } ls_task_kind;
 
 typedef struct ls_task {
@@ -22,10 +26,12 @@ typedef struct ls_task {
     void *owner;           /* ... nor this. */
     atomic_bool abandoned; /* Set it to have the task come back undone. */
 
-    /* The outcome: a refusal, a request for the engine, or else the body of a `done`. */
+    /* The outcome: a refusal, a request or an adapter for the engine, or else the body of a `done`.
+     */
     ls_status status;
     ls_refusal refusal;
     ls_request *request;
+    ls_adapter_load load;
     ls_buffer answer;
 } ls_task;
 

@@ -6,9 +6,6 @@
 
 #define MEMBER_BYTES 128 /* About what a member of a JSON object takes beside its key. */
 
-#define INVALID(param, ...)                                                                        \
-    ls_refuse(refusal, LS_ERROR_INVALID, "invalid_value", param, __VA_ARGS__)
-
 json_t *ls_tool_function(const json_t *tool)
 {
     return ls_json_member(tool, "function");
@@ -50,21 +47,25 @@ static json_t *string_parameters(ls_toolset *self, const json_t *parameters)
 static ls_status read_tools(ls_toolset *self, const json_t *tools, ls_refusal *refusal)
 {
     if (!json_is_array(tools) || json_array_size(tools) > LS_TOOLS_MAX)
-        return INVALID("tools", "tools must be an array of at most %d functions", LS_TOOLS_MAX);
+        return ls_refuse_value(refusal, "tools", "tools must be an array of at most %d functions",
+                               LS_TOOLS_MAX);
     self->functions = json_object();
     for (size_t i = 0; i < json_array_size(tools); i++) {
         const json_t *tool = json_array_get(tools, i), *function = ls_tool_function(tool);
         const json_t *parameters = ls_json_member(function, "parameters");
         const char *name = name_of(tool);
         if (!name)
-            return INVALID("tools",
-                           "tools[%zu] must be {\"type\": \"function\", \"function\": {\"name\", "
-                           "...}}, with a name of up to %d bytes that has no quote or bracket",
-                           i, LS_TOOL_NAME_BYTES_MAX);
+            return ls_refuse_value(
+                refusal, "tools",
+                "tools[%zu] must be {\"type\": \"function\", \"function\": {\"name\", "
+                "...}}, with a name of up to %d bytes that has no quote or bracket",
+                i, LS_TOOL_NAME_BYTES_MAX);
         if (parameters && !json_is_object(parameters))
-            return INVALID("tools", "the parameters of tools[%zu] must be a JSON schema", i);
+            return ls_refuse_value(refusal, "tools",
+                                   "the parameters of tools[%zu] must be a JSON schema", i);
         if (json_object_get(self->functions, name))
-            return INVALID("tools", "two tools are named %s; give each its own name", name);
+            return ls_refuse_value(refusal, "tools",
+                                   "two tools are named %s; give each its own name", name);
         json_object_set_new(self->functions, name, string_parameters(self, parameters));
         self->weight += strlen(name) + 3 * MEMBER_BYTES;
         self->strict |= json_is_true(ls_json_member(function, "strict"));
@@ -81,12 +82,13 @@ static ls_status narrow(ls_toolset *self, const json_t *chosen, ls_refusal *refu
     for (size_t i = 0; status == LS_OK && i < json_array_size(chosen); i++) {
         const char *name = name_of(json_array_get(chosen, i));
         if (!name)
-            status = INVALID("tool_choice", "tool_choice must name a function as {\"type\": "
-                                            "\"function\", \"function\": {\"name\": ...}}");
+            status = ls_refuse_value(refusal, "tool_choice",
+                                     "tool_choice must name a function as {\"type\": "
+                                     "\"function\", \"function\": {\"name\": ...}}");
         else if (json_object_set(self->functions, name, json_object_get(all, name)) != 0)
-            status =
-                INVALID("tool_choice",
-                        "tool_choice names %s, which is not among the tools; add it there", name);
+            status = ls_refuse_value(
+                refusal, "tool_choice",
+                "tool_choice names %s, which is not among the tools; add it there", name);
     }
     json_decref(all);
     return status;
@@ -102,9 +104,10 @@ static ls_status read_choice(ls_toolset *self, const json_t *choice, ls_refusal 
         return allowed ? narrow(self, ls_json_member(allowed, "tools"), refusal) : LS_OK;
     }
     if (!ls_tool_function(choice))
-        return INVALID("tool_choice",
-                       "tool_choice must be \"none\", \"auto\", \"required\", a function or "
-                       "allowed_tools");
+        return ls_refuse_value(
+            refusal, "tool_choice",
+            "tool_choice must be \"none\", \"auto\", \"required\", a function or "
+            "allowed_tools");
     self->choice = LS_TOOLS_NAMED;
     json_t *one = json_pack("[O]", choice);
     ls_status status = narrow(self, one, refusal);
@@ -127,10 +130,11 @@ static ls_status check_enforced(const ls_toolset *self, const json_t *tools, ls_
         const json_t *type =
             ls_json_member(ls_json_member(ls_tool_function(tool), "parameters"), "type");
         if (type && !ls_json_is_text(type, "object") && ls_tool_is_enforced(self, tool))
-            return INVALID("tools",
-                           "the parameters of tools[%zu] must describe an object; give them the "
-                           "type \"object\"",
-                           i);
+            return ls_refuse_value(
+                refusal, "tools",
+                "the parameters of tools[%zu] must describe an object; give them the "
+                "type \"object\"",
+                i);
     }
     return LS_OK;
 }
@@ -147,8 +151,9 @@ ls_status ls_toolset_read(const json_t *body, const ls_tool_style *style, bool a
     LS_TRY(read_choice(out, choice, refusal));
 
     if (json_object_size(out->functions) == 0 && out->choice != LS_TOOLS_AUTO)
-        return INVALID("tool_choice", "tool_choice asks for a call, but there are no tools to "
-                                      "call; add some, or leave it out");
+        return ls_refuse_value(refusal, "tool_choice",
+                               "tool_choice asks for a call, but there are no tools to "
+                               "call; add some, or leave it out");
     if (json_object_size(out->functions) == 0) {
         ls_toolset_free(out);
         return LS_OK;

@@ -105,9 +105,9 @@ static void run_choice(ls_generation *generation, int32_t choice, uint64_t seed)
     }
 }
 
-static void generate(const ls_request *request, const ls_served *served, uint64_t seed)
+static void generate(const ls_request *request, uint64_t seed)
 {
-    ls_generation *generation = ls_generation_create(request, served);
+    ls_generation *generation = ls_generation_create(request);
     for (int32_t i = 0; i < request->choice_count; i++)
         run_choice(generation, i, seed + i);
     ls_buffer body = {0};
@@ -131,7 +131,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         ls_task_run(task, &served, true);
         check_body(&task->answer);
         if (task->request && task->request->choice_count <= 8)
-            generate(task->request, &served, size);
+            generate(task->request, size);
         ls_task_free(task);
     }
     json_decref(body);

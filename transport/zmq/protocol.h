@@ -34,6 +34,8 @@ typedef struct ls_refusal {
 #define ls_refuse(refusal, kind, code, param, ...)                                                 \
     (ls_refusal_label(refusal, kind, code, param),                                                 \
      ls_fail(&(refusal)->error, LS_ERR_INPUT, __VA_ARGS__))
+#define ls_refuse_value(refusal, param, ...)                                                       \
+    ls_refuse(refusal, LS_ERROR_INVALID, "invalid_value", param, __VA_ARGS__)
 void ls_refusal_label(ls_refusal *self, ls_error_kind kind, const char *code, const char *param);
 
 /* {"error": {"message", "type", "param", "code"}}, owned by the caller. The param may be NULL.

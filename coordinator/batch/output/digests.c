@@ -22,6 +22,7 @@
 /* These lists belong to the state's version. */
 #define CONFIG_FILES "config.json|generation_config.json|quantize_config.json|quant_config.json"
 #define WEIGHT_FILES "[!.]*.safetensors"
+#define ADAPTER_FILES "adapter_config.json|adapter_model.safetensors"
 #define TOKENIZER_FILES                                                                            \
     "tokenizer.json|tokenizer_config.json|special_tokens_map.json|added_tokens.json|"              \
     "chat_template.jinja|chat_template.json"
@@ -125,6 +126,31 @@ static bool is_folder(const char *path)
     return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
 }
 
+ls_status ls_digest_add_tokenizer(json_t *object, const char *folder, ls_error *err)
+{
+    LS_TRY(add_folder(object, folder, "@(" TOKENIZER_FILES ")", err));
+    return json_object_get(object, "tokenizer.json")
+               ? LS_OK
+               : add_folder(object, folder, "tokenizer.model", err);
+}
+
+ls_status ls_digest_add_adapter(json_t *object, const char *name, const char *folder, ls_error *err)
+{
+    json_t *files = json_object(), *digest;
+    ls_status status = add_folder(files, folder, "@(" ADAPTER_FILES ")", err);
+    if (status == LS_OK)
+        status = ls_digest_add_tokenizer(files, folder, err);
+    const char *file;
+    json_object_foreach(files, file, digest)
+    {
+        char *key = ls_string_format("%s of the adapter %s", file, name);
+        json_object_set(object, key, digest);
+        free(key);
+    }
+    json_decref(files);
+    return status;
+}
+
 ls_status ls_digest_add_model(json_t *object, const char *model, bool with_weights,
                               const char *tokenizer, ls_error *err)
 {
@@ -139,8 +165,5 @@ ls_status ls_digest_add_model(json_t *object, const char *model, bool with_weigh
         return strcmp(tokenizer, model) == 0
                    ? LS_OK
                    : ls_digest_add_file(object, "the tokenizer's file", tokenizer, err);
-    LS_TRY(add_folder(object, tokenizer, "@(" TOKENIZER_FILES ")", err));
-    return json_object_get(object, "tokenizer.json")
-               ? LS_OK
-               : add_folder(object, tokenizer, "tokenizer.model", err);
+    return ls_digest_add_tokenizer(object, tokenizer, err);
 }

@@ -12,6 +12,13 @@ json_t *ls_digest_of_text(const char *text);
 /* Sets the key of this object to the file's digest. */
 ls_status ls_digest_add_file(json_t *object, const char *key, const char *path, ls_error *err);
 
+/* The same for each file of a folder's tokenizer. */
+ls_status ls_digest_add_tokenizer(json_t *object, const char *folder, ls_error *err);
+
+/* The same for each file of an adapter, under "FILE of the adapter NAME". */
+ls_status ls_digest_add_adapter(json_t *object, const char *name, const char *folder,
+                                ls_error *err);
+
 /* The same for each file that counts. Either place is a folder or a GGUF file; the tokenizer's may
  * be NULL. */
 ls_status ls_digest_add_model(json_t *object, const char *model, bool with_weights,

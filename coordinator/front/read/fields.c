@@ -9,7 +9,7 @@
 #include "common/words.h"
 #include "coordinator/front/read/field_table.h"
 
-#define INVALID(...) ls_refuse(refusal, LS_ERROR_INVALID, "invalid_value", row->name, __VA_ARGS__)
+#define INVALID(...) ls_refuse_value(refusal, row->name, __VA_ARGS__)
 
 /* The values read so far, by their row's offset: some fields have several spellings. */
 typedef const json_t *values_seen[sizeof(ls_fields)];

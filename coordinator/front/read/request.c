@@ -9,18 +9,17 @@
 #define COMPLETION_TOKENS_DEFAULT 16
 #define STOP_BYTES_MAX 8192 /* Together: each running choice has its own copy to search for. */
 
-#define INVALID(param, ...)                                                                        \
-    ls_refuse(refusal, LS_ERROR_INVALID, "invalid_value", param, __VA_ARGS__)
-
 static ls_status check_model(const ls_served *served, const json_t *model, ls_refusal *refusal)
 {
     for (size_t i = 0; i < json_array_size(served->names); i++) {
         if (!model || json_equal(model, json_array_get(served->names, i)))
             return LS_OK;
     }
-    return ls_refuse(refusal, LS_ERROR_NOT_FOUND, "model_not_found", "model",
-                     "the model \"%.200s\" is not served here; ask for \"%s\", or leave model out",
-                     json_string_value(model), json_string_value(json_array_get(served->names, 0)));
+    return ls_refuse(
+        refusal, LS_ERROR_NOT_FOUND, "model_not_found", "model",
+        "the model \"%.200s\" is not served here; ask for \"%s\"%s, or leave model out",
+        json_string_value(model), json_string_value(json_array_get(served->names, 0)),
+        served->catalog ? " or an adapter in the list of models" : "");
 }
 
 ls_status ls_request_fields(const ls_served *served, ls_form form, const json_t *body,
@@ -42,19 +41,25 @@ ls_status ls_request_fields(const ls_served *served, ls_form form, const json_t 
 static ls_status check_together(const ls_fields *fields, bool chat, ls_refusal *refusal)
 {
     if (fields->given.stream_options && !fields->stream)
-        return INVALID("stream_options", "stream_options needs \"stream\": true; add or remove it");
+        return ls_refuse_value(refusal, "stream_options",
+                               "stream_options needs \"stream\": true; add or remove it");
     if (fields->continuous_usage_stats && !fields->include_usage)
-        return INVALID("stream_options", "continuous_usage_stats needs include_usage; add it");
+        return ls_refuse_value(refusal, "stream_options",
+                               "continuous_usage_stats needs include_usage; add it");
     if (chat && fields->top_logprobs > 0 && !fields->logprobs)
-        return INVALID("top_logprobs", "top_logprobs needs \"logprobs\": true; add or remove it");
+        return ls_refuse_value(refusal, "top_logprobs",
+                               "top_logprobs needs \"logprobs\": true; add or remove it");
     if (fields->best_of != LS_UNSET && fields->best_of < fields->n)
-        return INVALID("best_of", "best_of must be at least n, which is %jd", (intmax_t)fields->n);
+        return ls_refuse_value(refusal, "best_of", "best_of must be at least n, which is %jd",
+                               (intmax_t)fields->n);
     if (fields->stream && fields->best_of > fields->n)
-        return INVALID("best_of", "the best choices are not known until all have ended; leave out "
-                                  "either stream or best_of");
+        return ls_refuse_value(refusal, "best_of",
+                               "the best choices are not known until all have ended; leave out "
+                               "either stream or best_of");
     const char *side = json_string_value(fields->given.truncation_side);
     if (side && strcmp(side, "left") != 0 && strcmp(side, "right") != 0)
-        return INVALID("truncation_side", "truncation_side must be \"left\" or \"right\"");
+        return ls_refuse_value(refusal, "truncation_side",
+                               "truncation_side must be \"left\" or \"right\"");
     return LS_OK;
 }
 
@@ -90,10 +95,12 @@ static ls_status read_stops(ls_request *self, const ls_served *served, ls_refusa
         const json_t *stop = json_is_string(given) ? given : json_array_get(given, i);
         size_t size = json_string_length(stop);
         if (size == 0 || strlen(json_string_value(stop)) != size)
-            return INVALID("stop", "each stop must be a string that is not empty and has no NUL");
+            return ls_refuse_value(refusal, "stop",
+                                   "each stop must be a string that is not empty and has no NUL");
         if ((total += size) > STOP_BYTES_MAX)
-            return INVALID("stop", "the stops have more than %d bytes together; give fewer",
-                           STOP_BYTES_MAX);
+            return ls_refuse_value(refusal, "stop",
+                                   "the stops have more than %d bytes together; give fewer",
+                                   STOP_BYTES_MAX);
         LS_TRY(ls_require_tokenizer(served, "stop", refusal));
         self->stops[self->stop_count++] = ls_string_copy(json_string_value(stop));
         self->weight += size + 32;
@@ -111,9 +118,9 @@ static ls_status read_stops(ls_request *self, const ls_served *served, ls_refusa
     return LS_OK;
 }
 
-int32_t ls_request_max_tokens(const ls_request *self, const ls_served *served,
-                              const ls_prompt *prompt)
+int32_t ls_request_max_tokens(const ls_request *self, const ls_prompt *prompt)
 {
+    const ls_served *served = &self->served;
     if (self->fields.max_tokens != LS_UNSET)
         return (int32_t)self->fields.max_tokens;
     int32_t room = served->context_tokens - (int32_t)prompt->tokens.count;
@@ -130,14 +137,14 @@ static ls_status check_prompt(const ls_request *self, const ls_served *served,
     const char *param = self->chat ? "messages" : "prompt";
     int64_t tokens = (int64_t)prompt->tokens.count, room = served->context_tokens - tokens;
     if (tokens == 0)
-        return INVALID(param, "the prompt is empty; give at least one token");
+        return ls_refuse_value(refusal, param, "the prompt is empty; give at least one token");
     for (const int32_t *id = prompt->tokens.ids; id < prompt->tokens.ids + tokens; id++) {
         if (*id >= served->vocabulary)
-            return INVALID(param,
-                           "the prompt has the token %s, id %d, which the model's %d embeddings "
-                           "lack; remove it",
-                           ls_tokenizer_piece(served->tokenizer, *id, NULL), *id,
-                           served->vocabulary);
+            return ls_refuse_value(
+                refusal, param,
+                "the prompt has the token %s, id %d, which the model's %d embeddings "
+                "lack; remove it",
+                ls_tokenizer_piece(served->tokenizer, *id, NULL), *id, served->vocabulary);
     }
     if (room < (self->fields.max_tokens != 0))
         return ls_refuse(refusal, LS_ERROR_INVALID, "context_length_exceeded", param,
@@ -151,12 +158,13 @@ static ls_status check_prompt(const ls_request *self, const ls_served *served,
                          "and %s is %jd; shorten the prompt, or ask for at most %jd",
                          served->context_tokens, (intmax_t)tokens, param,
                          (intmax_t)self->fields.max_tokens, (intmax_t)room);
-    int32_t most = ls_request_max_tokens(self, served, prompt);
+    int32_t most = ls_request_max_tokens(self, prompt);
     if (self->fields.sampling.min_tokens > most)
-        return INVALID("min_tokens",
-                       "min_tokens is above the %d tokens that the answer may have; lower it, or "
-                       "raise max_tokens",
-                       most);
+        return ls_refuse_value(
+            refusal, "min_tokens",
+            "min_tokens is above the %d tokens that the answer may have; lower it, or "
+            "raise max_tokens",
+            most);
     return LS_OK;
 }
 
@@ -168,8 +176,8 @@ static ls_status read_prompts(ls_request *self, const ls_served *served, const j
     bool several = json_is_string(first) || json_is_array(first);
     size_t count = several ? json_array_size(fields->given.prompt) : 1;
     if (count > LS_BODY_LIMITS.containers)
-        return INVALID("prompt", "the request has more than %zu prompts; split it",
-                       LS_BODY_LIMITS.containers);
+        return ls_refuse_value(refusal, "prompt", "the request has more than %zu prompts; split it",
+                               LS_BODY_LIMITS.containers);
     self->prompts = LS_NEW(ls_prompt, count);
     self->prompt_count = (int32_t)count;
 
@@ -200,12 +208,14 @@ static ls_status read_labels(ls_request *self, ls_refusal *refusal)
 {
     const json_t *salt = self->fields.given.cache_salt, *id = self->fields.given.request_id;
     if (salt && json_string_length(salt) == 0)
-        return INVALID("cache_salt", "cache_salt is empty; give a secret, or leave it out");
+        return ls_refuse_value(refusal, "cache_salt",
+                               "cache_salt is empty; give a secret, or leave it out");
     if (salt)
         ls_buffer_append(&self->salt, json_string_value(salt), json_string_length(salt));
     for (size_t i = 0; i < json_string_length(id); i++) {
         if ((unsigned char)json_string_value(id)[i] < ' ')
-            return INVALID("request_id", "request_id has a control character; remove it");
+            return ls_refuse_value(refusal, "request_id",
+                                   "request_id has a control character; remove it");
     }
     if (id)
         self->id = ls_string_copy(json_string_value(id));
@@ -244,7 +254,8 @@ ls_status ls_request_read(const ls_served *served, bool chat, const json_t *body
 {
     *out = LS_NEW(ls_request, 1);
     (*out)->chat = chat;
-    ls_status status = fill(*out, served, body, seed, may_compile, refusal);
+    ls_served_view(served, body, &(*out)->served);
+    ls_status status = fill(*out, &(*out)->served, body, seed, may_compile, refusal);
     if (status != LS_OK)
         ls_request_destroy(out);
     return status;
@@ -267,6 +278,7 @@ void ls_request_destroy(ls_request **self)
     ls_samplers_free(&request->samplers);
     ls_toolset_free(&request->tools);
     ls_grammar_release(&request->grammar);
+    ls_served_release(&request->served);
     free(request);
     *self = NULL;
 }

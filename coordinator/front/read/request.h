@@ -11,6 +11,7 @@
 /* A completion or a chat that the engine can run. It has best_of choices for each prompt, of
  * which the reply holds n. */
 typedef struct ls_request {
+    ls_served served; /* A view. */
     bool chat;
     bool open_ended;  /* Without max_tokens it may fill the context: a chat, or a null given. */
     ls_fields fields; /* With defaults filled in. Its json_t are NULL. */
@@ -38,8 +39,7 @@ ls_status ls_request_fields(const ls_served *served, ls_form form, const json_t 
                             ls_fields *fields, ls_refusal *refusal);
 
 /* How many tokens a choice of this prompt may sample. */
-int32_t ls_request_max_tokens(const ls_request *self, const ls_served *served,
-                              const ls_prompt *prompt);
+int32_t ls_request_max_tokens(const ls_request *self, const ls_prompt *prompt);
 
 /* Clears *self, which may be NULL. */
 void ls_request_destroy(ls_request **self);

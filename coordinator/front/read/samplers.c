@@ -14,25 +14,25 @@
 #define BIAS_MOST 100
 #define WORD_BYTES_MAX 1024
 
-#define INVALID(param, ...)                                                                        \
-    ls_refuse(refusal, LS_ERROR_INVALID, "invalid_value", param, __VA_ARGS__)
-
 /* Clients send every setting, so those of a sampler that is off may have any value. */
 static ls_status check_settings(const ls_sampling *given, ls_refusal *refusal)
 {
     if (given->mirostat_mode == 1)
-        return INVALID("mirostat_mode", "Mirostat 1 is not supported; give mirostat_mode 2, or 0");
+        return ls_refuse_value(refusal, "mirostat_mode",
+                               "Mirostat 1 is not supported; give mirostat_mode 2, or 0");
     if (given->dynatemp_min > given->dynatemp_max)
-        return INVALID("dynatemp_min", "dynatemp_min is above dynatemp_max; give both, in order");
+        return ls_refuse_value(refusal, "dynatemp_min",
+                               "dynatemp_min is above dynatemp_max; give both, in order");
     if (given->smoothing_factor > 0 && given->smoothing_curve < 1)
-        return INVALID("smoothing_curve", "smoothing_curve must be at least 1");
+        return ls_refuse_value(refusal, "smoothing_curve", "smoothing_curve must be at least 1");
     if (given->dry_multiplier > 0 && given->dry_base < 1)
-        return INVALID("dry_base", "dry_base must be at least 1");
+        return ls_refuse_value(refusal, "dry_base", "dry_base must be at least 1");
     if (given->dry_multiplier > 0 && given->dry_allowed_length > given->dry_max_ngram)
-        return INVALID("dry_allowed_length",
-                       "dry_allowed_length is above dry_max_ngram, %d, so DRY would never act; "
-                       "lower it, or raise that",
-                       given->dry_max_ngram);
+        return ls_refuse_value(
+            refusal, "dry_allowed_length",
+            "dry_allowed_length is above dry_max_ngram, %d, so DRY would never act; "
+            "lower it, or raise that",
+            given->dry_max_ngram);
     return LS_OK;
 }
 
@@ -73,11 +73,13 @@ static ls_status read_biases(ls_samplers *self, json_t *biases, int32_t vocabula
         long token = strtol(key, NULL, 10);
         /* Without leading zeros no token can have two keys. */
         if (digits == 0 || key[digits] || (key[0] == '0' && digits > 1) || token >= vocabulary)
-            return INVALID("logit_bias",
-                           "the key \"%.50s\" of logit_bias is not a token id; give 0 to %d", key,
-                           vocabulary - 1);
+            return ls_refuse_value(
+                refusal, "logit_bias",
+                "the key \"%.50s\" of logit_bias is not a token id; give 0 to %d", key,
+                vocabulary - 1);
         if (!json_is_number(value))
-            return INVALID("logit_bias", "the logit_bias of token %ld must be a number", token);
+            return ls_refuse_value(refusal, "logit_bias",
+                                   "the logit_bias of token %ld must be a number", token);
         ls_bias bias = {(int32_t)token,
                         (float)fmax(-BIAS_MOST, fmin(json_number_value(value), BIAS_MOST))};
         ls_buffer_append(&self->biases, &bias, sizeof bias);
@@ -113,8 +115,9 @@ static ls_status check_words(const ls_served *served, const json_t *words, const
         const json_t *word = json_array_get(words, i);
         size_t size = json_string_length(word);
         if (size == 0 || size > WORD_BYTES_MAX || strlen(json_string_value(word)) != size)
-            return INVALID(param, "item %zu of %s must be a string of 1 to %d bytes, without NUL",
-                           i, param, WORD_BYTES_MAX);
+            return ls_refuse_value(refusal, param,
+                                   "item %zu of %s must be a string of 1 to %d bytes, without NUL",
+                                   i, param, WORD_BYTES_MAX);
         LS_TRY(ls_require_tokenizer(served, param, refusal));
     }
     return LS_OK;
@@ -164,6 +167,8 @@ static ls_status read_bad_words(ls_samplers *self, const ls_served *served, cons
 {
     LS_TRY(check_words(served, words, param, refusal));
     ls_tokens tokens = {0}, line = {0};
+    if (json_array_size(words) > 0)
+        encode(served, "\n", "", &line);
     for (size_t i = 0; i < json_array_size(words) && self->bad_tokens.count <= LS_BAD_TOKENS_MAX;
          i++) {
         const char *word = json_string_value(json_array_get(words, i));
@@ -172,7 +177,6 @@ static ls_status read_bad_words(ls_samplers *self, const ls_served *served, cons
             encode(served, spaced ? " " : "", word, &tokens);
             add_bad_word(self, tokens.ids, tokens.count, served->vocabulary);
         }
-        encode(served, "\n", "", &line);
         encode(served, "\n", word, &tokens);
         if (line.count > 0 && tokens.count > line.count &&
             memcmp(tokens.ids, line.ids, line.count * sizeof *line.ids) == 0)
@@ -182,10 +186,11 @@ static ls_status read_bad_words(ls_samplers *self, const ls_served *served, cons
     free(tokens.ids);
     free(line.ids);
     if (self->bad_tokens.count > LS_BAD_TOKENS_MAX)
-        return INVALID(param,
-                       "with and without a space before them, the bans have more than %d tokens "
-                       "together; give fewer",
-                       LS_BAD_TOKENS_MAX);
+        return ls_refuse_value(
+            refusal, param,
+            "with and without a space before them, the bans have more than %d tokens "
+            "together; give fewer",
+            LS_BAD_TOKENS_MAX);
     return LS_OK;
 }
 
@@ -229,8 +234,8 @@ ls_status ls_samplers_read(const ls_served *served, const ls_fields *fields, ls_
     LS_TRY(check_settings(&asked, refusal));
 
     if (given->allowed_token_ids && json_array_size(given->allowed_token_ids) == 0)
-        return INVALID("allowed_token_ids",
-                       "allowed_token_ids is empty; list some, or leave it out");
+        return ls_refuse_value(refusal, "allowed_token_ids",
+                               "allowed_token_ids is empty; list some, or leave it out");
     LS_TRY(ls_read_token_ids(given->allowed_token_ids, "allowed_token_ids", served->vocabulary,
                              &out->allowed, refusal));
     LS_TRY(read_biases(out, given->logit_bias, served->vocabulary, refusal));

@@ -6,9 +6,6 @@
 #include "common/memory.h"
 #include "coordinator/tools/call_grammar.h"
 
-#define INVALID(param, ...)                                                                        \
-    ls_refuse(refusal, LS_ERROR_INVALID, "invalid_value", param, __VA_ARGS__)
-
 /* What the answer's text must be. */
 typedef struct format {
     const char *param; /* The field that asks for it; NULL if none does. */
@@ -39,8 +36,8 @@ bool ls_structure_is_asked(const ls_request *request)
 static ls_status choose(format *self, const char *param, ls_grammar_spec spec, ls_refusal *refusal)
 {
     if (self->param)
-        return INVALID(param, "%s asks for a second format, after %s; keep one", param,
-                       self->param);
+        return ls_refuse_value(refusal, param, "%s asks for a second format, after %s; keep one",
+                               param, self->param);
     *self = (format){param, spec};
     return LS_OK;
 }
@@ -60,11 +57,13 @@ static ls_status choose_schema(format *self, ls_specs *specs, const char *param,
             ls_specs_keep(specs, json_loadb(json_string_value(schema), json_string_length(schema),
                                             JSON_DECODE_ANY | JSON_ALLOW_NUL, &fault));
         if (!schema)
-            return INVALID(param, "the schema in %s is not JSON, at byte %d; correct it", param,
-                           fault.position);
+            return ls_refuse_value(refusal, param,
+                                   "the schema in %s is not JSON, at byte %d; correct it", param,
+                                   fault.position);
     }
     if (!json_is_object(schema) && !json_is_boolean(schema))
-        return INVALID(param, "the schema in %s must be an object, or a string with one", param);
+        return ls_refuse_value(refusal, param,
+                               "the schema in %s must be an object, or a string with one", param);
     return choose(self, param, ls_spec_json(specs, schema), refusal);
 }
 
@@ -81,7 +80,8 @@ static ls_status choose_among(format *self, ls_specs *specs, const char *param,
     ls_grammar_spec any = ls_spec_group(specs, LS_GRAMMAR_ONE_OF, parts, count);
     free(parts);
     if (!valid)
-        return INVALID(param, "the choices in %s must be one or more strings", param);
+        return ls_refuse_value(refusal, param, "the choices in %s must be one or more strings",
+                               param);
     return choose(self, param, any, refusal);
 }
 
@@ -95,15 +95,17 @@ static ls_status read_response_format(format *self, ls_specs *specs, const json_
                            : has_type(given, "json_schema") ? json_object_get(given, "json_schema")
                                                             : NULL;
     if (!json_is_object(holder))
-        return INVALID(param, "response_format must have the type text or json_object, or be "
-                              "{\"type\": \"json_schema\", \"json_schema\": {\"schema\": ...}}");
+        return ls_refuse_value(refusal, param,
+                               "response_format must have the type text or json_object, or be "
+                               "{\"type\": \"json_schema\", \"json_schema\": {\"schema\": ...}}");
     const json_t *schema = json_object_get(holder, "schema");
     if (schema && !json_is_null(schema))
         return choose_schema(self, specs, param, schema, refusal);
     if (json_object_get(holder, "properties") ||
         (holder != given && json_object_get(holder, "type")))
-        return INVALID(param, "response_format has its schema's keywords where they would have no "
-                              "effect; move them under \"schema\"");
+        return ls_refuse_value(refusal, param,
+                               "response_format has its schema's keywords where they would have no "
+                               "effect; move them under \"schema\"");
     if (self->param && self->spec.kind <= LS_GRAMMAR_JSON_OBJECT) /* JSON is asked for already. */
         return LS_OK;
     return choose(self, param, ls_spec_json(specs, NULL), refusal);
@@ -182,17 +184,19 @@ static ls_status blame(const ls_served *served, ls_specs *specs, const json_t *b
     const char *param = text->param ? text->param : "tools";
     ls_error fault;
     if (whitespace && !compiles(served, ls_spec_json(specs, NULL), &fault))
-        return INVALID(spelling(body, whitespace, "guided_whitespace_pattern"),
-                       "the white space pattern cannot be enforced: %s", fault.message);
+        return ls_refuse_value(refusal, spelling(body, whitespace, "guided_whitespace_pattern"),
+                               "the white space pattern cannot be enforced: %s", fault.message);
     for (size_t i = 0; set->choice != LS_TOOLS_NONE && i < json_array_size(tools); i++) {
         const json_t *tool = json_array_get(tools, i);
         const char *name = json_string_value(json_object_get(ls_tool_function(tool), "name"));
         if (json_object_get(set->functions, name) &&
             !compiles(served, ls_spec_arguments(specs, set, tool), &fault))
-            return INVALID("tools", "the parameters of %s, in tools, cannot be enforced: %s", name,
-                           fault.message);
+            return ls_refuse_value(refusal, "tools",
+                                   "the parameters of %s, in tools, cannot be enforced: %s", name,
+                                   fault.message);
     }
-    return INVALID(param, "%s cannot be enforced: %s", param, refusal->error.message);
+    return ls_refuse_value(refusal, param, "%s cannot be enforced: %s", param,
+                           refusal->error.message);
 }
 
 static ls_status compile(const ls_served *served, ls_specs *specs, const json_t *body,

@@ -7,6 +7,7 @@
 #include "common/log.h"
 #include "common/memory.h"
 #include "common/random.h"
+#include "coordinator/adapters/entry.h"
 #include "coordinator/front/reply/format.h"
 #include "transport/zmq/pack.h"
 
@@ -14,7 +15,6 @@
 
 struct ls_generation {
     const ls_request *request;
-    const ls_served *served;
     char *id;
     ls_buffer head; /* The members that every chunk repeats, packed. */
     ls_choice *choices;
@@ -25,11 +25,11 @@ struct ls_generation {
     size_t packed_size;
 };
 
-ls_generation *ls_generation_create(const ls_request *request, const ls_served *served)
+ls_generation *ls_generation_create(const ls_request *request)
 {
+    const ls_served *served = &request->served;
     ls_generation *self = LS_NEW(ls_generation, 1);
     self->request = request;
-    self->served = served;
     self->unfinished = request->choice_count;
     self->choices = LS_NEW(ls_choice, request->choice_count);
     self->packed = LS_NEW(ls_buffer, request->choice_count);
@@ -68,7 +68,7 @@ ls_sequence_spec ls_generation_spec(const ls_generation *self, int32_t choice)
     ls_sequence_spec spec = {
         .prompt = prompt->tokens.ids,
         .prompt_tokens = (int32_t)prompt->tokens.count,
-        .max_tokens = ls_request_max_tokens(request, self->served, prompt),
+        .max_tokens = ls_request_max_tokens(request, prompt),
         .sampling = request->samplers.sampling,
         .stop_ids = request->stop_ids.ids,
         .stop_id_count = (int32_t)request->stop_ids.count,
@@ -77,6 +77,7 @@ ls_sequence_spec ls_generation_spec(const ls_generation *self, int32_t choice)
         .salt_size = request->salt.size,
         .lists = request->samplers.lists,
         .grammar = request->grammar,
+        .adapter = request->served.adapter ? &request->served.adapter->spec : NULL,
     };
     spec.sampling.seed = ls_random(spec.sampling.seed, choice);
     return spec;
@@ -138,13 +139,29 @@ static void pack_chunk(const ls_generation *self, const ls_choice *choice, ls_bu
         ls_pack_text_field(out, "usage", NULL);
 }
 
-static ls_status check_finish(const ls_generation *self, const ls_choice *choice, ls_finish finish,
-                              ls_refusal *refusal)
+ls_status ls_refuse_stopped_engine(ls_refusal *refusal)
 {
+    return ls_refuse(refusal, LS_ERROR_SERVER, "engine_stopped", NULL,
+                     "the engine stopped; see the server's log, and start it again");
+}
+
+static ls_status refuse_adapter(const ls_adapter_entry *adapter, const char *cause,
+                                ls_refusal *refusal)
+{
+    ls_status status = ls_refuse(refusal, LS_ERROR_SERVER, "adapter_unavailable", "model",
+                                 "the adapter \"%s\" could not be read again: %s",
+                                 ls_adapter_entry_name(adapter), cause);
+    ls_log(LS_LOG_ERROR, "%s", refusal->error.message);
+    return status;
+}
+
+static ls_status check_finish(const ls_generation *self, const ls_choice *choice,
+                              const ls_event *event, ls_refusal *refusal)
+{
+    const ls_finish finish = event->finish;
     const char *param = self->request->grammar_param;
     if (finish == LS_FINISH_CANCELLED)
-        return ls_refuse(refusal, LS_ERROR_SERVER, "engine_stopped", NULL,
-                         "the engine stopped; see the server's log, and start it again");
+        return ls_refuse_stopped_engine(refusal);
     if (finish == LS_FINISH_DEAD_END)
         return ls_refuse(refusal, LS_ERROR_INVALID, "no_token_left", param,
                          "after %d tokens, no token was left that %s%sallowed_token_ids, the bans "
@@ -155,6 +172,8 @@ static ls_status check_finish(const ls_generation *self, const ls_choice *choice
                          "after %d tokens, %s could not be followed: it is too ambiguous, or the "
                          "vocabulary cannot spell what must come next; simplify it",
                          choice->sampled_count, param);
+    if (finish == LS_FINISH_ADAPTER)
+        return refuse_adapter(self->request->served.adapter, event->refusal, refusal);
     if (finish != LS_FINISH_NAN)
         return LS_OK;
     ls_status status = ls_refuse(
@@ -172,7 +191,7 @@ ls_status ls_generation_take(ls_generation *self, int32_t choice, const ls_event
     ls_choice *taker = &self->choices[choice];
     ls_choice_take(taker, events, event);
     self->unfinished -= taker->finish != LS_FINISH_NONE;
-    LS_TRY(check_finish(self, taker, event->finish, refusal));
+    LS_TRY(check_finish(self, taker, event, refusal));
 
     bool stream = self->request->fields.stream;
     if (!taker->finish && !(stream && event->sampled.count > 0))

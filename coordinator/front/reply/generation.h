@@ -8,8 +8,8 @@
 
 typedef struct ls_generation ls_generation;
 
-/* The request and the model outlive the result, which the caller owns. */
-ls_generation *ls_generation_create(const ls_request *request, const ls_served *served);
+/* The request outlives the result, which the caller owns. */
+ls_generation *ls_generation_create(const ls_request *request);
 
 /* What the engine is to run for this choice, all but the id. */
 ls_sequence_spec ls_generation_spec(const ls_generation *self, int32_t choice);
@@ -18,6 +18,9 @@ ls_sequence_spec ls_generation_spec(const ls_generation *self, int32_t choice);
  * string can finish a choice whose sequence goes on: cancel it. A failure ends the request. */
 ls_status ls_generation_take(ls_generation *self, int32_t choice, const ls_events *events,
                              const ls_event *event, ls_buffer *chunk, ls_refusal *refusal);
+
+/* What a sequence that the engine cancelled by itself comes to. */
+ls_status ls_refuse_stopped_engine(ls_refusal *refusal);
 
 bool ls_generation_has_finished(const ls_generation *self, int32_t choice);
 int32_t ls_generation_unfinished(const ls_generation *self);

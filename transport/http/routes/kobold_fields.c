@@ -8,7 +8,6 @@
 #define CHOICES_MAX 128
 #define IGNORED_MAX 32
 #define NAME_BYTES_MAX 48
-#define INVALID(name, ...) ls_refuse(refusal, LS_ERROR_INVALID, "invalid_value", name, __VA_ARGS__)
 
 static const struct {
     const char *name;
@@ -71,7 +70,7 @@ static ls_status read_count(const json_t *request, const char *name, int most, i
     const json_t *value = ls_json_member(request, name);
     double number = json_number_value(value);
     if (value && (number < 1 || number > most || number != trunc(number)))
-        return INVALID(name, "%s must be an integer from 1 to %d", name, most);
+        return ls_refuse_value(refusal, name, "%s must be an integer from 1 to %d", name, most);
     *out = value ? (int)number : *out;
     return LS_OK;
 }
@@ -83,8 +82,9 @@ static ls_status add_lengths(const json_t *request, int length, json_t *body, ls
     LS_TRY(read_count(request, "max_length", INT32_MAX, &length, refusal));
     LS_TRY(read_count(request, "max_context_length", INT32_MAX, &context, refusal));
     if (context > 0 && length > context)
-        return INVALID("max_length", "max_length is %d, past max_context_length of %d; lower it",
-                       length, context);
+        return ls_refuse_value(refusal, "max_length",
+                               "max_length is %d, past max_context_length of %d; lower it", length,
+                               context);
     json_object_set_new(body, "max_tokens", json_integer(length));
     if (context > 0)
         json_object_set_new(body, "truncate_prompt_tokens",
@@ -100,7 +100,8 @@ static ls_status add_temperatures(const json_t *request, json_t *body, ls_refusa
         return LS_OK;
     double middle = given ? json_number_value(given) : 1, reach = json_number_value(range);
     if (reach <= 0 || reach > 1000)
-        return INVALID("dynatemp_range", "dynatemp_range must be a number from 0 to 1000");
+        return ls_refuse_value(refusal, "dynatemp_range",
+                               "dynatemp_range must be a number from 0 to 1000");
     json_object_set_new(body, "dynatemp_min", json_real(fmax(middle - reach, 0)));
     json_object_set_new(body, "dynatemp_max", json_real(middle + reach));
     return LS_OK;
@@ -113,11 +114,11 @@ static ls_status check_texts(const json_t *request, json_t *body, ls_refusal *re
     for (size_t i = 0; i < LS_COUNT(names); i++) {
         if (!json_is_string(ls_json_member(request, names[i])) &&
             (i == 0 || ls_json_member(request, names[i])))
-            return INVALID(names[i], "%s must be a string", names[i]);
+            return ls_refuse_value(refusal, names[i], "%s must be a string", names[i]);
     }
     if (json_string_length(ls_json_member(request, "genkey")) > LS_ID_BYTES_MAX)
-        return INVALID("genkey", "genkey is past its limit of %d bytes; shorten it",
-                       LS_ID_BYTES_MAX);
+        return ls_refuse_value(refusal, "genkey",
+                               "genkey is past its limit of %d bytes; shorten it", LS_ID_BYTES_MAX);
     const json_t *memory = ls_json_member(request, "memory"),
                  *prompt = ls_json_member(request, "prompt");
     if (is_on(memory)) {
