@@ -1,5 +1,5 @@
 /* kernels/cuda/attention/decode.cu
- * Attention for rows of one token, with their norm, rotation and store.
+ * Attention for each token of a short row, with its norm, rotation and store.
  * Mapping: a block for each KV head and part of a row's context, serving up to 16 query heads, so
  * keys and values are read once. Each warp takes every fourth page through a ring of its own, and
  * starts on them before the kernel ahead has ended. The last part to finish merges them all.
@@ -92,6 +92,7 @@ __global__ __launch_bounds__(THREADS, SIZE > 128 ? 2 : 3) void decode(
         int later = block_of(page + STAGES * WARPS);
         copies_wait<STAGES - 1>();
         __syncwarp();
+        add_earlier<T, SIZE>(job, mine, ring[stage], page);
         if (page == newest)
             complete_page(job, shared.row, ring[stage], part.position % PAGE);
         state.template attend<1>(ring[stage], [&](auto &scores) {
@@ -119,10 +120,10 @@ int decode_extra_parts(const device &self)
 ls_status decode_configure(device &self, ls_error *err)
 {
     const ls_heads &heads = self.shape.heads;
-    size_t slots = self.shape.capacity.slots;
+    size_t tokens = ls_step_samples(&self.shape.capacity);
     size_t parts =
-        self.deterministic ? decode_fixed_partials(self) : slots + decode_extra_parts(self);
-    LS_TRY(reserve(self, slots * blocks_per_part(heads), &self.decode_arrivals, err));
+        self.deterministic ? decode_fixed_partials(self) : tokens + decode_extra_parts(self);
+    LS_TRY(reserve(self, tokens * blocks_per_part(heads), &self.decode_arrivals, err));
     return with_head(self, [&](auto, auto, auto size) {
         return reserve_bytes(self, parts * heads.heads * sizeof(partial<size()>),
                              &self.decode_partials, err);

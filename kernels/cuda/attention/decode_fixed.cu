@@ -151,13 +151,14 @@ __global__ __launch_bounds__(THREADS, SIZE > 128 ? 2 : 3) void decode_fixed(
               partials + place++ * job.heads.heads + mine.first_head);
     };
     auto hide = [&](auto &scores, int page) {
-        if (page <= oldest || page + ROUND_PAGES < SIZE >> newest)
+        if (page <= oldest || newest < page + ROUND_PAGES<SIZE>)
             hide_unseen(scores, page * PAGE, {part.position, part.position}, job.args.window);
     };
     for (int first = begin, stage = 0; first < end; first += WARPS, stage = (stage + 1) % STAGES) {
         const int later = block_of(first + STAGES * WARPS);
         copies_wait<STAGES - 1>();
         __syncwarp();
+        add_earlier<T, SIZE>(job, mine, shared.ring[stage][warp], first + warp);
         if (first + warp == newest)
             complete_page(job, shared.row, shared.ring[stage][warp], part.position % PAGE);
         float scores[8] = {};

@@ -1,4 +1,4 @@
-/* kernels/cuda/attention/row.cuh: what both kernels for rows of one token do around their products.
+/* kernels/cuda/attention/row.cuh: what both kernels for short rows do around their products.
  * A block has one KV head, up to 16 of its query heads, and one part of a row's context. */
 #pragma once
 #include "kernels/cuda/attention/softmax.cuh"
@@ -86,6 +86,30 @@ __device__ void take_row(const attention_job &job, const row_share &mine, int bl
             it.cache(job, job.key_page<C>(block, mine.kv_head), beyond, mine.part.position % PAGE);
         }
     }
+}
+
+/* A page was copied without the step's tokens before this one, if it has any. A warp adds them. */
+template <class T, int SIZE, class C>
+__device__ void add_earlier(const attention_job &job, const row_share &mine, C *keys, int page)
+{
+    using part = head_part<T, SIZE>;
+    const decode_part &own = mine.part;
+    const int first = max(own.position - own.earlier, page * PAGE);
+    const int end = min(own.position, (page + 1) * PAGE);
+    if (first >= end)
+        return;
+#pragma unroll 1
+    for (int at = 2 * first; at < 2 * end; at += WARP / part::LANES) {
+        const int index = at + threadIdx.x % WARP / part::LANES, position = index / 2;
+        const int row = own.row - (own.position - min(position, end - 1));
+        const bool is_value = index % 2;
+        const int head = is_value ? job.value_head(mine.kv_head) : job.key_head(mine.kv_head);
+        part it = part::load(job.head<T>(row, head));
+        it.turn(job, row, head);
+        if (position < end)
+            it.cache(job, keys, is_value, position % PAGE);
+    }
+    __syncwarp();
 }
 
 /* The last page was copied without the row's own token, and may have NaN after it. */
