@@ -272,6 +272,7 @@ static ls_status create_rank(job *self, ls_error *err)
         .backend = device->backend,
         .dtype = device->options.dtype,
         .device_sharers = device->sharers,
+        .host_sharers = world->local_size,
         .collectives = device->options.collectives,
         .job = &world->collectives,
         .stage = world->place.stage,
@@ -309,6 +310,7 @@ static ls_status start_command(job *self, task *command, ls_error *err)
         .growth_length = rope->growth == LS_ROPE_FIXED ? 0 : rope->growth_length,
         .prefix_caching = self->options->enable_prefix_caching,
         .chunked_prefill = self->options->enable_chunked_prefill,
+        .recompute = self->options->preemption_mode == LS_PREEMPT_RECOMPUTE,
     };
     LS_TRY(ls_coordinator_start(self->coordinator, &schedule, self->device.info.name,
                                 self->session.world->size, self->session.world->grid.replicas,

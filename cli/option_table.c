@@ -51,6 +51,7 @@ enum {
 #define SIZE(field) FIELD(WIDE, field), "SIZE", 1, 0x1p50
 #define SIZES(field) FIELD(NUMBERS, field), "SIZE[,SIZE...]", 1, 0x1p50
 #define REAL(field, least, most) FIELD(REAL, field), "X", least, most
+#define GIB(field) FIELD(REAL, field), "GIB", 0, 1e6
 #define SECONDS(field, least) FIELD(REAL, field), "SECONDS", least, 1e6
 #define CHOICE(field, words) FIELD(CHOICE, field), words, 0, 0
 #define TEXT(field, value) FIELD(TEXT, field), value, 0, 0
@@ -129,7 +130,20 @@ const ls_option_row ls_option_table[] = {
     {"kv-cache-memory-bytes", JOBS | PLAN, SIZE(kv_cache_memory_bytes),
      .help = "The KV cache of each rank, in place of what that share leaves."},
     {"num-gpu-blocks-override", JOBS | PLAN, INTEGER(num_gpu_blocks_override, 1, 1 << 20),
-     .help = "The KV cache in blocks, on the CPU too."},
+     .help = "The KV cache in blocks of every layer, on the CPU too."},
+    {"swap-space", JOBS | PLAN, GIB(swap_space),
+     .help =
+         "Pinned host memory of each rank, for the KV blocks of preempted sequences and evicted "
+         "prefixes. A host that has less gives what it can, with a warning.",
+     .initial = "0"},
+    {"kv-offloading-size", JOBS | PLAN, GIB(kv_offloading_size),
+     .help = "The same, summed over the tensor ranks. The larger of the two holds."},
+    {"preemption-mode", JOBS | PLAN, CHOICE(preemption_mode, "auto|recompute|swap"),
+     .help = "auto swaps if there is a swap space; swap makes that 4 GiB by default; recompute "
+             "leaves it to the prefix cache.",
+     .initial = "auto"},
+    {"disable-hybrid-kv-cache-manager", JOBS | PLAN, FLAG(disable_hybrid_kv_cache_manager),
+     .help = "Let layers with a sliding window keep the blocks that they have passed."},
     {"block-size", JOBS | PLAN, INTEGER(block_size, LS_BLOCK_TOKENS, LS_BLOCK_TOKENS),
      .help = "Tokens in a KV block. No other size is supported.", .initial = "16"},
     {"enable-prefix-caching", JOBS, FLAG(enable_prefix_caching),

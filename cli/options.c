@@ -231,6 +231,13 @@ ls_grid ls_options_grid(const ls_options *self)
                      self->tensor_parallel_size};
 }
 
+/* In GiB. To ask for swapping is to ask for vLLM's default space. */
+static double swap_space(const ls_options *self)
+{
+    bool sized = ls_options_given(self, "swap-space") || self->kv_offloading_size > 0;
+    return self->preemption_mode == LS_PREEMPT_SWAP && !sized ? 4 : self->swap_space;
+}
+
 ls_limits ls_options_limits(const ls_options *self)
 {
     static const ls_dtype cache_dtypes[] = {
@@ -245,6 +252,9 @@ ls_limits ls_options_limits(const ls_options *self)
                        .kv_cache_dtype = cache_dtypes[self->kv_cache_dtype],
                        .enforce_eager = self->enforce_eager,
                        .enable_expert_parallel = self->enable_expert_parallel,
+                       .disable_hybrid_kv_cache_manager = self->disable_hybrid_kv_cache_manager,
+                       .swap_space = (size_t)(swap_space(self) * 0x1p30),
+                       .kv_offloading_size = (size_t)(self->kv_offloading_size * 0x1p30),
                        .stages = self->pipeline_parallel_size,
                        .pipeline_layers = self->pipeline_layers,
                        .shard_memory = self->shard_memory};

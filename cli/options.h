@@ -51,6 +51,12 @@ enum {
 };
 
 enum {
+    LS_PREEMPT_AUTO,
+    LS_PREEMPT_RECOMPUTE,
+    LS_PREEMPT_SWAP
+};
+
+enum {
     LS_TRANSPORT_ZMQ,
     LS_TRANSPORT_HTTP
 };
@@ -92,6 +98,9 @@ typedef struct ls_options { // NOLINT(clang-analyzer-optin.performance.Padding):
     int64_t kv_cache_memory_bytes; /* 0: what is left. */
     int num_gpu_blocks_override;   /* 0: what fits. */
     int block_size, kv_cache_dtype;
+    double swap_space, kv_offloading_size; /* GiB. */
+    int preemption_mode;
+    bool disable_hybrid_kv_cache_manager;
     bool enable_prefix_caching, enable_chunked_prefill, enforce_eager, general_kernels;
     bool disable_custom_all_reduce;
     bool fp8_activations, deterministic;

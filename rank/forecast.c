@@ -43,13 +43,14 @@ static ls_status start_up(trial *self, size_t card, int32_t context, ls_capacity
     ls_setup setup = self->setup;
     setup.limits.max_model_len = context;
     LS_TRY(ls_capacity_requested(&setup, out, err));
-    ls_block_offer least = {.wanted = INT32_MAX, .possible = INT32_MAX};
+    ls_block_offer least = {
+        .wanted = INT32_MAX, .possible = INT32_MAX, .host = INT32_MAX, .hidden_copies = INT32_MAX};
     for (int rank = 0; rank < setup.rank_count; rank++) {
         if (rank == self->planned && (least.wanted == 0 || least.possible == 0))
             break;
         LS_TRY(plan_up_to(self, card, out, rank, err));
         ls_memory_plan *plan = &self->plans[rank];
-        plan->backend = ls_memory_plan_backend(&setup, out);
+        ls_memory_plan_resize(&setup, out, plan);
         size_t own = setup.cards ? (size_t)setup.cards[rank] : card;
         size_t left = own - LS_MIN(own, plan->runtime);
         least = ls_blocks_least(least, ls_blocks_predicted(&setup, out, plan, own, left));

@@ -5,6 +5,7 @@
 
 #include "rank/division.h"
 #include "rank/executor.h"
+#include "rank/layer_groups.h"
 
 #define MIB ((size_t)1 << 20)
 
@@ -26,7 +27,12 @@
 #define NCCL_STAGE_BUFFERS (256 * MIB)
 #define CUDA_SCRATCH (48 * MIB)
 #define CUDA_GRAPH (2 * MIB)
-#define SLOT_BYTES_A_TOKEN 8.25 /* Tokens, their staging, and block tables. */
+#define SLOT_BYTES_A_TOKEN 8 /* Tokens, and their staging. */
+
+/* A step takes at least the time to read the weights, in which PCIe moves about this part of them.
+ */
+#define PCIE_PART 64
+#define PCIE_BYTES_LEAST (16 * MIB)
 
 ls_size_text ls_size_format(double bytes)
 {
@@ -125,6 +131,8 @@ ls_status ls_capacity_requested(const ls_setup *setup, ls_capacity *out, ls_erro
     /* A prompt that is mostly cached costs a step few tokens, so leave room to admit many. */
     out->admitted_tokens = LS_MAX(out->context_tokens, 1 << 18) + out->step_tokens;
     out->sampled_vocabulary = LS_MIN(out->sampled_vocabulary, out->vocabulary);
+    if (!limits->disable_hybrid_kv_cache_manager)
+        out->groups = ls_groups_choose(config, out, LS_MAX(limits->stages, 1));
     return LS_OK;
 }
 
@@ -134,25 +142,35 @@ ls_dtype ls_cache_dtype(const ls_setup *setup)
     return ls_dtype_size(given) == 1 ? given : setup->dtype;
 }
 
-size_t ls_memory_plan_backend(const ls_setup *setup, const ls_capacity *capacity)
+void ls_memory_plan_resize(const ls_setup *setup, const ls_capacity *capacity, ls_memory_plan *plan)
 {
     /* A slot's rules, and on a GPU the model's own logits of the tokens that have a bias. */
     size_t rule_words =
         ls_slot_rule_words(capacity->vocabulary) + (setup->on_gpu ? LS_BIASES_MAX : 0);
-    return (size_t)(SLOT_BYTES_A_TOKEN * capacity->slots * capacity->context_tokens) +
-           capacity->slots * rule_words * sizeof(int32_t) + (setup->on_gpu ? CUDA_SCRATCH : 0);
+    size_t entries = (size_t)ls_group_count(capacity->groups) *
+                     LS_CEIL_DIV(capacity->context_tokens, LS_BLOCK_TOKENS);
+    size_t slot = (size_t)SLOT_BYTES_A_TOKEN * capacity->context_tokens +
+                  (rule_words + entries) * sizeof(int32_t);
+    plan->backend = capacity->slots * slot + (setup->on_gpu ? CUDA_SCRATCH : 0);
+
+    ls_transformer model = {
+        .config = setup->config, .shard = plan->shard, .groups = capacity->groups};
+    plan->block = ls_transformer_planes(&model) *
+                  ls_block_bytes(ls_transformer_heads(&model), ls_cache_dtype(setup));
+}
+
+size_t ls_swap_space_wanted(const ls_setup *setup)
+{
+    const ls_limits *limits = &setup->limits;
+    size_t width = setup->rank_count / LS_MAX(limits->stages, 1);
+    return LS_MAX(limits->swap_space, limits->kv_offloading_size / width);
 }
 
 ls_memory_plan ls_memory_plan_of(const ls_setup *setup, const ls_capacity *capacity,
                                  const ls_transformer *model, size_t weights)
 {
-    ls_memory_plan plan = {
-        .shard = model->shard,
-        .backend = ls_memory_plan_backend(setup, capacity),
-        .weights = weights,
-        .block = model->shard.layers.count *
-                 ls_block_bytes(ls_transformer_heads(model), ls_cache_dtype(setup)),
-    };
+    ls_memory_plan plan = {.shard = model->shard, .weights = weights};
+    ls_memory_plan_resize(setup, capacity, &plan);
 
     size_t sizes[LS_WORKSPACE_COUNT];
     ls_transformer_workspace(model, capacity, sizes);
@@ -219,10 +237,12 @@ double ls_utilization(const ls_setup *setup)
 static int32_t cpu_blocks(const ls_setup *setup, const ls_capacity *capacity,
                           const ls_memory_plan *plan, double share)
 {
-    int64_t one_context = LS_CEIL_DIV(capacity->context_tokens, LS_BLOCK_TOKENS);
+    int64_t one_context = ls_blocks_needed(capacity->groups, capacity->context_tokens);
+    int64_t all = (int64_t)capacity->slots * ls_group_count(capacity->groups) *
+                  LS_CEIL_DIV(capacity->context_tokens, LS_BLOCK_TOKENS);
     int64_t modest =
         blocks_in(fmin((double)CPU_CACHE_DEFAULT / setup->device_sharers, share / 2), plan);
-    int64_t useful = LS_MAX(one_context, LS_MIN(modest, one_context * capacity->slots));
+    int64_t useful = LS_MAX(one_context, LS_MIN(modest, all));
     return (int32_t)LS_MIN(useful, blocks_in(share * UTILIZATION_DEFAULT, plan));
 }
 
@@ -232,12 +252,16 @@ ls_block_offer ls_blocks_offered(const ls_setup *setup, const ls_capacity *capac
     const ls_limits *limits = &setup->limits;
     double share = memory.free / setup->device_sharers;
     double spared = memory.total * (1 - ls_utilization(setup)) / setup->device_sharers;
+    size_t hidden = LS_MAX(plan->weights / PCIE_PART, PCIE_BYTES_LEAST);
     ls_block_offer offer = {.possible = blocks_in(share, plan),
+                            .host = blocks_in((double)ls_swap_space_wanted(setup), plan),
+                            .hidden_copies = LS_MAX(blocks_in((double)hidden, plan), 1),
                             .weights = plan->weights,
                             .working = ls_memory_plan_fixed(plan) - plan->weights,
                             .block = plan->block};
     if (limits->num_gpu_blocks_override > 0)
-        offer.wanted = limits->num_gpu_blocks_override;
+        offer.wanted =
+            LS_MIN(limits->num_gpu_blocks_override * ls_group_count(capacity->groups), BLOCKS_MAX);
     else if (limits->kv_cache_memory_bytes > 0)
         offer.wanted = blocks_in((double)limits->kv_cache_memory_bytes, plan);
     else if (setup->on_gpu)
@@ -251,6 +275,8 @@ ls_block_offer ls_blocks_least(ls_block_offer a, ls_block_offer b)
 {
     return (ls_block_offer){.wanted = LS_MIN(a.wanted, b.wanted),
                             .possible = LS_MIN(a.possible, b.possible),
+                            .host = LS_MIN(a.host, b.host),
+                            .hidden_copies = LS_MIN(a.hidden_copies, b.hidden_copies),
                             .weights = LS_MAX(a.weights, b.weights),
                             .working = LS_MAX(a.working, b.working),
                             .block = LS_MAX(a.block, b.block)};
@@ -289,7 +315,7 @@ ls_status ls_capacity_settle(const ls_setup *setup, ls_block_offer offer, ls_cap
                              ls_error *err)
 {
     const char *option = sizing_option(&setup->limits);
-    if (offer.possible == 0 || (offer.wanted == 0 && !option))
+    if (offer.possible == 0 || (offer.wanted < ls_group_count(capacity->groups) && !option))
         return refuse_model(setup, offer, err);
     double block = (double)offer.block;
     if (offer.wanted > offer.possible)
@@ -297,17 +323,20 @@ ls_status ls_capacity_settle(const ls_setup *setup, ls_block_offer offer, ls_cap
                        "%s asks for %d KV blocks (%s), but only %d (%s) fit; lower it", option,
                        offer.wanted, ls_size_format(offer.wanted * block).text, offer.possible,
                        ls_size_format(offer.possible * block).text);
-    if (offer.wanted == 0)
+    int32_t groups = ls_group_count(capacity->groups);
+    if (offer.wanted < groups)
         return ls_fail(err, LS_ERR_MEMORY, "%s is less than one KV block (%s); raise it", option,
-                       ls_size_format(block).text);
+                       ls_size_format(groups * block).text);
 
     capacity->blocks = offer.wanted;
-    int32_t held = capacity->blocks * LS_BLOCK_TOKENS;
+    capacity->host_blocks = offer.host;
+    capacity->hidden_copies = offer.hidden_copies;
+    int32_t held = ls_tokens_possible(capacity->groups, capacity->blocks);
     if (setup->limits.max_model_len == LS_CONTEXT_LONGEST)
         capacity->context_tokens = LS_MIN(capacity->context_tokens, held);
     if (capacity->context_tokens <= held)
         return LS_OK;
-    int32_t needed = LS_CEIL_DIV(capacity->context_tokens, LS_BLOCK_TOKENS);
+    int32_t needed = ls_blocks_needed(capacity->groups, capacity->context_tokens);
     return ls_fail(err, LS_ERR_MEMORY,
                    "a context of %d tokens needs %s of KV cache on a rank, but the cache has %s, "
                    "which holds %d; pass --max-model-len %d (or auto), or raise %s",

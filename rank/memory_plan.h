@@ -34,6 +34,9 @@ typedef struct ls_limits {
     double gpu_memory_utilization; /* In (0, 1]; the default is 0.9. */
     ls_dtype kv_cache_dtype;       /* If it has 8 bits, the KV cache's in place of --dtype. */
     bool enforce_eager, enable_expert_parallel;
+    bool disable_hybrid_kv_cache_manager; /* Sliding layers keep every block. */
+    size_t swap_space;                    /* On each rank. */
+    size_t kv_offloading_size;            /* The same over a stage's ranks, if that is more. */
     ls_lora_limits lora;
     int32_t stages;
     ls_numbers pipeline_layers; /* Of each stage. */
@@ -67,7 +70,7 @@ typedef struct ls_memory_plan {
     size_t weights, activations, logits, graphs;
     size_t adapter_slots;
     size_t adapter_place; /* The most that one takes of the host's memory, once it is filled. */
-    size_t block;         /* One KV block in every layer; 0 on a rank without heads. */
+    size_t block;         /* One KV block, in every plane; 0 on a rank without heads. */
 } ls_memory_plan;
 
 /* A card or a host, in bytes. */
@@ -78,8 +81,9 @@ typedef struct ls_device_memory {
 
 typedef struct ls_block_offer {
     /* Counts of KV blocks. Over ranks, the least of each holds. */
-    int32_t wanted;   /* As the options have it. */
-    int32_t possible; /* In all the free memory. */
+    int32_t wanted;              /* As the options have it. */
+    int32_t possible;            /* In all the free memory. */
+    int32_t host, hidden_copies; /* As in ls_capacity. */
     /* Bytes, for messages. Over ranks, the greatest of each. */
     size_t weights, working, block;
 } ls_block_offer;
@@ -103,8 +107,18 @@ ls_memory_plan ls_memory_plan_of(const ls_setup *setup, const ls_capacity *capac
 ls_status ls_memory_plan_for(const ls_setup *setup, const ls_capacity *capacity, int rank,
                              ls_memory_plan *out, ls_error *err);
 
-/* A plan's `backend`, which is all of it that depends on the context. */
-size_t ls_memory_plan_backend(const ls_setup *setup, const ls_capacity *capacity);
+/* Sets all of a plan that depends on the context. */
+void ls_memory_plan_resize(const ls_setup *setup, const ls_capacity *capacity,
+                           ls_memory_plan *plan);
+
+/* The bytes that the options ask for on each rank. */
+size_t ls_swap_space_wanted(const ls_setup *setup);
+
+/* What so many blocks hold of sequences whose windows have passed nothing. */
+static inline int32_t ls_cache_tokens(const ls_capacity *capacity, int32_t blocks)
+{
+    return blocks / ls_group_count(capacity->groups) * LS_BLOCK_TOKENS;
+}
 
 /* All but the runtime and the KV cache. */
 size_t ls_memory_plan_fixed(const ls_memory_plan *plan);

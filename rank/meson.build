@@ -2,6 +2,7 @@ rank_sources = files(
   'division.c',
   'executor.c',
   'forecast.c',
+  'layer_groups.c',
   'memory_plan.c',
   'model/linear.c',
   'model/loader.c',
@@ -10,6 +11,7 @@ rank_sources = files(
   'model/weights.c',
   'rank.c',
   'stage.c',
+  'swap_space.c',
 )
 
 rank_needs = [checkpoint, kernels]

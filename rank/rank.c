@@ -8,6 +8,7 @@
 #include "common/memory.h"
 #include "rank/division.h"
 #include "rank/executor.h"
+#include "rank/swap_space.h"
 
 struct ls_rank {
     ls_rank_options options;
@@ -20,6 +21,8 @@ struct ls_rank {
     void *weight_memory;
     ls_range *vocabulary_shards;
     ls_transformer model; /* Its workspace and cache are ours. */
+    size_t host_free;     /* Before any rank has loaded. */
+    ls_swap_space *swap;
     ls_executor *executor;
 };
 
@@ -130,6 +133,8 @@ static ls_status plan_memory(ls_rank *self, const ls_device_info *device, ls_err
 {
     const ls_rank_options *options = &self->options;
     LS_TRY(ls_capacity_requested(&self->setup, &self->capacity, err));
+    self->model.groups = self->capacity.groups;
+    self->host_free = ls_host_memory_free();
     self->plan = ls_memory_plan_of(&self->setup, &self->capacity, &self->model, self->loader.size);
     if (!self->setup.on_gpu && options->limits.gpu_memory_utilization > 0 && speaks(self))
         ls_log(LS_LOG_WARNING, "--gpu-memory-utilization has no effect on the CPU; size the KV "
@@ -223,22 +228,60 @@ static ls_status agree_on_blocks(ls_rank *self, ls_error *err)
 static ls_status take_cache(ls_rank *self, ls_error *err)
 {
     ls_transformer *model = &self->model;
-    int layers = model->shard.layers.count;
+    int planes = ls_transformer_planes(model);
     model->cache_stride =
-        LS_ROUND_UP(self->plan.block / layers * self->capacity.blocks, LS_ALIGNMENT);
+        LS_ROUND_UP(self->plan.block / planes * self->capacity.blocks, LS_ALIGNMENT);
     void *cache;
-    LS_TRY(allocate(self, layers * model->cache_stride, &cache, err));
+    LS_TRY(allocate(self, planes * model->cache_stride, &cache, err));
     model->cache = cache;
 
     /* A benchmark may attend to blocks that no step has written. */
     ls_dtype dtype = model->cache_dtype;
-    for (int layer = 0; self->options.dummy_weights && layer < layers; layer++) {
+    for (int plane = 0; self->options.dummy_weights && plane < planes; plane++) {
         LS_TRY(model->backend.ops->fill_random(model->backend.context,
-                                               model->cache + layer * model->cache_stride, dtype,
+                                               model->cache + plane * model->cache_stride, dtype,
                                                model->cache_stride / ls_dtype_size(dtype),
-                                               model->shard.layers.first + layer, 0, 1, err));
+                                               model->shard.layers.first + plane, 0, 1, err));
         ls_progress_add(&self->options.progress->work, 1);
     }
+    return LS_OK;
+}
+
+/* Nothing depends on it but speed, so a host that has less gives what it can. */
+static ls_status take_swap_space(ls_rank *self, ls_error *err)
+{
+    const ls_memory_plan *plan = &self->plan;
+    ls_capacity *capacity = &self->capacity;
+    size_t wanted = ls_swap_space_wanted(&self->setup);
+    if (wanted == 0) {
+        capacity->host_blocks = 0;
+        return LS_OK;
+    }
+    double taken = (double)plan->adapter_place * capacity->adapter_places;
+    if (!self->setup.on_gpu)
+        taken += (double)(ls_memory_plan_fixed(plan) + plan->block * capacity->blocks);
+    double room = ls_swap_space_room(self->host_free, self->options.host_sharers, taken);
+    ls_block_offer offer = {.host = capacity->host_blocks};
+    if ((double)plan->block * offer.host > room)
+        offer.host = (int32_t)(room / (double)plan->block);
+    LS_TRY(least_over_ranks(self, &offer, err));
+
+    const ls_transformer *models[] = {&self->model};
+    int32_t allowed = offer.host;
+    LS_TRY(ls_swap_space_create(models, LS_COUNT(models), allowed, self->options.progress,
+                                &self->swap, err));
+    offer.host = ls_swap_space_blocks(self->swap);
+    LS_TRY(least_over_ranks(self, &offer, err));
+    if (speaks(self) && (offer.host < capacity->host_blocks || offer.host == 0))
+        ls_log(LS_LOG_WARNING, "the swap space is %s a rank, and not %s: %s",
+               ls_size_format((double)plan->block * offer.host).text,
+               ls_size_format((double)wanted).text,
+               capacity->host_blocks == 0 ? "that is less than a KV block; raise --swap-space"
+               : offer.host < allowed
+                   ? "no more could be pinned; raise ulimit -l, or lower --swap-space"
+                   : "a host or its control group has too little memory free; give the job more, "
+                     "or lower --swap-space");
+    capacity->host_blocks = offer.host;
     return LS_OK;
 }
 
@@ -250,8 +293,15 @@ static void log_memory(const ls_rank *self)
     double planned = (double)(plan->runtime + ls_memory_plan_fixed(plan)) + cache;
     ls_log(news_level(self),
            "KV cache: %d tokens in %s (%s), for up to %d sequences of up to %d tokens",
-           capacity->blocks * LS_BLOCK_TOKENS, ls_size_format(cache).text,
+           ls_cache_tokens(capacity, capacity->blocks), ls_size_format(cache).text,
            ls_dtype_name(self->model.cache_dtype), capacity->slots, capacity->context_tokens);
+    if (capacity->groups.sliding > 0)
+        ls_log(news_level(self), "sliding layers keep only their window of %d tokens",
+               capacity->groups.window);
+    if (capacity->host_blocks > 0)
+        ls_log(news_level(self), "swap space: %d tokens in %s of host memory",
+               ls_cache_tokens(capacity, capacity->host_blocks),
+               ls_size_format((double)plan->block * capacity->host_blocks).text);
     if (!self->setup.on_gpu) {
         ls_log(news_level(self), "memory: %s planned", ls_size_format(planned).text);
         return;
@@ -267,6 +317,7 @@ ls_status ls_rank_start(ls_rank *self, ls_error *err)
 {
     LS_TRY(agree_on_blocks(self, err));
     LS_TRY(take_cache(self, err));
+    LS_TRY(take_swap_space(self, err));
     self->executor = ls_executor_create(&self->model, &self->capacity, self->options.progress);
     LS_TRY(ls_executor_warm_up(self->executor, self->options.limits.enforce_eager, err));
     log_memory(self);
@@ -280,6 +331,8 @@ const ls_capacity *ls_rank_capacity(const ls_rank *self)
 
 ls_status ls_rank_submit(ls_rank *self, const ls_plan *plan, ls_error *err)
 {
+    if (self->swap)
+        LS_TRY(ls_swap_space_obey(self->swap, plan, err));
     return ls_executor_submit(self->executor, plan, err);
 }
 
@@ -325,6 +378,7 @@ void ls_rank_destroy(ls_rank **self)
     if (!rank)
         return;
     ls_executor_destroy(&rank->executor);
+    ls_swap_space_destroy(&rank->swap);
     release(rank, rank->model.cache);
     release(rank, rank->weight_memory);
     for (int i = 0; i < LS_WORKSPACE_COUNT; i++)

@@ -20,6 +20,7 @@ typedef struct ls_rank_options {
     ls_backend backend; /* Open and connected, but not configured. The caller closes it. */
     ls_dtype dtype;     /* The one that it was opened with, as is limits.kv_cache_dtype. */
     int device_sharers; /* Ranks that use this card or, on the CPU, this host; this one included. */
+    int host_sharers;   /* Ranks on this host, likewise. */
     const ls_collectives *collectives; /* The tensor group's; NULL if that is one rank. */
     const ls_collectives *job;         /* Among all ranks, which share one capacity; or NULL. */
     int stage;                         /* Of limits.stages. */
@@ -41,7 +42,7 @@ ls_status ls_rank_start(ls_rank *self, ls_error *err);
 /* Once started. The same on all ranks. */
 const ls_capacity *ls_rank_capacity(const ls_rank *self);
 
-/* Runs a plan that ls_plan_decode accepted, and keeps no pointer into it; its commands are the
+/* Runs a plan that ls_plan_decode accepted, and keeps no pointer into it; a command to stop is the
  * caller's to obey. A GPU returns before the step is done. At most LS_STEPS_IN_FLIGHT plans with
  * rows may be submitted and not yet polled; a plan without rows has no result. */
 ls_status ls_rank_submit(ls_rank *self, const ls_plan *plan, ls_error *err);

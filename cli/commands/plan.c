@@ -10,6 +10,7 @@
 #include "common/log.h"
 #include "common/memory.h"
 #include "rank/forecast.h"
+#include "rank/swap_space.h"
 
 #define BAR_WIDTH 48
 
@@ -31,7 +32,7 @@ static bool fits(const report *self)
 static int32_t full_sequences(const ls_capacity *capacity)
 {
     return LS_MIN(capacity->slots,
-                  capacity->blocks / LS_CEIL_DIV(capacity->context_tokens, LS_BLOCK_TOKENS));
+                  capacity->blocks / ls_blocks_needed(capacity->groups, capacity->context_tokens));
 }
 
 static ls_memory_plan plan_of(const report *self, int rank)
@@ -47,6 +48,11 @@ static size_t card_of(const report *self, int rank)
 static size_t cache_bytes(const report *self, const ls_memory_plan *plan)
 {
     return plan->block * self->forecast.capacity.blocks;
+}
+
+static size_t swap_bytes(const report *self, const ls_memory_plan *plan)
+{
+    return plan->block * self->forecast.capacity.host_blocks;
 }
 
 static size_t total_bytes(const report *self, const ls_memory_plan *plan)
@@ -69,13 +75,14 @@ static json_t *rank_json(const report *self, int rank)
                   (json_int_t)plan.runtime, "kv_cache", (json_int_t)cache_bytes(self, &plan),
                   "total", (json_int_t)total_bytes(self, &plan));
     const ls_shard *shard = &plan.shard;
-    return json_pack(
-        "{si si sI so so so so so so so so so}", "rank", rank, "stage", shard->stage, "gpu_memory",
-        (json_int_t)card_of(self, rank), "layers", range_json(shard->layers), "heads",
-        range_json(shard->heads), "kv_heads", range_json(shard->kv_heads), "intermediate",
-        range_json(shard->intermediate), "vocabulary", range_json(shard->vocabulary), "experts",
-        range_json(shard->experts), "expert_intermediate", range_json(shard->expert_intermediate),
-        "shared_intermediate", range_json(shard->shared_intermediate), "bytes", bytes);
+    return json_pack("{si si sI sI so so so so so so so so so}", "rank", rank, "stage",
+                     shard->stage, "swap_space", (json_int_t)swap_bytes(self, &plan), "gpu_memory",
+                     (json_int_t)card_of(self, rank), "layers", range_json(shard->layers), "heads",
+                     range_json(shard->heads), "kv_heads", range_json(shard->kv_heads),
+                     "intermediate", range_json(shard->intermediate), "vocabulary",
+                     range_json(shard->vocabulary), "experts", range_json(shard->experts),
+                     "expert_intermediate", range_json(shard->expert_intermediate),
+                     "shared_intermediate", range_json(shard->shared_intermediate), "bytes", bytes);
 }
 
 static void print_json(const report *self)
@@ -90,7 +97,7 @@ static void print_json(const report *self)
                                         "longest_context", self->remedies[i].longest_context));
     const ls_setup *setup = &self->setup;
     json_t *root = json_pack(
-        "{sb si si ss ss ss ss? sb sI si si si si si so so}", "fits", fits(self), "replicas",
+        "{sb si si ss ss ss ss? sb sI si si si si si si si so so}", "fits", fits(self), "replicas",
         self->grid.replicas, "stages", self->grid.stages, "model_type",
         setup->config->architecture->model_type, "dtype", ls_dtype_name(setup->dtype),
         "kv_cache_dtype", ls_dtype_name(ls_cache_dtype(setup)), "quantization",
@@ -98,7 +105,9 @@ static void print_json(const report *self)
         setup->inventory->tensors != NULL, "gpu_memory", (json_int_t)self->card, "max_model_len",
         capacity->context_tokens, "longest_context", self->forecast.longest_context, "sequences",
         full_sequences(capacity), "kv_blocks", capacity->blocks, "kv_tokens",
-        capacity->blocks * LS_BLOCK_TOKENS, "ranks", ranks, "would_fit", remedies);
+        ls_cache_tokens(capacity, capacity->blocks), "swap_tokens",
+        ls_cache_tokens(capacity, capacity->host_blocks), "layer_groups",
+        ls_group_count(capacity->groups), "ranks", ranks, "would_fit", remedies);
     json_dumpf(root, stdout, JSON_INDENT(2));
     putchar('\n');
     json_decref(root);
@@ -161,6 +170,26 @@ static void print_memory(const report *self, int rank)
            ls_size_format((double)total).text, bar, total > card_of(self, rank) ? '>' : ']');
 }
 
+static void print_swap_space(const report *self)
+{
+    const ls_capacity *capacity = &self->forecast.capacity;
+    double most = 0, all = 0;
+    for (int rank = 0; rank < self->setup.rank_count; rank++) {
+        double bytes = (double)swap_bytes(self, &self->forecast.plans[rank]);
+        most = fmax(most, bytes);
+        all += bytes * self->grid.replicas;
+    }
+    if (all == 0)
+        return;
+    printf("  swap space       %d tokens, in %s of host memory a rank and %s in all\n",
+           ls_cache_tokens(capacity, capacity->host_blocks), ls_size_format(most).text,
+           ls_size_format(all).text);
+    double room = ls_swap_space_room(ls_host_memory_free(), 1, 0);
+    if (all > room)
+        printf("                   a host like this one would cut its ranks' to %s in all\n",
+               ls_size_format(room).text);
+}
+
 static void print_verdict(const report *self)
 {
     const ls_capacity *capacity = &self->forecast.capacity;
@@ -174,7 +203,10 @@ static void print_verdict(const report *self)
         return;
     }
     printf("\nIt fits.\n");
-    printf("  KV cache         %d tokens\n", capacity->blocks * LS_BLOCK_TOKENS);
+    printf("  KV cache         %d tokens\n", ls_cache_tokens(capacity, capacity->blocks));
+    if (capacity->groups.sliding > 0)
+        printf("  sliding layers   keep only their window of %d tokens\n", capacity->groups.window);
+    print_swap_space(self);
     printf("  longest context  %d tokens, of the model's %d\n", self->forecast.longest_context,
            own);
     printf("  sequences        %d of %d tokens at once; up to %d shorter ones\n",

@@ -112,7 +112,7 @@ const ls_foreign_row ls_foreign_table[] = {
     /* The KV cache and memory. */
     {LS_NOTED,
      "use-v2-block-manager prefix-caching-hash-algo= prefix-cache-retention-interval= "
-     "prefix-match-unit= disable-hybrid-kv-cache-manager enable-extensible-kv-cache "
+     "prefix-match-unit= enable-extensible-kv-cache "
      "enable-cumem-allocator",
      "there is one kind of KV cache, which is taken at the start"},
     {LS_NOTED, "disable-sliding-window",
@@ -123,20 +123,19 @@ const ls_foreign_row ls_foreign_table[] = {
      "an 8-bit KV cache holds every layer, and takes its scales from the checkpoint alone; leave "
      "it "
      "out"},
-    {LS_NOTED, "swap-space=", "preempted sequences are recomputed, which takes no host memory"},
-    {LS_REFUSED, "preemption-mode=recompute kv-offloading-size=0 kv-transfer-config=",
-     "KV blocks are never swapped or sent away, and preempted sequences are recomputed; leave it "
-     "out"},
+    {LS_REFUSED, "kv-transfer-config=",
+     "KV blocks never leave their host; to keep them in its memory, use --swap-space"},
+    {LS_NOTED, "kv-offloading-backend= max-num-inflight-kv-loads= max-async-kv-loads-per-step=",
+     "the swap space is built in, and paces its own copies"},
     {LS_REFUSED, "cpu-offload-gb=0 offload-group-size=0",
      "weights never move to host memory; use more cards or a quantized checkpoint"},
     {LS_REFUSED, "enable-sleep-mode checkpoint-prepare-on-startup weight-transfer-config=",
      "a server keeps its weights until it ends; stop it, and start it again"},
     {LS_NOTED,
-     "kv-offloading-backend= max-num-inflight-kv-loads= max-async-kv-loads-per-step= "
      "offload-backend= cpu-offload-params... offload-num-in-group= offload-prefetch-step= "
      "offload-params... sleep-mode-backend= sleep-mode-offload-cudagraph "
      "sleep-preserve-parameter-names... enable-nccl-comm-suspend",
-     "weights and KV blocks stay on their cards"},
+     "weights stay on their cards"},
 
     /* Scheduling. */
     {LS_NOTED,

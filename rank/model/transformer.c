@@ -1,6 +1,7 @@
 #include "rank/model/transformer.h"
 
 #include "kernels/scratch.h"
+#include "rank/layer_groups.h"
 
 _Static_assert(LS_MIXTURE_COUNT_MAX <= LS_EXPERTS_MAX && LS_MIXTURE_CHOSEN_MAX <= LS_CHOSEN_MAX,
                "the backends can route whatever a config may ask for");
@@ -8,6 +9,11 @@ _Static_assert(LS_MIXTURE_COUNT_MAX <= LS_EXPERTS_MAX && LS_MIXTURE_CHOSEN_MAX <
 ls_heads ls_transformer_heads(const ls_transformer *self)
 {
     return (ls_heads){self->shard.heads.count, self->shard.kv_heads.count, self->config->head_size};
+}
+
+int32_t ls_transformer_planes(const ls_transformer *self)
+{
+    return ls_plane_count(self->config, self->groups, self->shard.layers);
 }
 
 static int last_layer(const ls_transformer *self)
@@ -200,6 +206,7 @@ static ls_status attend(const pass *self, ls_error *err)
     LS_TRY(add_and_norm(self, self->residual, in_stage > 0 ? self->hidden : NULL,
                         &weights->attention_norm, &weights->qkv, err));
     LS_TRY(project(self, &weights->qkv, self->hidden, self->after_qkv, self->wide, err));
+    ls_layer_home home = ls_layer_home_of(config, model->groups, model->shard.layers, layer);
     ls_attention_args args = {.qkv = self->wide,
                               .query_gain = weights->query_gain.data,
                               .key_gain = weights->key_gain.data,
@@ -207,7 +214,8 @@ static ls_status attend(const pass *self, ls_error *err)
                               .scale = config->attention_scale /
                                        (float)(config->attention_fades ? layer + 1 : 1),
                               .window = config->windows[layer],
-                              .cache = model->cache + in_stage * model->cache_stride,
+                              .cache = model->cache + home.plane * model->cache_stride,
+                              .group = home.group,
                               .rows = self->rows,
                               .out = self->narrow,
                               .centered = config->architecture->centered,

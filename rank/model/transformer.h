@@ -22,16 +22,20 @@ typedef struct ls_transformer {
     ls_shard shard;
     const ls_weights *weights;
     ls_dtype activations, cache_dtype;
+    ls_groups groups;
 
     /* Only running needs these. */
     const ls_range *vocabulary_shards; /* Of every rank. */
     ls_backend backend;
     void *workspace[LS_WORKSPACE_COUNT];
     char *cache;         /* Of the shard's layers. */
-    size_t cache_stride; /* From one layer's to the next. */
+    size_t cache_stride; /* From one of its planes to the next. */
 } ls_transformer;
 
 ls_heads ls_transformer_heads(const ls_transformer *self);
+
+/* Of its KV cache: see rank/layer_groups.h. */
+int32_t ls_transformer_planes(const ls_transformer *self);
 
 /* The bytes that each workspace needs for any plan within the capacity. The weights need only be
  * listed. */

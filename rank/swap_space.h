@@ -1,0 +1,25 @@
+/* rank/swap_space.h: a rank's part of the swap space, in host memory that its device reaches
+ * fastest, and the copies that plans order. */
+#pragma once
+#include "rank/model/transformer.h"
+
+typedef struct ls_swap_space ls_swap_space;
+
+/* Of the host's memory or its control group's, what is free now. */
+size_t ls_host_memory_free(void);
+
+/* The bytes that each of the ranks on a host may have, if it takes so many for other things. */
+double ls_swap_space_room(size_t free, int ranks, double taken);
+
+/* For the KV caches of these models, which have the same backend and block ids, and outlive it.
+ * Takes so many blocks or, if the host refuses, fewer. The caller owns *out, even on failure. */
+ls_status ls_swap_space_create(const ls_transformer *const *models, int model_count, int32_t blocks,
+                               ls_progress *progress, ls_swap_space **out, ls_error *err);
+
+int32_t ls_swap_space_blocks(const ls_swap_space *self);
+
+/* For every plan, before its rows. */
+ls_status ls_swap_space_obey(ls_swap_space *self, const ls_plan *plan, ls_error *err);
+
+/* Frees and clears *self, which may already be NULL. */
+void ls_swap_space_destroy(ls_swap_space **self);
