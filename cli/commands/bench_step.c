@@ -124,11 +124,11 @@ static ls_status read_cases(bench *self, const ls_options *options, ls_error *er
 
 /* Tokens that each sequence of a decode case must be allowed, so that the first does not end before
  * the timed steps do. Prompts are assumed to get only half of each step's room. */
-static int64_t decode_tokens(const step_case *it, int step_tokens)
+static int64_t decode_tokens(const step_case *it, int step_tokens, int stages)
 {
     int64_t room = LS_MAX(step_tokens - it->batch + 1, 1);
     int64_t filling_steps = 2 * LS_CEIL_DIV((int64_t)(it->batch - 1) * it->length, room);
-    return filling_steps + 1 + DECODE_WARMUPS + it->steps + LS_STEPS_IN_FLIGHT;
+    return filling_steps + 1 + DECODE_WARMUPS + it->steps + ls_plans_in_flight(stages);
 }
 
 /* The last prompt reaches the case's length just as the warm-up ends. */
@@ -152,7 +152,8 @@ static void size_job(bench *self)
         options->max_num_batched_tokens = (int)LS_MAX(step_tokens, 2 * options->max_num_seqs);
 
     for (const step_case *it = self->cases; it < self->cases + self->case_count; it++) {
-        int64_t decoded = decode_tokens(it, options->max_num_batched_tokens);
+        int64_t decoded =
+            decode_tokens(it, options->max_num_batched_tokens, options->pipeline_parallel_size);
         context = LS_MAX(context, it->decode ? last_prompt_tokens(it) + decoded : it->length + 1);
     }
     if (!ls_options_given(options, "max-model-len"))
@@ -212,6 +213,7 @@ typedef struct decoding {
     int *contexts;       /* Of each sequence's next step. */
     int *first_contexts; /* As they were when timing began. */
     int warmups_left;
+    bool staged; /* A step is then a round in which each microbatch goes through every stage. */
     double last_tick; /* 0 until timing begins. */
 } decoding;
 
@@ -260,7 +262,7 @@ static bool kept_in_step(const decoding *run, measurement *out)
     bool together = steps >= run->shape->steps;
     out->mean_context = (steps - 1) / 2.0;
     for (int i = 0; i < batch; i++) {
-        together &= run->contexts[i] - run->first_contexts[i] == steps;
+        together &= abs(run->contexts[i] - run->first_contexts[i] - steps) <= run->staged;
         out->mean_context += (double)run->first_contexts[i] / batch;
     }
     return together;
@@ -299,7 +301,8 @@ static ls_status time_decode(bench *self, const step_case *it, measurement *out,
     decoding run = {.shape = it,
                     .contexts = LS_NEW(int, it->batch),
                     .first_contexts = LS_NEW(int, it->batch),
-                    .warmups_left = DECODE_WARMUPS};
+                    .warmups_left = DECODE_WARMUPS,
+                    .staged = self->job->grid.stages > 1};
     ls_status status = start_decoding(self, &run, err);
     if (status == LS_OK)
         status = follow_decoding(self->job->client, &run, out, err);

@@ -42,6 +42,23 @@ static ls_status all_reduce(const trial *self, size_t bytes, int rounds, ls_erro
                                   sizeof(float), err);
 }
 
+/* Down the whole pipeline, with all its links at work, so the slowest one decides. */
+static ls_status pass_on(const trial *self, size_t bytes, int rounds, ls_error *err)
+{
+    const ls_backend *backend = &self->backend;
+    const ls_collectives *stages = &self->session->world->stages;
+    size_t count = bytes / ls_dtype_size(self->dtype);
+    for (int round = 0; round < rounds; round++) {
+        if (stages->rank > 0)
+            LS_TRY(backend->ops->receive(backend->context, self->device_memory, count, err));
+        if (stages->rank < stages->rank_count - 1)
+            LS_TRY(backend->ops->send(backend->context, self->device_memory, count, err));
+    }
+    LS_TRY(backend->ops->download(backend->context, self->host_memory, self->device_memory,
+                                  sizeof(float), err));
+    return ls_session_check(self->session, err);
+}
+
 /* Seconds a round. All ranks go by rank 0's clock, so that they agree when to stop. */
 static ls_status measure(const trial *self, collective *run, size_t bytes, double *out,
                          ls_error *err)
@@ -93,8 +110,11 @@ static ls_status check_speeds(json_t *list, ls_session *session, const ls_device
         status = ls_session_check(session, err);
     if (status == LS_OK)
         status = check_speed(list, &self, "broadcast", "MPI", broadcast, err);
-    if (status == LS_OK)
+    if (status == LS_OK && session->world->grid.tensor_ranks > 1)
         status = check_speed(list, &self, "all-reduce", means, all_reduce, err);
+    if (status == LS_OK && session->world->grid.stages > 1)
+        status = check_speed(list, &self, "stage to stage", device->is_gpu ? "NCCL" : "MPI",
+                             pass_on, err);
     /* After a device's failure, to release memory might wait for ever. */
     if (status == LS_OK)
         ops->release(self.backend.context, self.device_memory);
