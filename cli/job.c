@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "checkpoint/hub/hub.h"
+#include "cli/job/adapters.h"
 #include "cli/job/device.h"
 #include "cli/job/http.h"
 #include "cli/job/model_files.h"
@@ -174,7 +175,9 @@ static ls_status run_command(job *self, ls_error *err)
                         .curve_key = ls_coordinator_curve_key(self->coordinator),
                         .members = self->session.world->members};
     ls_client_config local = {.endpoint = ls_coordinator_local_endpoint(self->coordinator)};
-    ls_status status = ls_client_create(&local, &view.client, err);
+    ls_status status = ls_coordinator_try_adapters(self->coordinator, err);
+    if (status == LS_OK)
+        status = ls_client_create(&local, &view.client, err);
     if (status == LS_OK)
         status = self->command->run(self->command->context, &view, err);
     ls_client_destroy(&view.client);
@@ -213,7 +216,11 @@ static ls_status create_coordinator(job *self, ls_error *err)
         .curve_key_file = options->curve_key_file,
         .on_shutdown = on_shutdown,
     };
-    ls_status status = ls_coordinator_create(&settings, &self->coordinator, err);
+    ls_status status =
+        ls_adapter_settings_find(options, self->session.progress, &settings.adapters, err);
+    if (status == LS_OK)
+        status = ls_coordinator_create(&settings, &self->coordinator, err);
+    ls_adapter_settings_free(&settings.adapters);
     if (status == LS_OK)
         status = ls_job_open_gateway(options, self->coordinator, &self->gateway, err);
     share(self->coordinator, self->gateway);
@@ -279,8 +286,12 @@ static ls_status create_rank(job *self, ls_error *err)
         .cards = device->cards,
         .progress = self->session.progress,
     };
-    if (self->coordinator)
+    bool *tables = &settings.limits.lora.tables;
+    if (self->coordinator) {
         settings.tokenizer_size = ls_coordinator_sampled_vocabulary(self->coordinator);
+        *tables |= ls_coordinator_needs_tables(self->coordinator);
+    }
+    LS_TRY(world->collectives.broadcast(world, tables, sizeof *tables, err));
     LS_TRY(world->collectives.broadcast(world, &settings.tokenizer_size,
                                         sizeof settings.tokenizer_size, err));
     return ls_rank_create(&settings, &self->rank, err);

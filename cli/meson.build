@@ -27,6 +27,7 @@ cli_sources = files(
   'doctor/software.c',
   'help.c',
   'job.c',
+  'job/adapters.c',
   'job/cpus.c',
   'job/device.c',
   'job/fault_hook.c',

@@ -195,6 +195,32 @@ const ls_option_row ls_option_table[] = {
     {"startup-timeout", JOBS | DOCTOR, SECONDS(startup_timeout, 1),
      .help = "How long ranks may take to start and find each other.", .initial = "60"},
 
+    {"enable-lora", JOBS | PLAN, FLAG(enable_lora),
+     .help = "Set memory aside for LoRA adapters. Either of the next two implies it.",
+     .heading = "Adapters"},
+    {"lora-modules", GENERATE | SERVE | BATCH | PLAN, TEXTS(lora_modules, "NAME=PATH|JSON"),
+     .help = "PEFT folders or ids on the hub, each under the name that a request gives as its "
+             "model. As JSON, {\"name\": ..., \"path\": ...}."},
+    {"lora-folder", SERVE, TEXT(lora_folder, "FOLDER"),
+     .help = "Let the admin key load adapters from under this folder while serving."},
+    {"max-loras", JOBS | PLAN, INTEGER(lora.slots, 1, 256),
+     .help = "Adapters on the device, and so in one step.", .initial = "1"},
+    {"max-cpu-loras", JOBS | PLAN, INTEGER(lora.places, 1, 4096),
+     .help = "Adapters in the host's memory; by default --max-loras. Others are read when asked "
+             "for."},
+    {"max-lora-rank", JOBS | PLAN, INTEGER(lora.rank, 1, 512),
+     .help = "The greatest rank of any module of an adapter.", .initial = "16"},
+    {"lora-extra-vocab-size", JOBS | PLAN, INTEGER(lora.extra_vocabulary, 0, 1 << 16),
+     .help = "The most tokens that an adapter may add.", .initial = "256"},
+    {"lora-saved-embeddings", JOBS | PLAN, FLAG(lora.tables),
+     .help = "Give each adapter on the device room for an embedding and a head of its own. One of "
+             "--lora-modules that brings them implies it."},
+    {"lora-random", SERVE | BENCH, INTEGER(lora_random, 1, 4096),
+     .help = "For benchmarks: serve so many made-up adapters, random-0 and so on, of "
+             "--max-lora-rank on every projection."},
+    {"adapter", PROMPTS, TEXT(adapter, "NAME"),
+     .help = "The adapter that answers. For generate, by default the only one of --lora-modules."},
+
     {"generation-config", GENERATE | SERVE | BATCH,
      TEXT(requests.generation_config, "auto|vllm|DIR|FILE"),
      .help = "Where the defaults of temperature, top_k, top_p, min_p, repetition_penalty and "

@@ -182,6 +182,30 @@ static ls_status check_together(const ls_options *self, ls_error *err)
     return LS_OK;
 }
 
+static ls_status settle_adapters(ls_options *self, ls_error *err)
+{
+    static const char *const needing[] = {"lora-modules", "lora-folder", "lora-random"};
+    static const char *const sizing[] = {"max-loras", "max-cpu-loras", "max-lora-rank",
+                                         "lora-extra-vocab-size", "lora-saved-embeddings"};
+    for (size_t i = 0; i < LS_COUNT(needing); i++) {
+        if (!ls_options_given(self, needing[i]))
+            continue;
+        if (!self->enable_lora && ls_options_given(self, "enable-lora"))
+            return ls_fail(err, LS_ERR_OPTION,
+                           "--no-enable-lora leaves no use for --%s; drop one of them", needing[i]);
+        self->enable_lora = true;
+    }
+    for (size_t i = 0; !self->enable_lora && i < LS_COUNT(sizing); i++) {
+        if (ls_options_given(self, sizing[i]))
+            ls_texts_add(&self->notes,
+                         ls_options_keep(self, ls_string_format("--%s changes nothing here: there "
+                                                                "is no --enable-lora",
+                                                                sizing[i])));
+    }
+    self->lora.places = self->lora.places ? self->lora.places : self->lora.slots;
+    return LS_OK;
+}
+
 ls_status ls_options_parse(int argc, char **argv, ls_options *out, ls_error *err)
 {
     *out = (ls_options){.command = LS_CMD_COUNT, .argc = argc, .argv = argv};
@@ -196,7 +220,10 @@ ls_status ls_options_parse(int argc, char **argv, ls_options *out, ls_error *err
     ls_settings settings = {.options = out};
     ls_status status = read_settings(&settings, at, err);
     ls_settings_free(&settings);
-    return status != LS_OK || out->help ? status : check_together(out, err);
+    if (status != LS_OK || out->help)
+        return status;
+    LS_TRY(settle_adapters(out, err));
+    return check_together(out, err);
 }
 
 static void free_list(ls_texts *texts)
@@ -251,6 +278,7 @@ ls_limits ls_options_limits(const ls_options *self)
                        .gpu_memory_utilization = has_share ? self->gpu_memory_utilization : 0,
                        .kv_cache_dtype = cache_dtypes[self->kv_cache_dtype],
                        .enforce_eager = self->enforce_eager,
+                       .lora = self->enable_lora ? self->lora : (ls_lora_limits){0},
                        .enable_expert_parallel = self->enable_expert_parallel,
                        .disable_hybrid_kv_cache_manager = self->disable_hybrid_kv_cache_manager,
                        .swap_space = (size_t)(swap_space(self) * 0x1p30),

@@ -115,6 +115,13 @@ typedef struct ls_options { // NOLINT(clang-analyzer-optin.performance.Padding):
     bool share_gpu, enable_expert_parallel;
     double watchdog_timeout, startup_timeout;
 
+    /* Adapters. */
+    bool enable_lora; /* Also set by the options that need it. */
+    ls_lora_limits lora;
+    ls_texts lora_modules;
+    const char *lora_folder, *adapter;
+    int lora_random;
+
     /* Requests. */
     ls_request_settings requests;
 

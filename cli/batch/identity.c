@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "checkpoint/hub/hub.h"
+#include "cli/job/adapters.h"
 #include "cli/job/model_files.h"
 #include "cli/option_table.h"
 #include "coordinator/batch/output/digests.h"
@@ -15,11 +16,13 @@
 static const char *const free_options[] = {
     /* Judged by the files that they lead to, or kept elsewhere in the state. */
     "model", "revision", "tokenizer", "tokenizer-revision", "download-dir", "seed", "shard",
-    "input-file", "output-file", "config", "rope-scaling", "rope-theta",
+    "input-file", "output-file", "config", "rope-scaling", "rope-theta", "lora-modules",
     /* Speed and memory. */
     "device", "max-num-seqs", "max-num-batched-tokens", "max-queued-sequences",
     "gpu-memory-utilization", "kv-cache-memory-bytes", "num-gpu-blocks-override", "block-size",
     "enable-prefix-caching", "enable-chunked-prefill", "enforce-eager", "general-kernels",
+    "enable-lora", "max-loras", "max-cpu-loras", "max-lora-rank", "lora-extra-vocab-size",
+    "lora-saved-embeddings",
     /* Ranks. */
     "tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size",
     "enable-expert-parallel", "threads", "share-gpu", "watchdog-timeout", "startup-timeout",
@@ -138,6 +141,16 @@ ls_status ls_locate_model(const ls_options *options, unsigned parts, char **mode
     return ls_model_files_tokenizer(&(ls_session){.options = options}, tokenizer, err);
 }
 
+static ls_status add_adapters(const ls_options *options, json_t *files, ls_error *err)
+{
+    ls_adapter_settings found;
+    ls_status status = ls_adapter_settings_find(options, NULL, &found, err);
+    for (int i = 0; status == LS_OK && i < found.module_count; i++)
+        status = ls_digest_add_adapter(files, found.modules[i].name, found.modules[i].folder, err);
+    ls_adapter_settings_free(&found);
+    return status;
+}
+
 ls_status ls_identify_model(const ls_options *options, ls_batch_state *state, ls_error *err)
 {
     bool with_weights = options->load_format != LS_LOAD_DUMMY;
@@ -151,5 +164,5 @@ ls_status ls_identify_model(const ls_options *options, ls_batch_state *state, ls
     }
     free(model);
     free(tokenizer);
-    return status;
+    return status == LS_OK ? add_adapters(options, state->files, err) : status;
 }

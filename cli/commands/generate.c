@@ -2,11 +2,13 @@
 #include <errno.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "cli/commands/commands.h"
 #include "cli/commands/prompt_body.h"
 #include "cli/job.h"
+#include "cli/job/adapters.h"
 #include "common/clock.h"
 #include "common/log.h"
 #include "transport/zmq/client.h"
@@ -24,6 +26,11 @@ static ls_status prepare(void *context, ls_error *err)
     if (self->options->chat_template && !self->options->chat)
         return ls_fail(err, LS_ERR_OPTION, "--chat-template applies to a chat; add --chat");
     LS_TRY(ls_prompt_body(self->options, &self->body, err));
+    char *adapter;
+    LS_TRY(ls_adapter_choose(self->options, &adapter, err));
+    if (adapter)
+        json_object_set_new(self->body, "model", json_string(adapter));
+    free(adapter);
     json_object_set_new(self->body, "stream", json_true());
     /* Left out, it would be OpenAI's 16 for a completion. */
     if (!json_object_get(self->body, "max_tokens"))

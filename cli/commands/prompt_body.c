@@ -41,6 +41,7 @@ static void add_settings(json_t *body, const ls_options *options)
         {"frequency-penalty", "frequency_penalty", json_real(options->frequency_penalty)},
         {"seed", "seed", json_integer(options->seed)},
         {"stop", "stop", stops},
+        {"adapter", "model", json_string(options->adapter)},
         {"ignore-eos", "ignore_eos", json_boolean(options->ignore_eos)},
     };
     for (size_t i = 0; i < LS_COUNT(settings); i++) {
@@ -57,6 +58,7 @@ ls_status ls_prompt_body(const ls_options *options, json_t **out, ls_error *err)
         return ls_fail(err, LS_ERR_OPTION, "--system is a message of a chat; add --chat");
     LS_TRY(check_text("prompt", options->prompt, err));
     LS_TRY(check_text("system", options->system, err));
+    LS_TRY(check_text("adapter", options->adapter, err));
     for (int i = 0; i < options->stops.count; i++)
         LS_TRY(check_text("stop", options->stops.items[i], err));
 

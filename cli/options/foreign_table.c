@@ -156,14 +156,18 @@ const ls_foreign_row ls_foreign_table[] = {
      "max-num-queued-tokens=", "the queue is bounded in sequences; use --max-queued-sequences"},
 
     /* Adapters and drafts. */
+    {LS_NOTED, "fully-sharded-loras lora-split-k-reduction= specialize-active-lora",
+     "lockstep chooses how adapters are cut and multiplied"},
+    {LS_NOTED, "lora-dtype=", "adapters are kept in the type that the model runs in"},
+    {LS_NOTED, "max-expert-lora-rank=", "--max-lora-rank holds for experts too"},
+    {LS_NOTED, "enable-lora-embedding-modules enable-mixed-moe-lora-format",
+     "any module may be adapted, in any layout that peft writes"},
+    {LS_REFUSED, "lora-target-modules...",
+     "an adapter applies to every module that it has tensors for; leave it out"},
     {LS_REFUSED,
-     "enable-lora lora-modules... enable-prompt-adapter max-loras=1 max-cpu-loras= "
-     "max-lora-rank=16 max-expert-lora-rank= lora-extra-vocab-size=256 lora-dtype=auto "
-     "fully-sharded-loras long-lora-scaling-factors= enable-lora-bias "
-     "lora-split-k-reduction=atomic enable-tower-connector-lora lora-target-modules... "
-     "enable-lora-embedding-modules specialize-active-lora enable-mixed-moe-lora-format "
-     "enable-moe-shared-loras max-lora-cls-labels=",
-     "adapters cannot be loaded; merge them into the model"},
+     "enable-prompt-adapter long-lora-scaling-factors= enable-lora-bias enable-moe-shared-loras "
+     "enable-tower-connector-lora max-lora-cls-labels=",
+     "adapters of that kind cannot be loaded; merge them into the model"},
     {LS_REFUSED,
      "speculative-config= speculative-model= num-speculative-tokens=0 spec-method= spec-model= "
      "spec-tokens=0 speculative-max-model-len= speculative-disable-by-batch-size= "

@@ -56,14 +56,15 @@ static void test_a_missing_feature_is_refused_only_when_asked_for(void **state)
 {
     (void)state;
     static const char *const cases[][3] = {
-        {"--no-enable-lora --max-loras 1", "--enable-lora", "adapters cannot be loaded; merge"},
-        {"--enable-lora --disable-lora", "--lora-modules a=b c=d", "adapters"},
+        {"--no-enable-lora --max-loras 1", "--enable-lora-bias", "cannot be loaded; merge"},
+        {"--enable-lora --lora-dtype half", "--lora-target-modules a b", "every module"},
         {"--speculative-model None", "--speculative-model [ngram]", "no speculative decoding"},
         {"-sc {}", "-sc.method ngram", "--speculative-config is not supported"},
         {"--cpu-offload-gb 0.0", "--cpu-offload-gb 0.5", "--cpu-offload-gb 0.5 is not supported"},
         {"--kv-offloading-size 0", "--kv-offloading-size 16", "never swapped"},
         {"--preemption-mode recompute", "--preemption-mode swap", "recomputed"},
-        {"--max-lora-rank 16", "--max-lora-rank 64", "adapters"},
+        {"--max-lora-rank 64", "--disable-lora --lora-modules a=b c=d",
+         "no use for --lora-modules"},
         {"-dp 2 -dpb mp", "-dp 2 -dpr 1", "one job holds every replica"},
         {"-q moe_wna16", "--nnodes 2 --runner pooling --seed 1 -dpn 4",
          "srun. Also not supported: --runner, --data-parallel-rank"},

@@ -79,7 +79,7 @@ static void test_mistakes_name_their_line(void **state)
         {"- a\n", "holds no options"},
         {"seed: 1\nmax-modle-len: 2", "line 2: unknown option --max-modle-len; did you mean"},
         {"\n\nthreads: many", "line 3: --threads takes a whole number"},
-        {"enable-lora: true", "line 1: --enable-lora is not supported"},
+        {"enable-lora-bias: true", "line 1: --enable-lora-bias is not supported"},
         {"threads: [1, 2]", "one plain value"},
         {"curve: {a: 1}", "one plain value"},
         {"api-key:", "--api-key is empty"},
