@@ -20,6 +20,8 @@
 #define REPLY_SECONDS 0.5
 #define SAVE_SECONDS 1
 
+#define MICROBATCH_SHARE 8 /* Prompts are not cut finer than a step's tokens over this. */
+
 typedef struct job job;
 
 /* A function of the command, on a thread of its own. */
@@ -321,6 +323,11 @@ static ls_status start_command(job *self, task *command, ls_error *err)
         .growth_length = rope->growth == LS_ROPE_FIXED ? 0 : rope->growth_length,
         .prefix_caching = self->options->enable_prefix_caching,
         .chunked_prefill = self->options->enable_chunked_prefill,
+        .stages = self->session.world->grid.stages,
+        .microbatch_tokens =
+            ls_options_given(self->options, "pp-microbatch-min-tokens")
+                ? self->options->pp_microbatch_min_tokens
+                : LS_CEIL_DIV(ls_rank_capacity(self->rank)->step_tokens, MICROBATCH_SHARE),
         .recompute = self->options->preemption_mode == LS_PREEMPT_RECOMPUTE,
     };
     LS_TRY(ls_coordinator_start(self->coordinator, &schedule, self->device.info.name,
