@@ -18,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from gpu import accuracy, faults, formats, kernels, large, replicas, sums
+from gpu import accuracy, faults, formats, kernels, large, replicas, stages, sums
 from gpu.host import Failure, Host, Skipped
 
 # The first two lanes run side by side, then all faults at once, and the last lane has the card to
@@ -46,6 +46,20 @@ SMALL_LANE = {
     "ranks2/smollm-cut-fp8": partial(accuracy.check_fp8, name="smollm-cut", ranks=2),
     "replicas/3": partial(replicas.check, replicas=3),
     "replicas/2x2": partial(replicas.check, replicas=2, tensor_ranks=2),
+    "stages/3-stories": partial(stages.check_accuracy, name="stories", stages=3),
+    "stages/2-smollm-cut": partial(stages.check_accuracy, name="smollm-cut", stages=2),
+    "stages/2-gemma3-eager": partial(
+        stages.check_accuracy, name="gemma3", stages=2, options=["--enforce-eager"]
+    ),
+    "stages/2-mixtral": partial(stages.check_accuracy, name="mixtral", stages=2),
+    "stages/2x2-by-memory": partial(
+        stages.check_accuracy,
+        name="stories",
+        stages=2,
+        tensor_ranks=2,
+        options=["--shard-memory", "80G,40G,40G,40G"],
+    ),
+    "stages/3-bits": partial(stages.check_bits, stages=3),
     "sums/trial": partial(sums.check_trial, ranks=2),
     "sums/stories-on-2": partial(sums.check_bits, name="stories", ranks=2),
     "sums/smollm-cut-on-3": partial(sums.check_bits, name="smollm-cut", ranks=3),

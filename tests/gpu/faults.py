@@ -35,6 +35,13 @@ CASES = [
     Case(
         "endless-kernel-alone", "kernel:0:step:3", r"error: rank 0 on .* stuck in step 4", ranks=1
     ),
+    Case(
+        "stage-endless-kernel",
+        "kernel:1:step:3",
+        r"error: rank 1 on .*stage 1.* stuck in step 4",
+        ranks=1,
+        options=("-pp", "3"),
+    ),
     Case("killed", "kill:1:step:25", r"error: rank 1 on .* died in step"),
     Case("p2p-hang", "p2p-hang:1:connecting", RETRY + "hung", code=0),
     Case("p2p-corrupt", "p2p-corrupt:1:connecting", RETRY + "delivered", code=0),

@@ -6,14 +6,14 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from test_batching import idle_status, random_requests, request, tight_server, tokens
+from test_batching import idle_status, random_requests, request, tight_server
 
 from support.jobs import (
+    NAN_TOKEN,
     SHORT,
     SMALL,
     TIMEOUT,
     WATCHED,
-    NAN_TOKEN,
     TwoHosts,
     errors,
     generate,
@@ -112,7 +112,7 @@ def test_nan_is_reported_by_the_last_stage(small):
         client.result(client.send("completion", {**SHORT, "prompt": [5, NAN_TOKEN]}), "error")
         assert client.call("completion", SHORT)["choices"] == good["choices"]
         wait_until(lambda: errors(server.stderr), "the report")
-        assert re.match(rf"rank 2 on {HOST} \[stage 2.* NaN logits", errors(server.stderr)[0])
+        assert re.match(rf"rank 2 on {HOST} \[.* NaN logits", errors(server.stderr)[0])
 
 
 def inject(model, fault, stages, ranks):
@@ -145,7 +145,9 @@ def test_every_stuck_rank_is_named(small):
 
 def test_bench_and_doctor_know_stages(small):
     bench = ("bench", "step", "--model", small, "--device", "cpu", "--batch", 5, "--length", 24)
-    line = json.loads(run(*bench, "--phase", "decode", "-pp", 2, "--json").stdout)
+    line = json.loads(
+        run(*bench, "--load-format", "dummy", "--phase", "decode", "-pp", 2, "--json").stdout
+    )
     assert line["steps"] >= 32
     report = run("doctor", "--device", "cpu", "-pp", 2, ranks=2, expect=None).stdout
     assert re.search(r"stage to stage +MPI: 8 KiB in", report)

@@ -114,9 +114,15 @@ static ls_verdict look_beyond(const ls_sighting *group, ls_grid grid, int rank)
         return sent ? (ls_verdict){LS_FAULT_LOST_BACK, 0} : (ls_verdict){LS_FAULT_NONE, across};
     }
     int first = rank - rank % width, last = rank;
-    for (int peer = first; peer < first + width; peer++)
+    bool behind = false;
+    for (int peer = first; peer < first + width; peer++) {
         last = compare(&group[peer].beat, &group[last].beat) < 0 ? peer : last;
-    return (ls_verdict){last == rank ? LS_FAULT_DEADLOCK : LS_FAULT_NONE, last};
+        behind |= compare(&group[peer].beat, it) > 0;
+    }
+    return (ls_verdict){last != rank ? LS_FAULT_NONE
+                        : behind     ? LS_FAULT_ABSENT
+                                     : LS_FAULT_DEADLOCK,
+                        last};
 }
 
 /* For a pipeline that has stalled. Counts of collectives compare only within a stage. */
