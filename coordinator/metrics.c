@@ -58,6 +58,7 @@ static const struct {
 } figures[] = {
     {"running", "vllm:num_requests_running", "gauge", "Sequences that have a slot."},
     {"waiting", "vllm:num_requests_waiting", "gauge", "Sequences that wait for one."},
+    {"swapped", "vllm:num_requests_swapped", "gauge", "Of those, ones that the swap space serves."},
     {"preemptions", "vllm:num_preemptions_total", "counter", "Sequences sent back to wait."},
     {"prompt_tokens", "vllm:prompt_tokens_total", "counter", "Prompt tokens, cached or not."},
     {"sampled_tokens", "vllm:generation_tokens_total", "counter", "Tokens sampled."},
@@ -67,6 +68,8 @@ static const struct {
     {"adapters", "lockstep:adapters", "gauge", "Adapters that requests may name."},
     {"adapter_reads", "lockstep:adapter_reads_total", "counter", "Adapters read from files."},
     {"adapter_copies", "lockstep:adapter_copies_total", "counter", "Adapters put on the device."},
+    {"blocks_swapped_out", "lockstep:blocks_swapped_out_total", "counter", "Copied to the host."},
+    {"blocks_swapped_in", "lockstep:blocks_swapped_in_total", "counter", "Copied from the host."},
     {"requests_open", "lockstep:requests_open", "gauge", "Requests that have not ended."},
     {"requests_done", "lockstep:requests_done_total", "counter", "Requests answered."},
     {"requests_failed", "lockstep:requests_failed_total", "counter", "Requests refused or failed."},
@@ -185,14 +188,20 @@ static void format_cache(const json_t *status, const char *model, ls_buffer *out
                                     (double)used / (double)LS_MAX(total, 1));
         }
     }
+    intmax_t host = figure_of(status, 0, "host_blocks_total");
+    announce("vllm:cpu_cache_usage_perc", "gauge", "The share of the swap space in use.", out);
+    for (size_t engine = 0; engine < engines; engine++)
+        ls_buffer_append_format(
+            out, "vllm:cpu_cache_usage_perc{engine=\"%zu\",%s} %g\n", engine, model,
+            (double)figure_of(status, engine, "host_blocks_used") / (double)LS_MAX(host, 1));
     if (total == 0)
         return; /* Still loading. */
     announce("vllm:cache_config_info", "gauge", "The KV cache's size, in its labels.", out);
     for (size_t engine = 0; engine < engines; engine++)
         ls_buffer_append_format(out,
-                                "vllm:cache_config_info{engine=\"%zu\",%s,block_size=\"%d\",num_"
-                                "gpu_blocks=\"%jd\"} 1\n",
-                                engine, model, LS_BLOCK_TOKENS, total);
+                                "vllm:cache_config_info{engine=\"%zu\",%s,block_size=\"%d\","
+                                "num_cpu_blocks=\"%jd\",num_gpu_blocks=\"%jd\"} 1\n",
+                                engine, model, LS_BLOCK_TOKENS, host, total);
 }
 
 /* A text of the status, in quotes. */

@@ -61,6 +61,11 @@ static json_t *describe_replica(const ls_front_backing *backing, int replica, js
         {"blocks_total", stats.blocks_total},
         {"blocks_free", stats.blocks_free},
         {"blocks_cached", stats.blocks_cached},
+        {"host_blocks_total", stats.host_blocks_total},
+        {"host_blocks_used", stats.host_blocks_used},
+        {"blocks_swapped_out", stats.blocks_swapped_out},
+        {"blocks_swapped_in", stats.blocks_swapped_in},
+        {"swapped", stats.swapped},
         {"running", stats.running},
         {"waiting", stats.waiting},
         {"steps", stats.steps},
@@ -133,6 +138,7 @@ static json_t *describe_status(const ls_front *self)
                           capacity->context_tokens, "step_tokens", capacity->step_tokens,
                           "sampled_vocabulary", capacity->sampled_vocabulary, "block_tokens",
                           LS_BLOCK_TOKENS));
+    json_object_set_new(status, "layer_groups", json_integer(ls_group_count(capacity->groups)));
     json_t *each = json_array();
     for (int i = 0; i < count; i++)
         json_array_append_new(each, describe_replica(backing, i, status));

@@ -18,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from gpu import accuracy, faults, formats, kernels, large, replicas, stages, sums
+from gpu import accuracy, faults, formats, kernels, large, replicas, stages, sums, swap
 from gpu.host import Failure, Host, Skipped
 
 # The first two lanes run side by side, then all faults at once, and the last lane has the card to
@@ -63,10 +63,17 @@ SMALL_LANE = {
     "sums/trial": partial(sums.check_trial, ranks=2),
     "sums/stories-on-2": partial(sums.check_bits, name="stories", ranks=2),
     "sums/smollm-cut-on-3": partial(sums.check_bits, name="smollm-cut", ranks=3),
+    **{f"swap/{name}": partial(swap.check_pressure, name=name) for name in swap.MODELS},
+    "swap/on-2-ranks": partial(swap.check_pressure, name="llama", layout=["-tp", 2]),
+    "swap/on-2-stages": partial(swap.check_pressure, name="gemma3", layout=["-pp", 2]),
     "large/write": large.write,
 }
 FAULT_LANE = {f"faults/{case.name}": partial(faults.check, case=case) for case in faults.CASES}
-LARGE_LANE = {"large/serve": large.serve, "large/accuracy": large.check_accuracy}
+LARGE_LANE = {
+    "swap/restore": swap.check_restore,
+    "large/serve": large.serve,
+    "large/accuracy": large.check_accuracy,
+}
 
 
 def run_check(host, name, check):
