@@ -188,6 +188,9 @@ const ls_option_row ls_option_table[] = {
     {"disable-custom-all-reduce", JOBS | DOCTOR, FLAG(disable_custom_all_reduce),
      .help = "Leave every all-reduce to NCCL, even where writing to the other cards' memory "
              "proves faster."},
+    {"numa-bind", JOBS | DOCTOR, FLAG(numa_bind),
+     .help = "Keep each rank's threads and memory near its card, within the launcher's binding.",
+     .initial = "on"},
     {"share-gpu", JOBS | DOCTOR, FLAG(share_gpu),
      .help = "Let several ranks use one card. For tests: their collectives take milliseconds."},
     {"watchdog-timeout", JOBS | DOCTOR, SECONDS(watchdog_timeout, 1),

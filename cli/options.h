@@ -112,7 +112,7 @@ typedef struct ls_options { // NOLINT(clang-analyzer-optin.performance.Padding):
     ls_numbers pipeline_layers, shard_memory;
     int pp_microbatch_min_tokens;
     int threads; /* 0: from the affinity mask, the CPU quota and the ranks on the host. */
-    bool share_gpu, enable_expert_parallel;
+    bool share_gpu, numa_bind, enable_expert_parallel;
     double watchdog_timeout, startup_timeout;
 
     /* Adapters. */

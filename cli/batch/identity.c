@@ -26,7 +26,7 @@ static const char *const free_options[] = {
     /* Ranks. */
     "tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size",
     "enable-expert-parallel", "threads", "share-gpu", "watchdog-timeout", "startup-timeout",
-    "pipeline-layers", "pp-microbatch-min-tokens", "shard-memory",
+    "numa-bind", "pipeline-layers", "pp-microbatch-min-tokens", "shard-memory",
     /* This run alone. */
     "retry-errors", "dry-run", "json", "help", "trust-remote-code",
     "log-level", "enable-log-requests", "max-log-len",

@@ -75,8 +75,10 @@ static json_t *describe(const ls_job_view *job)
     json_t *ranks = json_array();
     for (int rank = 0; rank < job->rank_count; rank++) {
         const ls_member *it = &job->members[rank];
-        json_array_append_new(ranks, json_pack("{s:i,s:s,s:i,s:s}", "rank", rank, "host", it->host,
-                                               "pid", it->pid, "device", it->device));
+        json_array_append_new(ranks, json_pack("{s:i,s:s,s:i,s:s,s:i,s:i,s:i}", "rank", rank,
+                                               "host", it->host, "pid", it->pid, "device",
+                                               it->device, "replica", it->place.replica, "stage",
+                                               it->place.stage, "tensor_rank", it->place.tensor));
     }
     return json_pack("{s:s,s:s,s:s*,s:o}", "zmq", job->endpoint, "http", job->http_url,
                      "curve_server_key", job->curve_key, "ranks", ranks);

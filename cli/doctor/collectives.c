@@ -139,10 +139,10 @@ static ls_status check_devices(json_t *list, ls_session *session, ls_device *dev
     LS_TRY(ls_device_choose(device, session, err));
     LS_TRY(ls_device_open(device, session, device->is_gpu ? LS_BF16 : LS_F32, err));
     for (int rank = 0; rank < world->size; rank++) {
-        const ls_member *member = &world->members[rank];
-        char name[32];
+        char name[32], *text = ls_placement_describe(world, rank);
         snprintf(name, sizeof name, "rank %d", rank);
-        ls_findings_add(list, (ls_finding){.check = name}, "%s, %s", member->host, member->device);
+        ls_findings_add(list, (ls_finding){.check = name}, "%s", text);
+        free(text);
     }
     if (world->size == 1)
         return LS_OK;

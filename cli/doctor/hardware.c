@@ -1,9 +1,9 @@
 /* cli/doctor/hardware.c: the topology, the driver, the cards and the plugin. Whatever asks a driver
  * runs in a child process, since a broken one hangs or crashes its caller. */
-#include <hwloc.h>
 #include <string.h>
 
 #include "cli/doctor/checks.h"
+#include "cli/job/topology.h"
 #include "kernels/backend.h"
 #include "kernels/probe/probe.h"
 
@@ -18,25 +18,6 @@ typedef struct hardware {
     ls_finding_level
         absence; /* How bad it is to lack the driver, a card, the plugin or a library. */
 } hardware;
-
-static hwloc_topology_t load_topology(void)
-{
-    /* Plugins that call drivers, or that only add names to what /sys tells. */
-    static const char *const plugins[] = {"cuda", "nvml",      "opencl", "gl",
-                                          "rsmi", "levelzero", "pci"};
-    hwloc_topology_t topology;
-    if (hwloc_topology_init(&topology) != 0)
-        return NULL;
-    for (size_t i = 0; i < LS_COUNT(plugins); i++)
-        hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST,
-                                      plugins[i]);
-    hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
-    hwloc_topology_set_io_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
-    if (hwloc_topology_load(topology) == 0)
-        return topology;
-    hwloc_topology_destroy(topology);
-    return NULL;
-}
 
 static void check_network(json_t *list, hwloc_topology_t topology)
 {
@@ -84,12 +65,11 @@ static int check_topology(json_t *list, hwloc_topology_t topology)
 
 static void append_place(ls_buffer *out, hwloc_topology_t topology, const char *bus)
 {
-    hwloc_obj_t device = topology ? hwloc_get_pcidev_by_busidstring(topology, bus) : NULL;
-    if (!device)
+    hwloc_obj_t near = topology ? ls_topology_near_card(topology, bus) : NULL;
+    if (!near)
         return;
     char cpus[128];
-    hwloc_bitmap_list_snprintf(cpus, sizeof cpus,
-                               hwloc_get_non_io_ancestor_obj(topology, device)->cpuset);
+    hwloc_bitmap_list_snprintf(cpus, sizeof cpus, near->cpuset);
     ls_buffer_append_format(out, ", near CPUs %s", cpus);
 }
 
@@ -224,7 +204,7 @@ static bool check_gpus(json_t *list, hardware *self, double seconds)
 
 bool ls_doctor_check_hardware(json_t *list, const ls_options *options)
 {
-    hardware self = {.topology = load_topology()};
+    hardware self = {.topology = ls_topology_load()};
     /* Only a warning: a login node, or a job that asked for no GPU, has cards that it cannot use.
      */
     bool has_cards = check_topology(list, self.topology) > 0;

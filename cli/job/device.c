@@ -5,12 +5,12 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/job/cpus.h"
 #include "cli/job/fault_hook.h"
 #include "cli/job/probe.h"
 #include "cli/job/proof.h"
 #include "common/log.h"
 #include "common/memory.h"
+#include "kernels/probe/probe.h"
 
 #define SPIN_SECONDS 0.002 /* For a rank that has a core to itself. */
 
@@ -46,25 +46,17 @@ ls_status ls_device_choose(ls_device *self, ls_session *session, ls_error *err)
     return status;
 }
 
-static ls_status count_threads(ls_session *session, int *out, ls_error *err)
+static ls_status place(ls_device *self, ls_session *session, ls_error *err)
 {
-    ls_world *world = session->world;
-    cpu_set_t mine, *masks = LS_NEW(cpu_set_t, world->size);
-    /* It fails on a host with more CPUs than a mask holds. */
-    if (sched_getaffinity(0, sizeof mine, &mine) != 0)
-        memset(&mine, 0xFF, sizeof mine);
-    ls_status status = world->collectives.all_gather(world, &mine, masks, sizeof mine, err);
-    for (int rank = 0, local = 0; rank < world->size; rank++) {
-        if (world->members[rank].leader == world->members[world->rank].leader)
-            masks[local++] = masks[rank];
-    }
-    double cores = ls_cpus_share(masks, world->local_size, world->local_rank, ls_cpus_quota(""));
-    free(masks);
-
-    *out = session->options->threads ? session->options->threads : LS_MAX((int)cores, 1);
-    if (*out <= cores)
-        world->spin = SPIN_SECONDS;
-    return status;
+    char bus[32];
+    if (self->is_gpu)
+        ls_probe_card_bus(self->options.device, bus, sizeof bus);
+    LS_TRY(ls_placement_bind(session, self->is_gpu ? bus : NULL, &self->placement, err));
+    double cores = self->placement.cores;
+    self->options.thread_count = session->options->threads ?: LS_MAX((int)cores, 1);
+    if (self->options.thread_count <= cores)
+        session->world->spin = SPIN_SECONDS;
+    return LS_OK;
 }
 
 /* NCCL refuses two ranks on one card, unless it takes them for two hosts. */
@@ -115,6 +107,21 @@ static ls_status gather_cards(ls_device *self, const ls_collectives *replica, ls
     return replica->all_gather(replica->context, &mine, self->cards, sizeof mine, err);
 }
 
+static void log_map(const ls_world *world)
+{
+    for (int rank = 0; rank < world->size; rank++) {
+        char *text = ls_placement_describe(world, rank);
+        ls_log(LS_LOG_INFO, "rank %d: %s", rank, text);
+        free(text);
+    }
+    int straddler = ls_placement_straddler(world);
+    if (straddler >= 0)
+        ls_log(LS_LOG_WARNING,
+               "the tensor group of rank %d spans hosts, so each layer waits for the network; give "
+               "every host a multiple of %d ranks, or lower --tensor-parallel-size",
+               straddler, world->grid.tensor_ranks);
+}
+
 static ls_status introduce(const ls_device *self, ls_session *session, ls_error *err)
 {
     ls_world *world = session->world;
@@ -124,11 +131,10 @@ static ls_status introduce(const ls_device *self, ls_session *session, ls_error 
                  self->info.id);
     else
         snprintf(label, sizeof label, "%s", self->info.name);
-    LS_TRY(ls_world_introduce(world, label, err));
+    LS_TRY(ls_world_introduce(world, label, self->placement.text, err));
     ls_watchdog_note_members(session->watchdog);
-    for (int rank = 0; world->rank == 0 && rank < world->size; rank++)
-        ls_log(LS_LOG_INFO, "rank %d: %s, process %d, %s", rank, world->members[rank].host,
-               world->members[rank].pid, world->members[rank].device);
+    if (world->rank == 0)
+        log_map(world);
     return LS_OK;
 }
 
@@ -152,7 +158,7 @@ ls_status ls_device_open(ls_device *self, ls_session *session, ls_dtype dtype, l
         .direct_sums = !session->options->disable_custom_all_reduce,
     };
     LS_TRY(ls_session_check(session, err));
-    LS_TRY(count_threads(session, &self->options.thread_count, err));
+    LS_TRY(place(self, session, err));
     const ls_backend_ops *ops = self->backend.ops = ls_fault_hook_backend(self->backend.ops);
     void *context;
     LS_TRY(ops->open(&self->options, &context, err));

@@ -1,7 +1,7 @@
 /* cli/job/device.h: gives each rank its device, and proves that they can talk. Every function but
  * close is collective; call them in this order. */
 #pragma once
-#include "cli/job/session.h"
+#include "cli/job/placement.h"
 #include "kernels/backend.h"
 
 /* Start from {0}. */
@@ -11,6 +11,7 @@ typedef struct ls_device {
     ls_backend backend;
     ls_backend_options options;
     ls_device_info info;
+    ls_placement placement;
     int sharers; /* Ranks on this card or, on the CPU, on this host; this one included. */
     int64_t
         *cards; /* The memory that each of the replica's ranks has of its card; NULL on the CPU. */
@@ -19,7 +20,7 @@ typedef struct ls_device {
 /* Sets is_gpu, which is the same on all ranks, from --device. */
 ls_status ls_device_choose(ls_device *self, ls_session *session, ls_error *err);
 
-/* Opens the backend, refuses ranks that share a card unasked, and logs the map. */
+/* Binds the rank, opens the backend, refuses ranks that share a card unasked, and logs the map. */
 ls_status ls_device_open(ls_device *self, ls_session *session, ls_dtype dtype, ls_error *err);
 
 /* Connects the backends, without peer-to-peer access if that proves faulty, and checks what a

@@ -180,3 +180,14 @@ bool ls_probe_cublas_version(char *out, size_t size)
     size_t (*get)(void) = library ? dlsym(library, "cublasLtGetVersion") : NULL;
     return get && format_version(get(), out, size);
 }
+
+void ls_probe_card_bus(int ordinal, char *out, size_t size)
+{
+    driver api;
+    int device;
+    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    if (!library || !FIND(library, api, cuDeviceGet) || !FIND(library, api, cuDeviceGetPCIBusId) ||
+        api.cuDeviceGet(&device, ordinal) != 0 ||
+        api.cuDeviceGetPCIBusId(out, (int)size, device) != 0)
+        *out = '\0';
+}

@@ -40,6 +40,9 @@ typedef struct ls_probe_driver {
 
 void ls_probe_read_driver(ls_probe_driver *out);
 
+/* Of a visible card, once the plugin has counted them. Empty if the driver does not tell. */
+void ls_probe_card_bus(int ordinal, char *out, size_t size);
+
 /* Both give "2.28.9" or so, for the library that the plugin has loaded, or else for the one that
  * the loader finds. False if there is none. */
 bool ls_probe_nccl_version(char *out, size_t size);

@@ -185,7 +185,7 @@ def run_on_cards(program, model, visible, *more, expect=2):
 )
 def test_ranks_get_distinct_cards(model, fake_cards, visible, cards):
     done = run_on_cards(fake_cards, model, visible)
-    assert re.findall(r"rank \d: \S+, process \d+, (.*)", done.stderr) == cards
+    assert re.findall(r"rank \d: \S+, process \d+, (.*);", done.stderr) == cards
     assert only_error(done.stderr) == "fake cards cannot connect"
     assert set(done.stdout.split()) == {"NCCL_HOSTID="}
 

@@ -109,17 +109,18 @@ ls_status ls_world_create(bool launched, bool threaded, ls_world **out, ls_error
         self->collectives = ls_group_collectives(&self->groups[LS_GROUP_WORLD]);
         self->members = LS_NEW(ls_member, self->size);
         self->members[self->rank] = me;
-        status = ls_world_introduce(self, "", err);
+        status = ls_world_introduce(self, "", "", err);
     }
     if (status != LS_OK)
         ls_world_destroy(out);
     return status;
 }
 
-ls_status ls_world_introduce(ls_world *self, const char *device, ls_error *err)
+ls_status ls_world_introduce(ls_world *self, const char *device, const char *binding, ls_error *err)
 {
     ls_member me = self->members[self->rank];
     snprintf(me.device, sizeof me.device, "%s", device);
+    snprintf(me.binding, sizeof me.binding, "%s", binding);
     return self->collectives.all_gather(self, &me, self->members, sizeof me, err);
 }
 

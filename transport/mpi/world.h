@@ -5,10 +5,13 @@
 #include "common/collectives.h"
 #include "common/grid.h"
 
+#define LS_BINDING_SIZE 96
+
 /* Who a rank is. */
 typedef struct ls_member {
     char host[72];
-    char device[160]; /* Empty until one is chosen. */
+    char device[160];              /* Empty until one is chosen. */
+    char binding[LS_BINDING_SIZE]; /* Its CPUs and memory, from then on. */
     int32_t pid;
     int32_t leader; /* The lowest rank on its host. */
     ls_place place;
@@ -64,8 +67,9 @@ ls_status ls_world_divide(ls_world *self, ls_grid grid, ls_error *err);
 /* -1 if there is no such place. */
 int ls_world_rank_at(const ls_world *self, ls_place place);
 
-/* Collective. Tells every rank this one's device. */
-ls_status ls_world_introduce(ls_world *self, const char *device, ls_error *err);
+/* Collective. Tells every rank this one's device and binding. */
+ls_status ls_world_introduce(ls_world *self, const char *device, const char *binding,
+                             ls_error *err);
 
 /* Around a call that every rank makes and that waits for the others by means of its own. */
 void ls_world_enter(ls_world *self);
