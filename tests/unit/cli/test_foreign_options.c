@@ -61,7 +61,7 @@ static void test_a_missing_feature_is_refused_only_when_asked_for(void **state)
         {"--speculative-model None", "--speculative-model [ngram]", "no speculative decoding"},
         {"-sc {}", "-sc.method ngram", "--speculative-config is not supported"},
         {"--cpu-offload-gb 0.0", "--cpu-offload-gb 0.5", "--cpu-offload-gb 0.5 is not supported"},
-        {"--kv-offloading-size 16", "--kv-transfer-config x", "never leave their host"},
+        {"--kv-offloading-backend native", "--kv-transfer-config x", "never leave their host"},
         {"--max-lora-rank 64", "--disable-lora --lora-modules a=b c=d",
          "no use for --lora-modules"},
         {"-dp 2 -dpb mp", "-dp 2 -dpr 1", "one job holds every replica"},
