@@ -8,7 +8,6 @@
 #include "cli/batch/identity.h"
 #include "cli/job/adapters.h"
 #include "common/log.h"
-#include "coordinator/adapters/catalog.h"
 #include "coordinator/batch/input/line.h"
 #include "coordinator/front/read/request.h"
 
@@ -38,12 +37,7 @@ static ls_status load(checker *self, ls_error *err)
                           &options->requests, &self->served, err));
     if (options->max_model_len > 0)
         self->served.context_tokens = options->max_model_len;
-    ls_adapter_settings adapters;
-    ls_status status = ls_adapter_settings_find(options, NULL, &adapters, err);
-    if (status == LS_OK)
-        status = ls_catalog_create(&config, &self->served, &adapters, &self->served.catalog, err);
-    ls_adapter_settings_free(&adapters);
-    return status;
+    return ls_adapters_read(options, &config, &self->served, err);
 }
 
 static void count_tokens(checker *self, const ls_request *request, int64_t line)

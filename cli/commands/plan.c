@@ -7,6 +7,7 @@
 #include "checkpoint/hub/hub.h"
 #include "checkpoint/inventory.h"
 #include "cli/commands/commands.h"
+#include "cli/job/adapters.h"
 #include "common/log.h"
 #include "common/memory.h"
 #include "rank/forecast.h"
@@ -292,6 +293,7 @@ static ls_status report_on(const ls_options *options, const ls_config *config, l
         .grid = grid,
         .card = options->gpu_memory.items[0],
     };
+    LS_TRY(ls_adapters_size(options, config, &self.setup.limits.lora, err));
     LS_TRY(ls_dtype_choose(options->dtype, config, true, &self.setup.dtype, err));
     LS_TRY(ls_forecast_make(&self.setup, self.card, &self.forecast, err));
     if (!fits(&self))

@@ -5,6 +5,7 @@
 #include "checkpoint/hub/hub.h"
 #include "common/json.h"
 #include "common/memory.h"
+#include "coordinator/adapters/catalog.h"
 
 static char *copy_member(const json_t *object, const char *name)
 {
@@ -99,6 +100,27 @@ void ls_adapter_settings_free(ls_adapter_settings *self)
         free_module(&self->modules[i]);
     free(self->modules);
     *self = (ls_adapter_settings){0};
+}
+
+ls_status ls_adapters_read(const ls_options *options, const ls_config *config, ls_served *model,
+                           ls_error *err)
+{
+    ls_adapter_settings settings;
+    ls_status status = ls_adapter_settings_find(options, NULL, &settings, err);
+    if (status == LS_OK)
+        status = ls_catalog_create(config, model, &settings, &model->catalog, err);
+    ls_adapter_settings_free(&settings);
+    return status;
+}
+
+ls_status ls_adapters_size(const ls_options *options, const ls_config *config,
+                           ls_lora_limits *limits, ls_error *err)
+{
+    ls_served model = {.vocabulary = config->vocabulary};
+    ls_status status = ls_adapters_read(options, config, &model, err);
+    limits->tables |= ls_catalog_has_tables(model.catalog);
+    ls_served_free(&model);
+    return status;
 }
 
 ls_status ls_adapter_choose(const ls_options *options, char **name, ls_error *err)

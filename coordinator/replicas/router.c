@@ -21,13 +21,22 @@ typedef struct route {
     uint64_t id;
     int32_t replica;
     int32_t unread, held; /* Its share of the replica's. */
+    uint64_t adapter;     /* A tag; 0 for the base model. */
 } route;
+
+/* An adapter that a replica has unfinished sequences of. */
+typedef struct adapter_use {
+    uint64_t tag;
+    int64_t sequences;
+} adapter_use;
 
 typedef struct load {
     int64_t sequences;
     int64_t unread;  /* Prompt tokens that are still to be computed. */
     int64_t held;    /* Tokens of its sequences, as if none were shared. */
     int64_t written; /* Tokens that have gone into its cache since the start. */
+    adapter_use *adapters;
+    int32_t adapter_count;
 } load;
 
 typedef struct mark {
@@ -115,9 +124,48 @@ static bool has_room(const ls_router *self, const load *it, int32_t tokens)
            it->held + tokens <= (int64_t)capacity->blocks * LS_BLOCK_TOKENS;
 }
 
+static uint64_t tag_of(const ls_adapter_spec *adapter)
+{
+    uint64_t tag = 0;
+    for (size_t i = 0; adapter && i < sizeof adapter->hash; i++)
+        tag = ls_random(tag, adapter->hash[i]) | 1;
+    return tag;
+}
+
+/* The count, if it is not in use. */
+static int32_t find_adapter(const load *it, uint64_t tag)
+{
+    int32_t index = 0;
+    while (index < it->adapter_count && it->adapters[index].tag != tag)
+        index++;
+    return index;
+}
+
+static void count_adapter(load *it, uint64_t tag, int change)
+{
+    if (!tag)
+        return;
+    int32_t index = find_adapter(it, tag);
+    if (index == it->adapter_count) {
+        it->adapters = ls_resize(it->adapters, ++it->adapter_count, sizeof *it->adapters);
+        it->adapters[index] = (adapter_use){.tag = tag};
+    }
+    if ((it->adapters[index].sequences += change) == 0)
+        it->adapters[index] = it->adapters[--it->adapter_count];
+}
+
+/* Where other adapters have every slot, a sequence waits for a batch to drain. */
+static int64_t adapter_cost(const ls_router *self, const load *it, uint64_t tag)
+{
+    const ls_capacity *capacity = &self->options.capacity;
+    bool waits = tag && it->adapter_count >= capacity->adapter_slots &&
+                 find_adapter(it, tag) == it->adapter_count;
+    return waits ? (int64_t)SEQUENCE_TOKENS * capacity->slots : 0;
+}
+
 static route choose(const ls_router *self, const ls_sequence_spec *spec, const prefixes *prompt)
 {
-    route best = {.id = spec->id, .held = spec->prompt_tokens};
+    route best = {.id = spec->id, .held = spec->prompt_tokens, .adapter = tag_of(spec->adapter)};
     int64_t least = INT64_MAX;
     for (int i = 0; i < self->replica_count; i++) {
         int replica = (self->next + i) % self->replica_count;
@@ -125,6 +173,7 @@ static route choose(const ls_router *self, const ls_sequence_spec *spec, const p
         int32_t unread =
             spec->prompt_tokens - (spec->score_prompt ? 0 : likely_cached(self, prompt, replica));
         int64_t cost = it->unread + unread + SEQUENCE_TOKENS * it->sequences +
+                       adapter_cost(self, it, best.adapter) +
                        (has_room(self, it, spec->prompt_tokens) ? 0 : INT64_MAX / 2);
         if (cost < least) {
             least = cost;
@@ -142,6 +191,7 @@ static int route_one(ls_router *self, const ls_sequence_spec *spec, const prefix
     LIST_INSERT_HEAD(&self->routes[made->id % ID_BUCKETS], made, in_bucket);
     load *it = &self->loads[made->replica];
     it->sequences++;
+    count_adapter(it, made->adapter, 1);
     it->unread += made->unread;
     it->held += made->held;
     it->written += made->unread;
@@ -196,6 +246,7 @@ void ls_router_note(ls_router *self, const ls_events *events)
         replica->written += sampled;
         if (event->finish) {
             replica->sequences--;
+            count_adapter(replica, it->adapter, -1);
             replica->held -= it->held;
             LIST_REMOVE(it, in_bucket);
             free(it);
@@ -214,6 +265,8 @@ void ls_router_destroy(ls_router **self)
             free(it);
         }
     }
+    for (int i = 0; i < router->replica_count; i++)
+        free(router->loads[i].adapters);
     free(router->loads);
     free(router->marks);
     free(router);

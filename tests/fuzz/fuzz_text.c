@@ -5,8 +5,8 @@
 
 #include "common/memory.h"
 #include "coordinator/text/detokenizer.h"
-#include "coordinator/text/load/load.h"
 #include "coordinator/text/stop.h"
+#include "tests/unit/text/json_tokenizer.h"
 
 /* A tokenizer.json up to the entries for single bytes, whose ids start at FIRST_BYTE_ID. */
 enum {
@@ -53,14 +53,7 @@ static ls_tokenizer *build(const struct recipe *recipe)
         ls_buffer_append_format(&file, "\": %d", FIRST_BYTE_ID + byte);
     }
     ls_buffer_append_text(&file, "}}}");
-
-    ls_error err;
-    ls_tokenizer *tokenizer = LS_NEW(ls_tokenizer, 1);
-    if (ls_tokenizer_read_json(tokenizer, ls_slice_of(&file), &err) != LS_OK ||
-        ls_tokenizer_finish(tokenizer, &err) != LS_OK)
-        abort();
-    ls_buffer_free(&file);
-    return tokenizer;
+    return json_tokenizer(&file);
 }
 
 static void check_encoding(const ls_tokenizer *tokenizer, bool lossless, ls_slice text)

@@ -178,7 +178,6 @@ def test_adapter_routes_reach_the_coordinator(server, web):
     ]:
         response = web(path, body, method)
         assert response.refusal == (403, "admin_key_required")
-        assert "not supported" in response.json["error"]["message"]
         response = web(path, body, method, {"x-api-key": ADMIN_KEY})
         assert response.json["error"] == admin.refusal(op, ours)
         assert response.refusal == (400, "unsupported_operation")

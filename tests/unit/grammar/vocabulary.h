@@ -1,10 +1,8 @@
 /* tests/unit/grammar/vocabulary.h: a small tokenizer whose tokens straddle the parts of JSON. */
 #pragma once
-#include <stdlib.h>
 #include <string.h>
 
-#include "common/memory.h"
-#include "coordinator/text/load/load.h"
+#include "tests/unit/text/json_tokenizer.h"
 
 /* A byte's token has the byte as its id. */
 enum {
@@ -35,15 +33,8 @@ static inline ls_tokenizer *small_tokenizer(void)
         ls_buffer_append_format(&file, "\": %d", id);
     }
     ls_buffer_append_text(&file, "}}}");
-
-    ls_error err;
-    ls_tokenizer *tokenizer = LS_NEW(ls_tokenizer, 1);
-    if (ls_tokenizer_read_json(tokenizer, ls_slice_of(&file), &err) != LS_OK ||
-        ls_tokenizer_finish(tokenizer, &err) != LS_OK)
-        abort();
-    ls_buffer_free(&file);
     ls_buffer_free(&piece);
-    return tokenizer;
+    return json_tokenizer(&file);
 }
 
 static inline bool mask_has(const uint32_t *mask, int32_t token)

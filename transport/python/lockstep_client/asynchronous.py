@@ -15,9 +15,11 @@ from .bodies import (
     Prompt,
     Reply,
     Tokens,
+    adapter_body,
     prompt_body,
 )
 from .connection import Event
+from .target import PathLike
 
 Chunk = TypeVar("Chunk")
 
@@ -128,6 +130,12 @@ class AsyncClient(BaseClient):
 
     async def status(self) -> Reply:
         return await self.call("status")
+
+    async def load_adapter(self, name: str, path: PathLike, *, replace: bool = False) -> None:
+        await self.call("load_adapter", adapter_body(name, path, replace))
+
+    async def unload_adapter(self, name: str) -> None:
+        await self.call("unload_adapter", {"lora_name": name})
 
     async def shutdown(self) -> None:
         await self.call("shutdown")

@@ -1,5 +1,6 @@
 """The shapes of requests and replies, which are plain dicts and lists."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
@@ -83,3 +84,7 @@ class Tokens(TypedDict, total=False):
 
 def prompt_body(prompt: str | Messages, fields: Body) -> Body:
     return {"prompt" if isinstance(prompt, str) else "messages": prompt, **fields}
+
+
+def adapter_body(name: str, path: str | os.PathLike[str], replace: bool) -> Body:
+    return {"lora_name": name, "lora_path": os.fspath(path), "load_inplace": replace}

@@ -15,9 +15,11 @@ from .bodies import (
     Prompt,
     Reply,
     Tokens,
+    adapter_body,
     prompt_body,
 )
 from .connection import Event
+from .target import PathLike
 
 Chunk = TypeVar("Chunk")
 
@@ -118,6 +120,13 @@ class Client(BaseClient):
 
     def status(self) -> Reply:
         return self.call("status")
+
+    def load_adapter(self, name: str, path: PathLike, *, replace: bool = False) -> None:
+        """The path is the server's, under its --lora-folder. Both of these take the admin key."""
+        self.call("load_adapter", adapter_body(name, path, replace))
+
+    def unload_adapter(self, name: str) -> None:
+        self.call("unload_adapter", {"lora_name": name})
 
     def shutdown(self) -> None:
         """Stops the server. It takes the admin key."""
