@@ -88,7 +88,7 @@ bool simulation_send_masks(simulation *self, int most)
         fake_model_add_masks(&self->model, &masks);
         ls_buffer_free(&masks);
     } else {
-        self->early_masks[self->early_count++] = masks;
+        ls_buffer_append(&self->early_masks[self->plan_count - 1], &masks, sizeof masks);
     }
     read_events(self);
     return true;
@@ -102,7 +102,7 @@ bool simulation_plan(simulation *self)
         assert_true(self->plan_count > 0 || self->finished == self->count); /* No deadlock. */
         return false;
     }
-    assert_true(self->plan_count < LS_STEPS_IN_FLIGHT);
+    assert_true(self->plan_count < ls_plans_in_flight(self->model.options.stages));
     self->plans[self->plan_count++] = plan;
     return true;
 }
@@ -123,11 +123,14 @@ bool simulation_commit(simulation *self)
     ls_buffer_free(&bytes);
     ls_buffer_free(&self->plans[0]);
     memmove(self->plans, self->plans + 1, --self->plan_count * sizeof *self->plans);
-    for (int i = 0; i < self->early_count; i++) {
-        fake_model_add_masks(&self->model, &self->early_masks[i]);
-        ls_buffer_free(&self->early_masks[i]);
+    memmove(self->early_masks, self->early_masks + 1, self->plan_count * sizeof(ls_buffer));
+    self->early_masks[self->plan_count] = (ls_buffer){0};
+    ls_buffer *messages = (ls_buffer *)self->early_masks[0].data;
+    for (size_t i = 0; i < self->early_masks[0].size / sizeof *messages; i++) {
+        fake_model_add_masks(&self->model, &messages[i]);
+        ls_buffer_free(&messages[i]);
     }
-    self->early_count = 0;
+    ls_buffer_free(&self->early_masks[0]);
     read_events(self);
     return true;
 }

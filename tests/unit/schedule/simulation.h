@@ -4,6 +4,8 @@
 #include "tests/unit/schedule/fake_model.h"
 
 #define SIMULATED_MAX 128
+#define SIMULATED_STAGES_MAX 6
+#define SIMULATED_PLANS_MAX (SIMULATED_STAGES_MAX + LS_STEPS_IN_FLIGHT - 1)
 
 typedef struct simulated_sequence {
     ls_sequence_spec spec;
@@ -15,10 +17,9 @@ typedef struct simulated_sequence {
 typedef struct simulation {
     ls_scheduler *scheduler;
     fake_model model;
-    ls_buffer plans[LS_STEPS_IN_FLIGHT]; /* Those in flight, oldest first. */
+    ls_buffer plans[SIMULATED_PLANS_MAX]; /* Those in flight, oldest first. */
     int plan_count;
-    ls_buffer early_masks[SIMULATED_MAX]; /* Of the second plan, before the first has run. */
-    int early_count;
+    ls_buffer early_masks[SIMULATED_PLANS_MAX]; /* Of ls_buffer: kept until their plan's turn. */
     simulated_sequence sequences[SIMULATED_MAX];
     int count, finished;
 } simulation;

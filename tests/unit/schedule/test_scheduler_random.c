@@ -45,6 +45,8 @@ static ls_schedule_options random_options(void)
     options.growth_length = one_in(4) ? between(1, 100) : 0;
     options.prefix_caching = !one_in(5);
     options.chunked_prefill = !one_in(4);
+    options.stages = one_in(3) ? between(2, SIMULATED_STAGES_MAX) : 1;
+    options.microbatch_tokens = between(0, 20);
     return options;
 }
 

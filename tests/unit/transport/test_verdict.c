@@ -134,6 +134,62 @@ static void test_replicas_are_judged_apart(void **state)
     assert_true(verdict.fault == LS_FAULT_ABSENT && verdict.rank == 1);
 }
 
+/* Ranks go stage by stage. */
+static ls_verdict judge_stages(ls_sighting *ranks, int count, int width)
+{
+    for (int rank = 0; rank < count; rank++)
+        ranks[rank].place = (ls_place){.stage = rank / width, .tensor = rank % width};
+    return ls_judge(ranks, count, TIMEOUT);
+}
+
+/* In a step, without progress. Odd counts of hops are those that it waits in. */
+static ls_sighting hopping(uint64_t collectives, uint64_t sends, uint64_t receives, uint64_t back)
+{
+    ls_sighting it = working(LS_PHASE_STEP, TIMEOUT);
+    it.beat.collectives_entered = it.beat.collectives_finished = collectives;
+    it.beat.hops[LS_HOP_SEND] = sends;
+    it.beat.hops[LS_HOP_RECEIVE] = receives;
+    it.beat.hops[receives == 0 ? LS_HOP_TAKE_BACK : LS_HOP_HAND_BACK] = back;
+    return it;
+}
+
+#define EXPECT_STAGES(expected_fault, expected_rank, width, ...)                                   \
+    do {                                                                                           \
+        ls_sighting ranks[] = {__VA_ARGS__};                                                       \
+        ls_verdict verdict = judge_stages(ranks, LS_COUNT(ranks), width);                          \
+        assert_int_equal(verdict.fault, expected_fault);                                           \
+        assert_int_equal(verdict.rank, expected_rank);                                             \
+    } while (0)
+
+static void test_stages_are_judged_by_who_waits_for_whom(void **state)
+{
+    (void)state;
+    /* The stuck one is ahead of the last stage by every count. */
+    ls_sighting first = hopping(90, 10, 0, 9), last = hopping(8, 0, 9, 8);
+    EXPECT_STAGES(LS_FAULT_STUCK, 1, 1, first, hopping(50, 8, 10, 0), last);
+    ls_sighting slow = hopping(50, 8, 10, 0);
+    slow.still = TIMEOUT - 1;
+    EXPECT_STAGES(LS_FAULT_NONE, 0, 1, first, slow, last);
+
+    /* Links. */
+    EXPECT_STAGES(LS_FAULT_LOST_ONWARD, 2, 1, first, hopping(50, 9, 10, 0), last);
+    EXPECT_STAGES(LS_FAULT_LOST_ONWARD, 2, 1, first, hopping(50, 10, 11, 0), last);
+    EXPECT_STAGES(LS_FAULT_LOST_BACK, 0, 1, first, hopping(8, 0, 11, 10));
+    ls_sighting leader = hopping(90, 10, 0, 8), idle = working(LS_PHASE_IDLE, 0);
+    leader.beat.waits = 1;
+    leader.beat.steps_finished = idle.beat.steps_finished = 5;
+    EXPECT_STAGES(LS_FAULT_LOST_BACK, 0, 1, leader, idle);
+
+    /* A plan that never reached one rank of the second stage. */
+    ls_sighting summing = hopping(8, 0, 10, 8);
+    summing.beat.collectives_entered++;
+    idle.beat.collectives_entered = idle.beat.collectives_finished = 8;
+    idle.beat.hops[LS_HOP_RECEIVE] = idle.beat.hops[LS_HOP_HAND_BACK] = 8;
+    EXPECT_STAGES(LS_FAULT_ABSENT, 3, 2, first, hopping(90, 9, 0, 8), summing, idle);
+    assert_int_equal(judge_stages((ls_sighting[]){first, first, summing, summing}, 4, 2).fault,
+                     LS_FAULT_DEADLOCK);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -144,6 +200,7 @@ int main(void)
         cmocka_unit_test(test_absence_outranks_what_it_causes),
         cmocka_unit_test(test_simulated_devices),
         cmocka_unit_test(test_replicas_are_judged_apart),
+        cmocka_unit_test(test_stages_are_judged_by_who_waits_for_whom),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
