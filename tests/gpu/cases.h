@@ -19,6 +19,14 @@ typedef struct trace trace;
 void trace_add(trace *self, float *values, int rows, int width, tolerance allowed,
                const char *label, ...) LS_PRINTF(6, 7);
 
+/* Whether the kernels that run now promise a row the same bits in any company. */
+bool trace_is_invariant(const trace *self);
+
+/* If so, these rows must have the bits that they had when last shown under the same numbers. A new
+ * subject, any pointer, makes it forget them. */
+void trace_recall(trace *self, const void *subject, const float *values, int first_row, int rows,
+                  int width, const char *label, ...) LS_PRINTF(7, 8);
+
 /* Configures the open rig, and runs steps on it. */
 typedef void case_script(rig *device, const void *spec, trace *out);
 

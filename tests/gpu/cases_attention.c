@@ -1,6 +1,8 @@
 /* tests/gpu/cases_attention.c: attention over many steps, on a cache that starts as NaN.
  * The cache's layout is the backend's own, so only prefill can fill it. Two long sequences are
- * prefilled, and batches of others then share prefixes of them, add a tail and decode. */
+ * prefilled, and batches of others then share prefixes of them, add a tail and decode.
+ * The family `repeat` does the same with inputs that depend on the position alone, so that all its
+ * sequences are one, and a position must always get the same bits. */
 #include <stdlib.h>
 
 #include "common/random.h"
@@ -213,6 +215,7 @@ typedef struct scene {
     const attention_spec *spec;
     ls_attention_args args;
     trace *out;
+    bool repeats;
 } scene;
 
 static void submit(rig *device, void *shared)
@@ -220,6 +223,27 @@ static void submit(rig *device, void *shared)
     scene *self = shared;
     self->args.rows = device->row_count;
     RIG_CALL(device, attention, &self->args);
+}
+
+static void fill_by_position(rig *device, scene *self, size_t width)
+{
+    char *at = self->args.qkv;
+    for (int r = 0; r < device->plan.row_count; r++) {
+        const ls_row *row = &device->plan.rows[r];
+        for (int i = 0; i < row->token_count; i++, at += width * ls_dtype_size(device->activations))
+            rig_fill(device, at, width, row->position + i, self->spec->centered ? 0.5f : 0, 1);
+    }
+}
+
+static void recall_by_position(rig *device, scene *self, const float *values, int width,
+                               const char *label, int batch)
+{
+    for (int r = 0; r < device->plan.row_count; r++) {
+        const ls_row *row = &device->plan.rows[r];
+        trace_recall(self->out, self, values, row->position, row->token_count, width,
+                     "%s %d, a row of %d", label, batch, row->token_count);
+        values += (size_t)row->token_count * width;
+    }
 }
 
 static void run_step(rig *device, scene *self, bool replay, const char *label, int batch)
@@ -230,8 +254,11 @@ static void run_step(rig *device, scene *self, bool replay, const char *label, i
     rig_begin(device);
     const int rows = device->plan.bucket ? device->plan.row_count : device->row_count;
     rig_poison(device, self->args.qkv, device->plan.bucket * in_width, device->activations);
-    rig_fill(device, self->args.qkv, rows * in_width, device->plan.step,
-             self->spec->centered ? 0.5f : 0, 1);
+    if (self->repeats)
+        fill_by_position(device, self, in_width);
+    else
+        rig_fill(device, self->args.qkv, rows * in_width, device->plan.step,
+                 self->spec->centered ? 0.5f : 0, 1);
     rig_poison(device, self->args.out, (size_t)device->row_count * width + RIG_MARGIN,
                device->activations);
     if (replay)
@@ -250,6 +277,11 @@ static void run_step(rig *device, scene *self, bool replay, const char *label, i
         allowed.roundings = device->dtype == LS_BF16 ? 128 : 768;
     float *values = rig_read_output(device, self->args.out, (size_t)device->row_count * width,
                                     device->activations);
+    if (self->repeats) {
+        recall_by_position(device, self, values, width, label, batch);
+        free(values);
+        return;
+    }
     trace_add(self->out, values, rows, width, allowed, "%s %d", label, batch);
 }
 
@@ -314,9 +346,8 @@ static void *random_gain(rig *device, const attention_spec *spec, int heads, uin
     return spec->gains ? rig_random(device, count, seed, 1 - spec->gain_offset, 0.25f) : NULL;
 }
 
-static void script(rig *device, const void *shared, trace *out)
+static void play(rig *device, const attention_spec *spec, bool repeats, trace *out)
 {
-    const attention_spec *spec = shared;
     const ls_heads heads = spec->heads;
     ls_backend_shape shape = {
         .capacity = {.slots = FOLLOWERS + LS_ROUND_UP(spec->batch_max, 16),
@@ -341,7 +372,7 @@ static void script(rig *device, const void *shared, trace *out)
     const ls_dtype cache = spec->cache ?: device->dtype;
     const size_t cached =
         shape.capacity.blocks * ls_block_bytes(heads, cache) / ls_dtype_size(cache);
-    scene self = {.spec = spec, .out = out};
+    scene self = {.spec = spec, .out = out, .repeats = repeats};
     self.args = (ls_attention_args){
         .qkv = rig_allocate(device, row_room * (heads.heads + 2 * heads.kv_heads),
                             device->activations),
@@ -368,8 +399,22 @@ static void script(rig *device, const void *shared, trace *out)
         decode(device, &self, batches[i]);
 }
 
+static void script(rig *device, const void *spec, trace *out)
+{
+    play(device, spec, false, out);
+}
+
+static void repeat_script(rig *device, const void *spec, trace *out)
+{
+    if (trace_is_invariant(out))
+        play(device, spec, true, out);
+}
+
 void cases_add_attention(ls_buffer *cases)
 {
-    for (const attention_spec *it = specs; it < specs + LS_COUNT(specs); it++)
+    for (const attention_spec *it = specs; it < specs + LS_COUNT(specs); it++) {
         cases_add(cases, "attention", it->name, it->size, script, it);
+        if (!it->growth) /* That turns by the length of the prompt too. */
+            cases_add(cases, "repeat", it->name, it->size, repeat_script, it);
+    }
 }

@@ -111,9 +111,11 @@ static void check(rig *device, trace *out, const experts_spec *spec, ls_experts_
     if (spec->in_place)
         rig_fill(device, args.out, (size_t)rows * spec->hidden, 7, 0, 1);
     rig_run_rows(device, rows, replay, submit, &args);
+    float *values = rig_read_output(device, args.out, all, device->activations);
+    trace_recall(out, spec, values, 0, rows, spec->hidden, "%d rows", rows);
     /* Weights, the gate's result and each expert's are all rounded on the way. */
-    trace_add(out, rig_read_output(device, args.out, all, device->activations), rows, spec->hidden,
-              ROUNDINGS(20), "%d rows%s", rows, replay ? " replayed" : "");
+    trace_add(out, values, rows, spec->hidden, ROUNDINGS(20), "%d rows%s", rows,
+              replay ? " replayed" : "");
 }
 
 static void script(rig *device, const void *shared, trace *out)

@@ -306,8 +306,10 @@ static void check(rig *device, trace *out, ls_linear_args args, int count, const
         rig_poison(device, args.out, (size_t)args.rows * width, dtype);
     }
     rig_run_rows(device, rows, replay, submit, &args);
-    trace_add(out, rig_read_output(device, args.out, (size_t)args.rows * width, dtype), rows, width,
-              tolerance_of(&args), "%s%d rows%s", label, rows, replay ? " replayed" : "");
+    float *values = rig_read_output(device, args.out, (size_t)args.rows * width, dtype);
+    trace_recall(out, args.in, values, 0, rows, width, "%s%d rows", label, rows);
+    trace_add(out, values, rows, width, tolerance_of(&args), "%s%d rows%s", label, rows,
+              replay ? " replayed" : "");
 }
 
 static ls_linear_args operands(rig *device, ls_weight weight, ls_epilogue epilogue, bool bias,

@@ -1,8 +1,10 @@
 /* tests/gpu/compare_backends.c: checks a backend against the CPU's, through the table alone.
  *
- * Each case runs on the reference, and then on the tuned and the general kernels. Its line gives,
- * for both, the worst error as a share of what is allowed. Cases run in a child process, so that a
- * crash, a hang or a poisoned CUDA context costs one case and the rest go on in a new child. */
+ * Each case runs on the reference, and then on the tuned, the deterministic and the general
+ * kernels. Its line gives, for each, the worst error as a share of what is allowed. All but a GPU's
+ * tuned kernels must also give a row the same bits in any company. Cases run in a child process, so
+ * that a crash, a hang or a poisoned CUDA context costs one case and the rest go on in a new child.
+ */
 #include <getopt.h>
 #include <omp.h>
 #include <stdarg.h>
@@ -30,16 +32,23 @@ static const char usage[] =
     "Runs the cases whose names, such as bfloat16/linear/k172, contain any FILTER,\n"
     "or begin with any ^FILTER.\n"
     "  --device cuda|cpu     what to check; cpu checks SIMD against portable C (cuda)\n"
-    "  --only tuned|general  one set of kernels\n"
+    "  --only KERNELS        tuned, deterministic or general\n"
     "  --quick               only small cases\n"
     "  --timeout SECONDS     for one case (30)\n"
     "  --no-fork             stay in one process, with no timeout, as for a debugger\n"
     "  --verbose             a line for every array compared\n"
     "  --list                the names\n";
 
+typedef enum kernel_set {
+    TUNED,
+    DETERMINISTIC,
+    GENERAL,
+    KERNEL_SETS
+} kernel_set;
+
 typedef struct settings {
     bool cpu, quick, verbose, list, no_fork;
-    bool kernels[2]; /* By general_only. */
+    bool kernels[KERNEL_SETS];
     int timeout;
     char **filters; /* Ends with NULL. */
 } settings;
@@ -47,10 +56,10 @@ typedef struct settings {
 /* Outlives each child. */
 typedef struct tally {
     int next, passed, failed;
-    bool general; /* What the child was running. */
+    kernel_set running; /* What the child was running. */
 } tally;
 
-static const char *const kernel_names[] = {"tuned", "general"};
+static const char *const kernel_names[] = {"tuned", "deterministic", "general"};
 static const ls_dtype dtypes[] = {LS_BF16, LS_F16};
 
 /* The reference's run keeps its arrays; later runs compare with them as they go. */
@@ -63,6 +72,8 @@ struct trace {
     double worst; /* As a share of what is allowed. */
     int faults;
     ls_buffer notes;
+    const void *subject;
+    ls_buffer recalled; /* float *, or NULL, for each of its rows. */
 };
 
 static double error_of(float got, float want, double scale)
@@ -153,17 +164,68 @@ void trace_add(trace *self, float *values, int rows, int width, tolerance allowe
     free(values);
 }
 
+bool trace_is_invariant(const trace *self)
+{
+    const rig *it = self->checked;
+    return it &&
+           (it->ops == &ls_backend_cpu || it->options.deterministic || it->options.general_only);
+}
+
+static void free_arrays(ls_buffer *arrays)
+{
+    for (size_t i = 0; i < arrays->size / sizeof(float *); i++)
+        free(((float **)arrays->data)[i]);
+    ls_buffer_free(arrays);
+}
+
+void trace_recall(trace *self, const void *subject, const float *values, int first_row, int rows,
+                  int width, const char *label, ...)
+{
+    if (!trace_is_invariant(self) || self->checked->err.status != LS_OK || width == 0)
+        return;
+    if (subject != self->subject)
+        free_arrays(&self->recalled);
+    self->subject = subject;
+    while (self->recalled.size / sizeof(float *) < (size_t)first_row + rows)
+        ls_buffer_append(&self->recalled, &(float *){NULL}, sizeof(float *));
+    const size_t bytes = width * sizeof *values;
+    for (int row = first_row; row < first_row + rows; row++, values += width) {
+        float **known = (float **)self->recalled.data + row;
+        if (!*known)
+            *known = memcpy(ls_alloc(bytes, 1), values, bytes);
+        if (memcmp(*known, values, bytes) == 0)
+            continue;
+        if (++self->faults <= FAULTS_SHOWN) {
+            char text[128];
+            va_list arguments;
+            va_start(arguments, label);
+            vsnprintf(text, sizeof text, label, arguments);
+            va_end(arguments);
+            difference found = measure(values, *known, 1, width, 0);
+            ls_buffer_append_format(
+                &self->notes,
+                "      %s, %s: %zu of %d changed in row %d; [%zu] is %a, and was %a\n",
+                self->kernels, text, found.wrong, width, row, found.worst_at,
+                values[found.worst_at], (*known)[found.worst_at]);
+        }
+        return;
+    }
+}
+
 /* False if the backend failed. */
-static bool play(const test_case *it, const ls_backend_ops *ops, ls_dtype dtype, bool general_only,
+static bool play(const test_case *it, const ls_backend_ops *ops, ls_dtype dtype, kernel_set kernels,
                  trace *out)
 {
     rig device;
-    ls_backend_options options = {
-        .dtype = dtype, .thread_count = omp_get_max_threads(), .general_only = general_only};
+    ls_backend_options options = {.dtype = dtype,
+                                  .thread_count = omp_get_max_threads(),
+                                  .general_only = kernels == GENERAL,
+                                  .deterministic = kernels == DETERMINISTIC};
     rig_open(&device, ops, options);
     out->checked = out->kernels ? &device : NULL;
     it->script(&device, it->spec, out);
     out->checked = NULL;
+    free_arrays(&out->recalled);
     rig_close(&device);
     if (device.err.status != LS_OK)
         ls_buffer_append_format(&out->notes, "      %s: %s\n", out->kernels ?: "reference",
@@ -178,28 +240,27 @@ static bool run_case(const test_case *it, ls_dtype dtype, const char *name,
     double start = ls_clock_now();
     trace record = {.verbose = chosen->verbose};
     ls_buffer figures = {0};
-    bool healthy = play(it, &ls_backend_cpu, dtype, chosen->cpu, &record), passed = healthy;
-    for (int general = 0; general <= 1 && healthy; general++) {
-        if (!chosen->kernels[general])
+    bool healthy = play(it, &ls_backend_cpu, dtype, chosen->cpu ? GENERAL : TUNED, &record),
+         passed = healthy;
+    for (kernel_set set = 0; set < KERNEL_SETS && healthy; set++) {
+        if (!chosen->kernels[set])
             continue;
-        counts->general = general;
-        record.kernels = kernel_names[general];
+        counts->running = set;
+        record.kernels = kernel_names[set];
         record.next = record.faults = 0;
         record.worst = 0;
-        healthy = play(it, ops, dtype, general, &record);
+        healthy = play(it, ops, dtype, set, &record);
         passed &= healthy && record.faults == 0;
         ls_buffer_append_format(&figures, " %s %.2f", record.kernels, record.worst);
         if (record.faults > 0)
-            ls_buffer_append_format(&figures, " (%d of %zu arrays)", record.faults, record.next);
+            ls_buffer_append_format(&figures, " (%d faults)", record.faults);
     }
     printf("%-4s %-36s%s %.1fs\n%s", passed ? "ok" : "FAIL", name, ls_buffer_text(&figures),
            ls_clock_now() - start, ls_buffer_text(&record.notes));
     counts->passed += passed;
     counts->failed += !passed;
 
-    for (size_t i = 0; i < record.wanted.size / sizeof(float *); i++)
-        free(((float **)record.wanted.data)[i]);
-    ls_buffer_free(&record.wanted);
+    free_arrays(&record.wanted);
     ls_buffer_free(&record.notes);
     ls_buffer_free(&figures);
     return healthy;
@@ -280,7 +341,7 @@ static int run_all(const run *runs, int count, const settings *chosen)
             return 1;
         if (code != CHILD_DONE && code != CHILD_RESTART) {
             printf("FAIL %-36s %s: %s\n", counts->next < count ? runs[counts->next].name : "exit",
-                   kernel_names[counts->general],
+                   kernel_names[counts->running],
                    code < 0 ? strsignal(WTERMSIG(status)) : "exited");
             counts->next++;
             counts->failed++;
@@ -317,11 +378,11 @@ static bool parse(int argc, char **argv, settings *out)
     }
     out->filters = argv + optind;
     out->cpu = strcmp(device, "cpu") == 0;
-    /* On the CPU, the general kernels are the reference. */
-    out->kernels[0] = !only || strcmp(only, kernel_names[0]) == 0;
-    out->kernels[1] = !out->cpu && (!only || strcmp(only, kernel_names[1]) == 0);
-    return (out->cpu || strcmp(device, "cuda") == 0) && (out->kernels[0] || out->kernels[1]) &&
-           out->timeout > 0;
+    bool any = false;
+    /* The CPU's tuned kernels are deterministic, and its general ones are the reference. */
+    for (kernel_set set = 0; set < (out->cpu ? TUNED + 1 : KERNEL_SETS); set++)
+        any |= out->kernels[set] = !only || strcmp(only, kernel_names[set]) == 0;
+    return (out->cpu || strcmp(device, "cuda") == 0) && any && out->timeout > 0;
 }
 
 int main(int argc, char **argv)
