@@ -1,4 +1,6 @@
 kernels_sources = files(
+  'cpu/adapters.c',
+  'cpu/amend.c',
   'cpu/attention.c',
   'cpu/backend.c',
   'cpu/drafts.c',

@@ -16,14 +16,23 @@ typedef struct slot {
     uint64_t last_plan;     /* The last one that gave it a row, by plan_count. */
 } slot;
 
+/* A result to come. */
+typedef struct due {
+    uint64_t step;
+    bool has_rows;
+    ls_adapter_state adapter_state;
+} due;
+
 struct ls_executor {
     const ls_transformer *model;
     ls_backend backend;
     ls_stage *stage;
+    ls_adapters *adapters; /* Or NULL. */
     ls_capacity capacity;
     ls_progress *progress;
     bool recorded;
     int in_flight;
+    due results[LS_STEPS_IN_FLIGHT]; /* Oldest first, and then that of a step that awaits masks. */
     uint64_t plan_count;
     /* The outputs of the current step that need masks. It is finished once all have had them. */
     uint64_t step;
@@ -54,6 +63,11 @@ void ls_executor_destroy(ls_executor **self)
     *self = NULL;
 }
 
+void ls_executor_use_adapters(ls_executor *self, ls_adapters *adapters)
+{
+    self->adapters = adapters;
+}
+
 int ls_bucket_below(int bound, const ls_capacity *capacity)
 {
     int rows = LS_MIN(bound - 1, LS_MIN(ls_step_samples(capacity), capacity->step_tokens));
@@ -63,11 +77,14 @@ int ls_bucket_below(int bound, const ls_capacity *capacity)
 }
 
 /* Should the device hang here, the watchdog ends the wait. */
-static ls_status run_blank_step(ls_executor *self, int bucket, bool record, ls_error *err)
+static ls_status run_blank_step(ls_executor *self, int bucket, ls_reach reach, bool record,
+                                ls_error *err)
 {
     const ls_backend_ops *ops = self->backend.ops;
     void *context = self->backend.context;
     LS_TRY(ops->begin(context, &(ls_plan){.bucket = bucket}, err));
+    if (self->adapters)
+        LS_TRY(ls_slots_assign_blank(ls_adapters_slots(self->adapters), bucket, reach, err));
     if (record)
         LS_TRY(ops->record_begin(context, err));
     LS_TRY(ls_transformer_run(self->model, bucket, bucket, err));
@@ -92,9 +109,11 @@ ls_status ls_executor_warm_up(ls_executor *self, bool eager, ls_error *err)
         return LS_OK;
     LS_TRY(ls_stage_prepare_blanks(self->stage, &self->capacity, err));
     for (int bucket = INT32_MAX; (bucket = ls_bucket_below(bucket, &self->capacity)) > 0;) {
-        LS_TRY(run_blank_step(self, bucket, false, err));
-        if (!eager)
-            LS_TRY(run_blank_step(self, bucket, true, err));
+        for (ls_reach reach = 0; reach < (self->adapters ? LS_REACH_COUNT : 1); reach++) {
+            LS_TRY(run_blank_step(self, bucket, reach, false, err));
+            if (!eager)
+                LS_TRY(run_blank_step(self, bucket, reach, true, err));
+        }
     }
     self->recorded = !eager;
     return LS_OK;
@@ -166,7 +185,10 @@ static ls_status mirror_plan(ls_executor *self, const ls_plan *plan, ls_error *e
 
 static ls_status run_model(const ls_executor *self, const ls_plan *plan, ls_error *err)
 {
-    if (plan->bucket > 0 && self->recorded)
+    const bool replays = plan->bucket > 0 && self->recorded;
+    if (self->adapters)
+        LS_TRY(ls_slots_assign(ls_adapters_slots(self->adapters), plan, replays, err));
+    if (replays)
         return self->backend.ops->replay(self->backend.context, err);
     if (plan->bucket > 0)
         return ls_transformer_run(self->model, plan->bucket, plan->bucket, err);
@@ -211,13 +233,21 @@ ls_status ls_executor_submit(ls_executor *self, const ls_plan *plan, ls_error *e
         return ls_fail(err, LS_ERR_RANK,
                        "step %ju came before the masks of step %ju; please report this bug",
                        (uintmax_t)plan->step, (uintmax_t)self->step);
-    if (plan->row_count > 0 && self->in_flight == LS_STEPS_IN_FLIGHT)
+    if (ls_plan_has_result(plan) && self->in_flight == LS_STEPS_IN_FLIGHT)
         return ls_fail(err, LS_ERR_RANK,
                        "step %ju came with %d results not yet polled; please report this bug",
                        (uintmax_t)plan->step, self->in_flight);
     LS_TRY(mirror_plan(self, plan, err));
-    if (plan->row_count == 0)
+    due result = {plan->step, plan->row_count > 0, LS_ADAPTER_UNASKED};
+    if (self->adapters)
+        LS_TRY(ls_adapters_obey(self->adapters, plan, &result.adapter_state, err));
+    if (!ls_plan_has_result(plan))
         return LS_OK;
+    self->results[self->in_flight] = result;
+    if (!result.has_rows) {
+        self->in_flight++;
+        return LS_OK;
+    }
     LS_TRY(ls_stage_begin(self->stage, plan, err));
     LS_TRY(run_model(self, plan, err));
     LS_TRY(ls_stage_pass_on(self->stage, err));
@@ -257,8 +287,20 @@ int ls_executor_in_flight(const ls_executor *self)
 ls_status ls_executor_poll(ls_executor *self, ls_result *out, bool *ready, ls_error *err)
 {
     *ready = false;
-    if (self->in_flight > 0)
+    if (self->in_flight == 0)
+        return LS_OK;
+    const due oldest = self->results[0];
+    if (oldest.has_rows)
         LS_TRY(self->backend.ops->collect(self->backend.context, out, ready, err));
-    self->in_flight -= *ready;
+    else
+        *out = (ls_result){.step = oldest.step};
+    *ready |= !oldest.has_rows;
+    if (!*ready)
+        return LS_OK;
+    out->adapter_state = oldest.adapter_state;
+    if (oldest.adapter_state == LS_ADAPTER_REFUSED)
+        out->adapter_refusal = ls_adapters_refusal(self->adapters);
+    memmove(self->results, self->results + 1, sizeof self->results - sizeof oldest);
+    self->in_flight--;
     return LS_OK;
 }

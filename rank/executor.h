@@ -1,6 +1,7 @@
 /* rank/executor.h: turns plans into a backend's steps. It mirrors each slot on the host, so that a
  * plan that would read a former tenant's tokens or blocks is refused before the device sees it. */
 #pragma once
+#include "rank/adapters/adapters.h"
 #include "rank/model/transformer.h"
 
 typedef struct ls_executor ls_executor;
@@ -8,6 +9,9 @@ typedef struct ls_executor ls_executor;
 /* The model and progress outlive it. */
 ls_executor *ls_executor_create(const ls_transformer *model, const ls_capacity *capacity,
                                 ls_progress *progress);
+
+/* Before the warm-up. They outlive it. */
+void ls_executor_use_adapters(ls_executor *self, ls_adapters *adapters);
 
 /* On a backend that records, runs a blank step of every bucket and, unless eager, records it. */
 ls_status ls_executor_warm_up(ls_executor *self, bool eager, ls_error *err);

@@ -131,6 +131,13 @@ ls_status ls_capacity_requested(const ls_setup *setup, ls_capacity *out, ls_erro
     /* A prompt that is mostly cached costs a step few tokens, so leave room to admit many. */
     out->admitted_tokens = LS_MAX(out->context_tokens, 1 << 18) + out->step_tokens;
     out->sampled_vocabulary = LS_MIN(out->sampled_vocabulary, out->vocabulary);
+    if (limits->lora.slots > 0) {
+        out->adapter_slots = limits->lora.slots;
+        out->adapter_places = limits->lora.places;
+        out->adapter_rank = limits->lora.rank;
+        out->added_vocabulary = limits->lora.extra_vocabulary;
+        out->vocabulary += out->added_vocabulary;
+    }
     if (!limits->disable_hybrid_kv_cache_manager)
         out->groups = ls_groups_choose(config, out, LS_MAX(limits->stages, 1));
     return LS_OK;
@@ -177,12 +184,22 @@ ls_memory_plan ls_memory_plan_of(const ls_setup *setup, const ls_capacity *capac
     for (int i = 0; i < LS_WORKSPACE_COUNT; i++)
         *(i < LS_WORKSPACE_LOGITS ? &plan.activations : &plan.logits) += sizes[i];
 
+    if (capacity->adapter_slots > 0) {
+        ls_adapter_layout layout =
+            ls_adapter_layout_of(setup->config, &model->shard, capacity, model->activations);
+        plan.adapter_place = ls_adapter_layout_slot_bytes(&layout, setup->limits.lora.tables);
+        plan.adapter_slots = capacity->adapter_slots * plan.adapter_place;
+    }
+
     if (!setup->on_gpu)
         return plan;
     plan.runtime = CUDA_CONTEXT + (model->shard.rank_count > 1 ? NCCL_BUFFERS : 0) +
                    (model->shard.stage_count > 1 ? NCCL_STAGE_BUFFERS : 0);
     for (int bucket = INT32_MAX; (bucket = ls_bucket_below(bucket, capacity)) > 0;)
         plan.graphs += setup->limits.enforce_eager ? 0 : CUDA_GRAPH;
+    if (capacity->adapter_slots > 0)
+        plan.graphs *=
+            1 + 2 * (LS_REACH_COUNT - 1); /* Those with adapters have twice the kernels. */
     return plan;
 }
 
@@ -216,7 +233,8 @@ ls_status ls_memory_plan_for(const ls_setup *setup, const ls_capacity *capacity,
 
 size_t ls_memory_plan_fixed(const ls_memory_plan *plan)
 {
-    return plan->backend + plan->weights + plan->activations + plan->logits + plan->graphs;
+    return plan->backend + plan->weights + plan->activations + plan->logits + plan->graphs +
+           plan->adapter_slots;
 }
 
 static int32_t blocks_in(double bytes, const ls_memory_plan *plan)

@@ -23,6 +23,7 @@ struct ls_rank {
     ls_transformer model; /* Its workspace and cache are ours. */
     size_t host_free;     /* Before any rank has loaded. */
     ls_swap_space *swap;
+    ls_adapters *adapters;
     ls_executor *executor;
 };
 
@@ -134,6 +135,8 @@ static ls_status plan_memory(ls_rank *self, const ls_device_info *device, ls_err
     const ls_rank_options *options = &self->options;
     LS_TRY(ls_capacity_requested(&self->setup, &self->capacity, err));
     self->model.groups = self->capacity.groups;
+    self->vocabulary_shards[self->model.shard.rank_count - 1].count +=
+        self->capacity.added_vocabulary;
     self->host_free = ls_host_memory_free();
     self->plan = ls_memory_plan_of(&self->setup, &self->capacity, &self->model, self->loader.size);
     if (!self->setup.on_gpu && options->limits.gpu_memory_utilization > 0 && speaks(self))
@@ -166,6 +169,22 @@ static ls_status allocate(const ls_rank *self, size_t size, void **out, ls_error
     return backend.ops->allocate(backend.context, LS_MAX(size, 1), out, err);
 }
 
+static ls_status take_adapter_slots(ls_rank *self, ls_error *err)
+{
+    const ls_rank_options *options = &self->options;
+    const ls_adapters_options settings = {.capacity = self->capacity,
+                                          .tables = options->limits.lora.tables,
+                                          .deterministic = options->deterministic,
+                                          .inventory = &self->inventory,
+                                          .source = self->loader.source,
+                                          .replica = options->replica,
+                                          .rank = options->job ? options->job->rank : 0};
+    ls_log(news_level(self), "adapters: %d slots of %s, and up to %d of that size in host memory",
+           self->capacity.adapter_slots, ls_size_format((double)self->plan.adapter_place).text,
+           self->capacity.adapter_places);
+    return ls_adapters_create(&settings, &self->model, &self->adapters, err);
+}
+
 ls_status ls_rank_load(ls_rank *self, ls_error *err)
 {
     const ls_config *config = self->options.config;
@@ -189,6 +208,8 @@ ls_status ls_rank_load(ls_rank *self, ls_error *err)
            self->options.dummy_weights ? "made up" : "loaded",
            ls_size_format((double)self->loader.size).text, config->architecture->model_type,
            format ? format : ls_dtype_name(self->weights->embedding.dtype), ls_clock_now() - start);
+    if (self->capacity.adapter_slots > 0)
+        return take_adapter_slots(self, err);
     ls_tensors_close(&self->loader.source.tensors);
     self->inventory.tensors = NULL;
     return LS_OK;
@@ -319,6 +340,7 @@ ls_status ls_rank_start(ls_rank *self, ls_error *err)
     LS_TRY(take_cache(self, err));
     LS_TRY(take_swap_space(self, err));
     self->executor = ls_executor_create(&self->model, &self->capacity, self->options.progress);
+    ls_executor_use_adapters(self->executor, self->adapters);
     LS_TRY(ls_executor_warm_up(self->executor, self->options.limits.enforce_eager, err));
     log_memory(self);
     return LS_OK;
@@ -378,6 +400,7 @@ void ls_rank_destroy(ls_rank **self)
     if (!rank)
         return;
     ls_executor_destroy(&rank->executor);
+    ls_adapters_destroy(&rank->adapters);
     ls_swap_space_destroy(&rank->swap);
     release(rank, rank->model.cache);
     release(rank, rank->weight_memory);

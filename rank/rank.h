@@ -13,7 +13,7 @@ typedef struct ls_rank_options {
     const char *folder;
     const ls_config *config;
     bool dummy_weights; /* --load-format dummy: the folder is not read. */
-    bool fp8_activations;
+    bool fp8_activations, deterministic;
     ls_limits limits;
     int32_t tokenizer_size; /* Its greatest id plus one, the same on all ranks; 0 without one. */
 
@@ -23,6 +23,7 @@ typedef struct ls_rank_options {
     int host_sharers;   /* Ranks on this host, likewise. */
     const ls_collectives *collectives; /* The tensor group's; NULL if that is one rank. */
     const ls_collectives *job;         /* Among all ranks, which share one capacity; or NULL. */
+    const ls_collectives *replica;     /* Among those that get the same plans; or NULL. */
     int stage;                         /* Of limits.stages. */
     const int64_t *cards;  /* The memory of the replica's ranks, stage by stage; NULL on the CPU. */
     ls_progress *progress; /* Its phase is the caller's to set; work grows here. */
@@ -44,7 +45,8 @@ const ls_capacity *ls_rank_capacity(const ls_rank *self);
 
 /* Runs a plan that ls_plan_decode accepted, and keeps no pointer into it; a command to stop is the
  * caller's to obey. A GPU returns before the step is done. At most LS_STEPS_IN_FLIGHT plans with
- * rows may be submitted and not yet polled; a plan without rows has no result. */
+ * rows may be submitted and not yet polled; a plan without rows has a result only if it awaits an
+ * adapter. */
 ls_status ls_rank_submit(ls_rank *self, const ls_plan *plan, ls_error *err);
 
 /* While the last step awaits masks, only they may be submitted, as ls_masks_decode accepted them.

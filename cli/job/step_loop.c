@@ -8,6 +8,7 @@
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/memory.h"
+#include "rank/adapters/adapters.h"
 #include "transport/mpi/backoff.h"
 #include "transport/mpi/plan_channel.h"
 
@@ -146,7 +147,8 @@ static ls_status run_plan(loop *self, ls_error *err)
         ls_plan_decode(self->plan.data, self->plan.size, ls_rank_capacity(self->rank), &plan, err));
     for (int i = 0; i < plan.command_count; i++)
         self->stopping |= plan.commands[i].kind == LS_COMMAND_STOP;
-    self->results_due += self->plans && self->session->world->grid.stages > 1 && plan.row_count > 0;
+    self->results_due +=
+        self->plans && self->session->world->grid.stages > 1 && ls_plan_has_result(&plan);
     ls_watchdog_note_plan(self->session->watchdog, &plan);
     ls_progress_set(&self->session->progress->phase, LS_PHASE_STEP);
     return ls_rank_submit(self->rank, &plan, err);

@@ -5,7 +5,7 @@
 
 #include "common/memory.h"
 #include "common/random.h"
-#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/adapters.h"
 
 #define HUGE_PAGE_BYTES ((size_t)2 << 20)
 #define FILL_RUN 4096
@@ -200,4 +200,5 @@ const ls_backend_ops ls_backend_cpu = {
     .open_drafter = ls_cpu_open_drafter,
     .finish = ls_cpu_finish,
     .collect = ls_cpu_collect,
+    .adapters = &ls_cpu_adapter_ops,
 };

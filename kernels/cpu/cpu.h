@@ -11,7 +11,7 @@ typedef struct ls_cpu_slot {
     float mirostat_mu;
     ls_rules rules;
     uint32_t generation;
-    int32_t prompt_tokens;
+    int32_t prompt_tokens, sampled_vocabulary;
     int32_t *tokens;
     int32_t *tables; /* [group][table_blocks] */
     /* After a row that speculates: its newest token's position, and how far that is short of the
@@ -68,6 +68,7 @@ typedef struct ls_cpu {
     ls_range *bundles;
 
     ls_handed_token *handed;
+    struct ls_cpu_adapters *adapters;
     float *sampler_scratch; /* Two rows of the vocabulary for each thread. */
     ls_cpu_result results[LS_STEPS_IN_FLIGHT];
     uint64_t finished, collected;

@@ -1,7 +1,6 @@
 /* kernels/cpu/experts.c: a mixture of experts. The rows' choices are sorted by expert, so that each
  * expert's weights are read once. A row adds its results from the likeliest expert down. */
-#include "kernels/cpu/cpu.h"
-#include "kernels/scratch.h"
+#include "kernels/cpu/adapters.h"
 
 typedef struct choice {
     int32_t expert; /* Among those held; -1 for another rank's. */
@@ -45,8 +44,8 @@ static void choose(ls_cpu *self, const void *shared, int row, int thread)
 }
 
 /* A counting sort. Returns how many choices fell on experts that are held. */
-static int sort_choices(const mixture *job, int count, int32_t *sources, ls_cpu_run *runs,
-                        int *run_count)
+static int sort_choices(const mixture *job, int count, int32_t *sources, int32_t *experts,
+                        ls_cpu_run *runs, int *run_count)
 {
     int places[LS_EXPERTS_MAX] = {0}, total = 0;
     for (int i = 0; i < count; i++) {
@@ -66,6 +65,7 @@ static int sort_choices(const mixture *job, int count, int32_t *sources, ls_cpu_
         if (it->expert >= 0) {
             it->place = places[it->expert]++;
             sources[it->place] = i / job->args->chosen;
+            experts[it->place] = it->expert;
         }
     }
     return total;
@@ -98,7 +98,22 @@ static void *take(char **room, size_t bytes)
     return *room - bytes;
 }
 
+static void multiply_amended(ls_cpu *self, ls_linear_args product, const ls_cpu_routing *routing,
+                             const ls_expert_targets *targets, const ls_cpu_pairs *pairs)
+{
+    const ls_amend_args amendment = ls_expert_amendment(targets, &product);
+    ls_cpu_multiply(self, &product, routing);
+    if (amendment.target.count > 0)
+        ls_cpu_amend(self, &amendment, pairs);
+}
+
 ls_status ls_cpu_experts(void *context, const ls_experts_args *args, ls_error *err)
+{
+    return ls_cpu_adapted_experts(context, args, &(ls_expert_targets){0}, err);
+}
+
+ls_status ls_cpu_adapted_experts(void *context, const ls_experts_args *args,
+                                 const ls_expert_targets *targets, ls_error *err)
 {
     (void)err;
     ls_cpu *self = context;
@@ -110,24 +125,25 @@ ls_status ls_cpu_experts(void *context, const ls_experts_args *args, ls_error *e
     char *lists = take(&room, ls_scratch_part(pairs + args->expert_count + 64, 32, 1));
     job.choices = take(&lists, pairs * sizeof(choice));
     int32_t *sources = take(&lists, pairs * sizeof(int32_t));
+    int32_t *experts = take(&lists, pairs * sizeof(int32_t));
     ls_cpu_run *runs = (ls_cpu_run *)lists;
     float *inner = take(&room, ls_scratch_part(pairs, args->up.outputs / 2, sizeof(float)));
     job.results = take(&room, ls_scratch_part(pairs, args->down.outputs, sizeof(float)));
 
     ls_cpu_parallel(self, choose, &job, rows, 32.0 * pairs * args->expert_count);
     ls_cpu_routing routing = {.stacks = job.held, .runs = runs, .sources = sources};
-    const int sorted = sort_choices(&job, pairs, sources, runs, &routing.run_count);
+    const int sorted = sort_choices(&job, pairs, sources, experts, runs, &routing.run_count);
     ls_linear_args up = {.weight = args->up,
                          .epilogue = args->epilogue,
                          .rows = sorted,
                          .in = args->in,
                          .scratch = room,
                          .out = inner};
-    ls_cpu_multiply(self, &up, &routing);
+    multiply_amended(self, up, &routing, targets, &(ls_cpu_pairs){sources, experts, true});
     routing.sources = NULL;
     ls_linear_args down = {
         .weight = args->down, .rows = sorted, .in = inner, .scratch = room, .out = job.results};
-    ls_cpu_multiply(self, &down, &routing);
+    multiply_amended(self, down, &routing, targets, &(ls_cpu_pairs){sources, experts, false});
     ls_cpu_parallel(self, mix, &job, rows, 8.0 * pairs * args->down.outputs);
     return LS_OK;
 }

@@ -128,7 +128,7 @@ static int choose(const ls_cpu *self, const ls_cpu_token *token, const float *lo
     ls_cpu_slot *slot = token->slot;
     const ls_sampling *sampling = &slot->sampling;
     const int vocabulary = self->shape.capacity.vocabulary;
-    const int count = self->shape.capacity.sampled_vocabulary;
+    const int count = LS_MIN(token->slot->sampled_vocabulary, vocabulary);
     float *scores = self->sampler_scratch + (size_t)2 * thread * vocabulary;
     float *scratch = scores + vocabulary;
     uint32_t words[LS_TEAM_SCRATCH] = {0};
@@ -195,8 +195,9 @@ static void yield_output(ls_cpu *self, const float *all_logits, int index, const
     float normalizer =
         (float)(greatest + log(self->isa->sum_exp(logits, capacity->vocabulary, greatest)));
     output->logprob = logits[output->token] - normalizer;
-    output->alternative_count = LS_MIN(wanted, capacity->sampled_vocabulary);
-    list_alternatives(logits, capacity->sampled_vocabulary, output->alternative_count, normalizer,
+    const int count = LS_MIN(token->slot->sampled_vocabulary, capacity->vocabulary);
+    output->alternative_count = LS_MIN(wanted, count);
+    list_alternatives(logits, count, output->alternative_count, normalizer,
                       result->alternatives + (size_t)index * LS_LOGPROBS_MAX);
 }
 

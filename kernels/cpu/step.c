@@ -74,6 +74,7 @@ void ls_cpu_unconfigure(ls_cpu *self)
     free(self->rotations);
     free(self->local_rotations);
     free(self->bundles);
+    free(self->adapters);
     free(self->sampler_scratch);
     for (int i = 0; i < LS_STEPS_IN_FLIGHT; i++) {
         free(self->results[i].row_outputs);
@@ -98,6 +99,7 @@ static void admit(ls_cpu *self, const ls_plan *plan, const ls_admission *admissi
     slot->sampling = admission->sampling;
     slot->generation = admission->generation;
     slot->prompt_tokens = admission->prompt_tokens;
+    slot->sampled_vocabulary = admission->vocabulary ?: self->shape.capacity.sampled_vocabulary;
     memcpy(slot->tokens, plan->tokens + admission->tokens.first,
            admission->tokens.count * sizeof(int32_t));
 }

@@ -99,6 +99,7 @@ void close(void *context)
     device &self = device_of(context);
     steps_close(self);
     if (!self.target) {
+        adapters_close(self);
         swap_close(self);
         collectives_close(self);
         cublas_close(self);
@@ -267,5 +268,6 @@ extern "C" __attribute__((visibility("default"))) const ls_backend_ops ls_backen
     .record_begin = ls::record_begin,
     .record_end = ls::record_end,
     .replay = ls::replay,
+    .adapters = &ls::adapter_ops,
     .stall = ls::stall,
 };

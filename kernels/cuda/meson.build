@@ -15,6 +15,8 @@ if run_command(nvcc, '-E', '-x', 'c++', '-include', 'nccl.h', '/dev/null', check
 endif
 
 cuda_sources = [
+  'adapters/adapters.cu',
+  'adapters/amend.cu',
   'attention/attention.cu',
   'attention/decode.cu',
   'attention/decode_fixed.cu',

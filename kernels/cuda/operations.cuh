@@ -46,6 +46,10 @@ ls_status temper(void *context, const ls_temper_args *args, ls_error *err);
 /* norm.cu */
 ls_status norm(void *context, const ls_norm_args *args, ls_error *err);
 
+/* adapters/ */
+extern const ls_adapter_ops adapter_ops;
+void adapters_close(device &self);
+
 /* attention/ */
 ls_status attention_configure(device &self, ls_error *err);
 ls_status attention(void *context, const ls_attention_args *args, ls_error *err);

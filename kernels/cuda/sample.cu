@@ -199,7 +199,8 @@ yield_output(const step_state &step, const step_header &header, int index,
     __shared__ float raw_logit;
     unsigned *counters = scratch;
     const ls_sampling &with = slot.sampling;
-    const int count = capacity.sampled_vocabulary;
+    const int count = slot.vocabulary > 0 ? min(slot.vocabulary, capacity.vocabulary)
+                                          : capacity.sampled_vocabulary;
     float *logits = all_logits + (size_t)index * capacity.vocabulary;
     int *history = step.history(output.slot);
     auto yield = [&](ls_output it) {

@@ -44,6 +44,7 @@ __global__ void admit(step_state step, mailed_plan plan)
     if (threadIdx.x == 0) {
         step.slots[it.slot] = {.sampling = it.sampling,
                                .prompt_tokens = it.prompt_tokens,
+                               .vocabulary = it.vocabulary,
                                .edited = ls_needs_edits(&it),
                                .plain = is_plain(it),
                                .mirostat_mu = it.mirostat_mu,
@@ -247,6 +248,11 @@ template <class... Arguments> ls_status launch_alone(device &self, Arguments... 
     return status;
 }
 
+int graph_key(const device &self)
+{
+    return self.sizes.adapter_reach << 24 | self.sizes.bucket;
+}
+
 ls_status open_mailbox(device &self, mailbox &box, ls_error *err)
 {
     const ls_capacity &most = self.shape.capacity;
@@ -439,7 +445,7 @@ ls_status record_end(void *context, ls_error *err)
     cudaError_t code = cudaGraphInstantiate(&added.kernels, recorded);
     cudaGraphDestroy(recorded);
     LS_TRY(cuda_status(code, "cudaGraphInstantiate", err));
-    if (cudaGraphExec_t former = std::exchange(self.graphs[self.sizes.bucket], added).kernels)
+    if (cudaGraphExec_t former = std::exchange(self.graphs[graph_key(self)], added).kernels)
         cudaGraphExecDestroy(former);
     LS_CUDA(cudaGraphUpload(added.kernels, self.stream));
     return LS_OK;
@@ -448,7 +454,7 @@ ls_status record_end(void *context, ls_error *err)
 ls_status replay(void *context, ls_error *err)
 {
     device &self = device_of(context);
-    auto found = self.graphs.find(self.sizes.bucket);
+    auto found = self.graphs.find(graph_key(self));
     if (found == self.graphs.end())
         return ls_fail(err, LS_ERR_DEVICE,
                        "no graph was recorded for %d rows; use --enforce-eager and report it",

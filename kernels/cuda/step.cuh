@@ -19,6 +19,7 @@ namespace ls
 struct slot_settings {
     ls_sampling sampling;
     int prompt_tokens;
+    int vocabulary; /* As in ls_admission. */
     bool edited;
     bool plain; /* Needs neither edits nor filters. */
     float mirostat_mu;

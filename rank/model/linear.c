@@ -9,7 +9,8 @@ static ls_stack stack_of(const ls_linear_spec *spec)
 
 static ls_linear unlisted(const ls_linear_spec *spec)
 {
-    return (ls_linear){.epilogue = spec->epilogue, .columns = spec->segments[0].input_part};
+    return (ls_linear){
+        .site = spec->site, .epilogue = spec->epilogue, .columns = spec->segments[0].input_part};
 }
 
 static void list_bias(ls_linear *self, ls_linear_spec spec, ls_loader *loader)
@@ -46,7 +47,7 @@ void ls_linear_list_mlp(ls_linear *up, const ls_linear_spec *up_spec, ls_linear 
 
 ls_linear ls_linear_tied(ls_weight embedding)
 {
-    return (ls_linear){.weight = embedding, .epilogue = LS_EPILOGUE_FLOAT};
+    return (ls_linear){.weight = embedding, .site = LS_SITE_HEAD, .epilogue = LS_EPILOGUE_FLOAT};
 }
 
 void ls_linear_precede(ls_linear *self, const ls_linear *next)
@@ -96,11 +97,16 @@ static ls_status gather_inputs(const ls_linear *self, ls_backend backend, ls_lin
                                    err);
 }
 
+static const void *bias_of(const ls_linear *self)
+{
+    return self->bias.outputs > 0 ? self->bias.data : NULL;
+}
+
 ls_status ls_linear_apply(const ls_linear *self, ls_backend backend, int32_t rows, const void *in,
                           void *scratch, void *out, ls_error *err)
 {
     ls_linear_args args = {.weight = self->weight,
-                           .bias = self->bias.outputs > 0 ? self->bias.data : NULL,
+                           .bias = bias_of(self),
                            .epilogue = self->epilogue,
                            .rows = rows,
                            .in = in,
@@ -111,4 +117,28 @@ ls_status ls_linear_apply(const ls_linear *self, ls_backend backend, int32_t row
     if (self->gathered > 0)
         LS_TRY(gather_inputs(self, backend, &args, err));
     return backend.ops->linear(backend.context, &args, err);
+}
+
+ls_status ls_linear_apply_amended(const ls_linear *self, ls_backend backend,
+                                  ls_amend_args amendment, bool deterministic, void *scratch,
+                                  ls_error *err)
+{
+    ls_linear plain = *self;
+    if (plain.rounding == LS_ROUNDING_DONE)
+        plain.rounding = LS_ROUNDING_DUE;
+    const int32_t rows = amendment.rows;
+    const bool amends = amendment.target.count > 0;
+    const bool apart = amends && ls_epilogue_activates(self->epilogue);
+    /* Only FP8 products do not round their sums before an activation. */
+    amendment.spares = apart && deterministic && rounding_for(self, rows) != LS_ROUNDING_NONE;
+    amendment.bias = bias_of(self);
+    amendment.epilogue = self->epilogue;
+    if (!apart || amendment.spares)
+        LS_TRY(ls_linear_apply(&plain, backend, rows, amendment.in, scratch, amendment.out, err));
+    plain.epilogue = LS_EPILOGUE_NONE;
+    if (apart)
+        LS_TRY(ls_linear_apply(&plain, backend, rows, amendment.in, scratch, amendment.sums, err));
+    else
+        amendment.sums = amendment.out;
+    return amends ? backend.ops->adapters->amend(backend.context, &amendment, err) : LS_OK;
 }

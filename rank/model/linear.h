@@ -1,7 +1,9 @@
 /* rank/model/linear.h: a rank's share of a projection, or of several that read the same input.
  * Whoever applies it need not know how it is stored or how it was cut. */
 #pragma once
+#include "checkpoint/adapter/adapter.h"
 #include "checkpoint/shard.h"
+#include "kernels/adapters.h"
 #include "rank/model/loader.h"
 
 typedef enum ls_split {
@@ -11,6 +13,7 @@ typedef enum ls_split {
 
 typedef struct ls_linear_spec {
     const ls_shard *shard;
+    ls_site site; /* Of any of its modules. */
     ls_split split;
     bool bias;
     ls_epilogue epilogue;
@@ -21,6 +24,7 @@ typedef struct ls_linear_spec {
 /* Private to linear.c; here only so that layers can hold it by value. */
 typedef struct ls_linear {
     ls_weight weight, bias;
+    ls_site site;
     ls_epilogue epilogue;
     /* If not 0, its stored inputs are scattered over all ranks' activations, which are this wide
      * together. */
@@ -58,3 +62,10 @@ size_t ls_linear_scratch_size(const ls_linear *self, int32_t rows, ls_dtype acti
 /* Allocates nothing. All ranks call it together. */
 ls_status ls_linear_apply(const ls_linear *self, ls_backend backend, int32_t rows, const void *in,
                           void *scratch, void *out, ls_error *err);
+
+/* The same in a step with adapters, in which no norm rounds. Fills in the amendment's bias and
+ * epilogue; its sums are used only before an activation. With `deterministic`, rows without a delta
+ * get the bits that ls_linear_apply gives them. */
+ls_status ls_linear_apply_amended(const ls_linear *self, ls_backend backend,
+                                  ls_amend_args amendment, bool deterministic, void *scratch,
+                                  ls_error *err);

@@ -37,7 +37,7 @@ static size_t reserve(ls_loader *self, size_t size)
     return offset;
 }
 
-static ls_segment for_expert(ls_segment segment, int32_t expert)
+ls_segment ls_segment_of_expert(ls_segment segment, int32_t expert)
 {
     ls_segment named = segment;
     const char *star = strchr(segment.module, '*');
@@ -75,7 +75,7 @@ static modules describe(ls_loader *self, ls_stack stack, const char *suffix)
         int32_t place = expert - stack.held.first;
         bool held = place >= 0 && place < stack.held.count;
         for (int i = 0; i < stack.count && self->failure.status == LS_OK; i++) {
-            ls_segment segment = for_expert(stack.segments[i], expert);
+            ls_segment segment = ls_segment_of_expert(stack.segments[i], expert);
             ls_module foreign = {0};
             ls_module *module = held ? &out.items[place * stack.count + i] : &foreign;
             if (suffix)

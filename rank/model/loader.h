@@ -26,6 +26,9 @@ typedef struct ls_stack {
     ls_range held;        /* and these are loaded. */
 } ls_stack;
 
+/* Puts the expert's number in the place of a "*". */
+ls_segment ls_segment_of_expert(ls_segment segment, int32_t expert);
+
 /* Each listing fills its weights but for their data; they must stay in place until the loader has
  * run. If the inputs are both cut and stored in another order, the part is one of the stored ones,
  * and the weight then reads all of the module's inputs. Returns whether they are in another order,

@@ -99,10 +99,16 @@ void ls_transformer_workspace(const ls_transformer *self, const ls_capacity *cap
     sizes[LS_WORKSPACE_BRANCH] = branches ? column * config->hidden : 0;
     sizes[LS_WORKSPACE_ROUTING] = config->experts.count > 0 ? routing : 0;
 
-    size_t logit_column = outputs * sizeof(float);
-    sizes[LS_WORKSPACE_LOGITS] = logit_column * config->vocabulary;
+    sizes[LS_WORKSPACE_AMENDING] = 0;
+    if (capacity->adapter_slots > 0) {
+        ls_adapter_layout layout = ls_adapter_layout_of(config, shard, capacity, self->activations);
+        sizes[LS_WORKSPACE_AMENDING] = ls_amending_workspace(&layout, rows, outputs);
+    }
+
+    size_t logit_column = outputs * sizeof(float), added = capacity->added_vocabulary;
+    sizes[LS_WORKSPACE_LOGITS] = logit_column * (config->vocabulary + added);
     sizes[LS_WORKSPACE_LOGITS_PART] =
-        shard->rank_count > 1 ? logit_column * shard->widest_vocabulary : 0;
+        shard->rank_count > 1 ? logit_column * (shard->widest_vocabulary + added) : 0;
     sizes[LS_WORKSPACE_LOGITS_PARTS] = sizes[LS_WORKSPACE_LOGITS_PART] * shard->rank_count;
 }
 
@@ -113,16 +119,28 @@ typedef struct pass {
     const ls_config *config;
     ls_backend backend;
     int32_t rows;
+    ls_row_kind kind;
     int layer;
     const ls_layer_weights *weights; /* That layer's. */
     void *residual, *hidden, *wide, *narrow, *branch;
     void *after_qkv; /* In wide. */
 } pass;
 
+static ls_amending amending(const pass *self)
+{
+    return (ls_amending){.adaptation = self->model->adaptation,
+                         .backend = self->backend,
+                         .workspace = self->model->workspace[LS_WORKSPACE_AMENDING],
+                         .kind = self->kind,
+                         .rows = self->rows,
+                         .layer = self->layer};
+}
+
 static ls_status project(const pass *self, const ls_linear *linear, const void *in, void *scratch,
                          void *out, ls_error *err)
 {
-    return ls_linear_apply(linear, self->backend, self->rows, in, scratch, out, err);
+    ls_amending here = amending(self);
+    return ls_amended_linear(&here, linear, in, scratch, out, err);
 }
 
 static ls_status sum_over_ranks(const pass *self, void *terms, ls_error *err)
@@ -154,7 +172,8 @@ static ls_status embed(const pass *self, ls_error *err)
                           .out = self->residual,
                           .scale = embedding_scale(model),
                           .positions = positions->outputs > 0 ? positions->data : NULL};
-    LS_TRY(self->backend.ops->embed(self->backend.context, &args, err));
+    ls_amending here = amending(self);
+    LS_TRY(ls_amended_embed(&here, &args, err));
     return sum_over_ranks(self, self->residual, err);
 }
 
@@ -184,7 +203,9 @@ static ls_status add_and_norm(const pass *self, void *sum, const void *addend,
                          .bias = weights ? weights->bias.data : NULL,
                          .rounds = reader && ls_linear_takes_rounded(reader, self->rows),
                          .reduces = addend == self->hidden && !summed};
-    return self->backend.ops->norm(self->backend.context, &args, err);
+    ls_amending here = amending(self);
+    return weights ? ls_amended_norm(&here, weights->site, args, err)
+                   : self->backend.ops->norm(self->backend.context, &args, err);
 }
 
 /* Of a block's output, if the architecture has such a norm. */
@@ -253,7 +274,8 @@ static ls_status apply_experts(const pass *self, ls_error *err)
         args.shared = self->branch;
         args.shared_logit = shared_logit;
     }
-    return self->backend.ops->experts(self->backend.context, &args, err);
+    ls_amending here = amending(self);
+    return ls_amended_experts(&here, &args, err);
 }
 
 /* The rest of a layer, in which no token sees another. */
@@ -288,6 +310,7 @@ static ls_status keep_outputs(pass *self, int32_t outputs, ls_error *err)
     self->hidden = self->residual;
     self->residual = residual.out;
     self->rows = outputs;
+    self->kind = LS_ROWS_OUTPUTS;
     if (!ls_is_side_by_side(config))
         return LS_OK;
     /* That overwrote the input that the MLP has yet to read. */
@@ -302,13 +325,9 @@ static ls_status compute_logits(const pass *self, ls_error *err)
     float *part = model->workspace[alone ? LS_WORKSPACE_LOGITS : LS_WORKSPACE_LOGITS_PART];
     LS_TRY(
         add_and_norm(self, self->residual, self->hidden, &model->weights->final_norm, NULL, err));
-    LS_TRY(project(self, &head, self->hidden, self->wide, part, err));
-    ls_temper_args temper = {.logits = part,
-                             .count = (size_t)self->rows * model->shard.vocabulary.count,
-                             .scale = self->config->logit_scale,
-                             .cap = self->config->logit_cap};
-    if (temper.scale != 1 || temper.cap != 0)
-        LS_TRY(self->backend.ops->temper(self->backend.context, &temper, err));
+    ls_amending here = amending(self);
+    ls_temper_args temper = {.scale = self->config->logit_scale, .cap = self->config->logit_cap};
+    LS_TRY(ls_amended_head(&here, &head, self->hidden, self->wide, temper, part, err));
     if (alone)
         return LS_OK;
     ls_gather_args args = {.part = part,

@@ -1,15 +1,17 @@
 /* rank/model/transformer.h: the forward pass of every architecture, on any backend. */
 #pragma once
+#include "rank/model/amend.h"
 #include "rank/model/weights.h"
 
 /* A step's working memory. The layers' buffers are reused as soon as their contents are dead. */
 typedef enum ls_workspace {
     LS_WORKSPACE_RESIDUAL,
-    LS_WORKSPACE_HIDDEN,  /* A block's input after its norm, and then its output. */
-    LS_WORKSPACE_WIDE,    /* Queries, keys and values, while they live; then products' scratch. */
-    LS_WORKSPACE_NARROW,  /* What attention or an MLP's first product makes. */
-    LS_WORKSPACE_BRANCH,  /* The output of a shared expert, or of attention beside an MLP. */
-    LS_WORKSPACE_ROUTING, /* The shared expert's logits, and the router's. */
+    LS_WORKSPACE_HIDDEN,   /* A block's input after its norm, and then its output. */
+    LS_WORKSPACE_WIDE,     /* Queries, keys and values, while they live; then products' scratch. */
+    LS_WORKSPACE_NARROW,   /* What attention or an MLP's first product makes. */
+    LS_WORKSPACE_BRANCH,   /* The output of a shared expert, or of attention beside an MLP. */
+    LS_WORKSPACE_ROUTING,  /* The shared expert's logits, and the router's. */
+    LS_WORKSPACE_AMENDING, /* Empty without adapters. */
     LS_WORKSPACE_LOGITS,
     LS_WORKSPACE_LOGITS_PART, /* These two are empty on a single rank. */
     LS_WORKSPACE_LOGITS_PARTS,
@@ -25,7 +27,8 @@ typedef struct ls_transformer {
     ls_groups groups;
 
     /* Only running needs these. */
-    const ls_range *vocabulary_shards; /* Of every rank. */
+    const ls_range *vocabulary_shards; /* Of every rank, with the ids added for adapters. */
+    const ls_adaptation *adaptation;   /* NULL without them. */
     ls_backend backend;
     void *workspace[LS_WORKSPACE_COUNT];
     char *cache;         /* Of the shard's layers. */

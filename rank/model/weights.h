@@ -3,10 +3,11 @@
 #pragma once
 #include "checkpoint/inventory.h"
 #include "checkpoint/weights/extras.h"
-#include "rank/model/linear.h"
+#include "rank/model/sites.h"
 
 typedef struct ls_norm_weights {
     ls_weight gain, bias;
+    ls_site site;
 } ls_norm_weights;
 
 typedef struct ls_layer_weights {
@@ -29,12 +30,6 @@ typedef struct ls_weights {
     size_t embedding_bytes, head_bytes;
     ls_layer_weights layers[]; /* By their number in the model. */
 } ls_weights;
-
-/* Whether attention and the MLP read the same input. Their outputs are then terms of one sum over
- * the ranks, as are those of a shared expert and the other experts. */
-bool ls_is_side_by_side(const ls_config *config);
-
-ls_epilogue ls_mlp_epilogue(const ls_config *config);
 
 /* Lists them in the order in which a step reads them, and refuses a tensor that is missing,
  * misshapen or left over, in any stage. Release *out with free(), after a failure too. */

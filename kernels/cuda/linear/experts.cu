@@ -4,7 +4,7 @@
  * block sorts the pairs by expert; a block mixes a row. Numerics: the order of an expert's pairs
  * varies, but no result depends on it. Shares are fp32, and a row's choices are added from the
  * likeliest down. */
-#include "kernels/cuda/linear/stack.cuh"
+#include "kernels/cuda/linear/experts.cuh"
 #include "kernels/cuda/primitives.cuh"
 
 namespace ls
@@ -159,6 +159,15 @@ template <class T> T *take(char *&room, size_t bytes)
 
 ls_status experts(card &self, ls_experts_args args, const int *real_rows, ls_error *err)
 {
+    auto multiply = [&](const ls_linear_args &product, const routing &routed) {
+        return linear_stacked(self, product, &routed, err);
+    };
+    return experts_by(self, args, real_rows, multiply, err);
+}
+
+ls_status experts_by(card &self, ls_experts_args args, const int *real_rows,
+                     const routed_product &multiply, ls_error *err)
+{
     if (args.rows == 0)
         return LS_OK;
     if (args.up.outputs == 0)
@@ -189,11 +198,11 @@ ls_status experts(card &self, ls_experts_args args, const int *real_rows, ls_err
     LS_TRY(launch(self, err, route, {1, THREADS}, real_rows, args, routed, shares, few, true));
     if (held > 0) {
         ls_linear_args up = {args.up, nullptr, args.epilogue, pairs, args.in, room, inner};
-        LS_TRY(linear_stacked(self, up, &routed, err));
+        LS_TRY(multiply(up, routed));
         routed.pairs_per_input = 1;
         routed.settled = true;
         ls_linear_args down = {args.down, nullptr, LS_EPILOGUE_NONE, pairs, inner, room, results};
-        LS_TRY(linear_stacked(self, down, &routed, err));
+        LS_TRY(multiply(down, routed));
     }
     const int width = args.down.outputs, threads = 128, count = width % 8 == 0 ? 8 : 1;
     return with_type(self, [&]<class T>(T) {

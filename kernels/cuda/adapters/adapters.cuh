@@ -1,0 +1,29 @@
+/* kernels/cuda/adapters/adapters.cuh: what the kernels behind kernels/adapters.h share. */
+#pragma once
+#include "kernels/cuda/card.cuh"
+
+extern "C" {
+#include "kernels/adapters.h"
+}
+
+namespace ls
+{
+
+/* Whose each row of one kind is. Like the step's own lists it is device memory at fixed addresses,
+ * and may be read before await_inputs(). */
+struct assigned_rows {
+    ls_adapter_tile *tiles;
+    const char **images; /* By row. A padding row keeps what an earlier step left. */
+    int tile_count;
+};
+
+/* The rows of a product of experts. */
+struct expert_pairs {
+    const int *experts; /* As in `routing`; NULL for any other product. */
+    int chosen, pairs_per_input;
+};
+
+ls_status amend(card &self, const ls_amend_args &args, const assigned_rows &assigned,
+                const expert_pairs &pairs, ls_error *err);
+
+} // namespace ls
