@@ -1,13 +1,13 @@
 /* kernels/cuda/linear/tiles_hopper.cu
  * out = epilogue(in * weight^T + bias) for any count of rows, without ever splitting a sum.
- * Mapping: persistent clusters. A block's tile is 64 or 128 rows by OUTPUTS outputs; for a gate,
- * half of those are of either matrix, so a thread holds both factors of its results. Few rows get
- * narrow tiles, to fill the card. Blocks of a cluster each copy a share of what they both need.
+ * Mapping: persistent blocks. A block's tile is 64 or 128 rows by OUTPUTS outputs; for a gate, half
+ * of those are of either matrix, so a thread holds both factors of its results. Few rows get narrow
+ * tiles, to fill the card. With many, blocks pair up, and each copies half of the weights to both.
  * Roles: one thread copies tiles into a ring, the first weights before the kernel ahead has ended;
  * one or two warpgroups multiply, 64 rows each.
- * Numerics: one fp32 sum in the order of the inputs, so a row's bits do not depend on the tiling.
- */
+ * Numerics: one fp32 sum in the order of the inputs, so no tiling changes a row's bits. */
 #include <algorithm>
+#include <array>
 
 #include "kernels/cuda/hopper.cuh"
 #include "kernels/cuda/linear/linear.cuh"
@@ -27,20 +27,16 @@ LS_PRODUCT(192, 96, "%96", "%97", "%98")
 namespace
 {
 
-constexpr int STAGES_MAX = 24, BAND = 8;
+constexpr int STAGES_MAX = 12, BAND = 8;
 constexpr int GROUP_BYTES = GROUP_ROWS * TILE_ROW_BYTES;
 
-/* A stage has `depth` slabs, each of TILE_INPUTS inputs of the rows and then of the weights. */
+/* A stage has DEPTH slabs of the rows, each of TILE_INPUTS inputs, and then as many of the weights.
+ * A group that has more rows than a slab reads whatever follows, for sums that are dropped. */
 struct layout : tiling {
-    int held_rows; /* If a group has more, it reads whatever follows, for sums that are dropped. */
-    int pieces;    /* Of the weights, each a copy. */
-    int stages, steps;
+    int columns, down, across; /* Of results in a block; clusters. */
+    int slab_bytes;            /* Of the rows. */
+    int stage_bytes, stages, steps;
     bool rounds; /* Sums, before their activation. */
-
-    __host__ __device__ int slab_bytes() const
-    {
-        return (held_rows + outputs) * TILE_ROW_BYTES;
-    }
 };
 
 struct ring {
@@ -50,82 +46,78 @@ struct ring {
 
 /* Calls work(first row, first output) for this block's tiles. Clusters go down a band of rows, and
  * then across, so that what they read at one time stays in L2. */
-template <class Work>
-__device__ void each_tile(const ls_linear_args &args, const layout &plan, Work work)
+template <class Work> __device__ void each_tile(const layout &plan, Work work)
 {
-    const int members = plan.down * plan.across, member = blockIdx.x % members;
-    const int rows = plan.groups * GROUP_ROWS, columns = plan.columns(args);
-    const int down = plan.clusters_down(args), across = plan.clusters_across(args);
-    for (int i = blockIdx.x / members; i < down * across; i += gridDim.x / members) {
-        int top = i / (BAND * across) * BAND, within = i - top * across;
-        int height = min(BAND, down - top);
-        work(((top + within % height) * plan.down + member / plan.across) * rows,
-             (within / height * plan.across + member % plan.across) * columns);
+    const unsigned paired = plan.members - 1, across = plan.across;
+    for (unsigned i = blockIdx.x >> paired; i < plan.down * across; i += gridDim.x >> paired) {
+        unsigned y = 0, x = i;
+        if (plan.down > 1) {
+            const unsigned top = i / (BAND * across) * BAND, within = i - top * across;
+            const unsigned height = min(BAND, plan.down - top);
+            y = top + within % height;
+            x = within / height;
+        }
+        work(((y << paired) + (blockIdx.x & paired)) * plan.groups * GROUP_ROWS, x * plan.columns);
     }
 }
 
-/* To the same place, and the same barrier, in each block of the set. */
-__device__ void copy_tile_to(uint16_t blocks, void *to, const CUtensorMap &map, int row, int column,
-                             barrier &full, reuse policy)
-{
-    if ((blocks & (blocks - 1)) == 0)
-        return copy_tile(to, map, row, column, full, policy);
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                 ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3}], [%4], %5, %6;" ::"r"(
-                     shared_address(to)),
-                 "l"(&map), "r"(column), "r"(row), "r"(shared_address(&full)), "h"(blocks),
-                 "l"((uint64_t)policy)
-                 : "memory");
-}
-
+/* A slab of a narrow tile is multiplied in less time than a loop over slabs would take. */
+template <int OUTPUTS, int DEPTH>
 __device__ void feed(const ls_linear_args &args, const layout &plan, const ring &ring,
                      const CUtensorMap &weights, const CUtensorMap &rows)
 {
-    const int member = blockIdx.x % (plan.down * plan.across);
-    const int y = member / plan.across, x = member % plan.across;
-    const uint16_t beside = ((1 << plan.across) - 1) << y * plan.across;
-    const uint16_t above = (plan.down == 1 ? 1 : 1 | 1 << plan.across) << x;
-    const int slab_bytes = plan.slab_bytes(), stage_bytes = plan.depth * slab_bytes;
-    const int piece_outputs = plan.outputs / plan.pieces, own_rows = plan.held_rows / plan.across;
-    const int piece_stride = ls_epilogue_gates(args.epilogue) ? result_width(args) : piece_outputs;
-    const reuse policy = plan.clusters_down(args) > 1 ? reuse::likely : reuse::never;
-    auto each_slab = [&](int step, int stage, auto work) {
-#pragma unroll 1
-        for (int i = 0; i < plan.depth; i++)
-            work(ring.memory + stage * stage_bytes + i * slab_bytes,
-                 (step * plan.depth + i) * TILE_INPUTS);
+    constexpr int SLAB_BYTES = OUTPUTS * TILE_ROW_BYTES;
+    const bool gated = ls_epilogue_gates(args.epilogue);
+    const int second_half = gated ? result_width(args) : OUTPUTS / 2;
+    const reuse policy = plan.down > 1 ? reuse::likely : reuse::never;
+    auto each_slab = [&](int step, char *to, int stride, auto copy) {
+#pragma unroll
+        for (int i = 0; i < DEPTH; i++)
+            copy(to + i * stride, (step * DEPTH + i) * TILE_INPUTS);
     };
-    auto fetch_weights = [&](int first_output, int step, int stage) {
-        ring.full[stage].arrive_expecting(stage_bytes);
-        each_slab(step, stage, [&](char *slab, int input) {
-#pragma unroll 1
-            for (int i = y; i < plan.pieces; i += plan.down)
-                copy_tile_to(above, slab + (plan.held_rows + i * piece_outputs) * TILE_ROW_BYTES,
-                             weights, first_output + i * piece_stride, input, ring.full[stage],
-                             policy);
+    auto fetch_weights = [&](int output, int step, int stage) {
+        barrier &full = ring.full[stage];
+        char *slabs = ring.memory + stage * plan.stage_bytes + DEPTH * plan.slab_bytes;
+        full.arrive_expecting(plan.stage_bytes);
+        if (plan.members > 1) {
+            const int half = blockIdx.x % 2;
+            each_slab(step, slabs + half * SLAB_BYTES / 2, SLAB_BYTES, [&](char *to, int input) {
+                copy_tile_to_pair(to, weights, output + half * second_half, input, full);
+            });
+            return;
+        }
+        each_slab(step, slabs, SLAB_BYTES, [&](char *to, int input) {
+            copy_tile(to, weights, output, input, full, policy);
         });
+        if (gated)
+            each_slab(step, slabs + SLAB_BYTES / 2, SLAB_BYTES, [&](char *to, int input) {
+                copy_tile(to, weights, output + second_half, input, full, policy);
+            });
     };
     int early = min(plan.stages, plan.steps);
     cursor at;
-    each_tile(args, plan, [&](int first_row, int first_output) {
+    each_tile(plan, [&](int first_row, int first_output) {
+#pragma unroll 1
         for (int step = 0; step < early; step++)
             fetch_weights(first_output, step, step);
         prefetch_map(rows);
         await_inputs();
+#pragma unroll 1
         for (int step = 0; step < plan.steps; step++, at.advance(plan.stages)) {
             if (step >= early) {
                 ring.empty[at.stage].wait(at.phase - 1);
                 fetch_weights(first_output, step, at.stage);
             }
-            each_slab(step, at.stage, [&](char *slab, int input) {
-                copy_tile_to(beside, slab + x * own_rows * TILE_ROW_BYTES, rows,
-                             first_row + x * own_rows, input, ring.full[at.stage], reuse::likely);
-            });
+            each_slab(step, ring.memory + at.stage * plan.stage_bytes, plan.slab_bytes,
+                      [&](char *to, int input) {
+                          copy_tile(to, rows, first_row, input, ring.full[at.stage], reuse::likely);
+                      });
         }
         early = 0;
     });
-    /* The other blocks must not arrive at barriers that are gone. */
-    for (int i = 0; i < plan.stages; i++, at.advance(plan.stages))
+    /* The other block must not arrive at barriers that are gone. */
+#pragma unroll 1
+    for (int i = 0; i < plan.stages && plan.members > 1; i++, at.advance(plan.stages))
         ring.empty[at.stage].wait(at.phase - 1);
 }
 
@@ -224,34 +216,41 @@ __device__ void write_rows(const ls_linear_args &args, const float (&sums)[COUNT
     }
 }
 
-template <class T, int OUTPUTS>
+template <class T, int OUTPUTS, int DEPTH>
 __device__ void multiply(const ls_linear_args &args, const layout &plan, const ring &ring, int warp)
 {
-    const int lane = threadIdx.x % WARP, members = plan.down * plan.across;
-    const int slab_bytes = plan.slab_bytes();
-    const uint64_t rows = operand(ring.memory + warp / 4 * GROUP_BYTES);
-    const uint64_t weights = operand(ring.memory + plan.held_rows * TILE_ROW_BYTES);
+    const int lane = threadIdx.x % WARP;
+    const uint64_t first_rows = operand(ring.memory + warp / 4 * GROUP_BYTES);
+    const uint64_t first_weights = operand(ring.memory + DEPTH * plan.slab_bytes);
     auto release = [&](int stage) {
-        if (lane < members)
+        if (lane < plan.members)
             ring.empty[stage].arrive_at(lane);
     };
     float sums[OUTPUTS / 2] = {};
     cursor at;
     await_inputs();
-    each_tile(args, plan, [&](int first_row, int first_output) {
+    each_tile(plan, [&](int first_row, int first_output) {
         int former = 0;
         pin(sums);
-        for (int step = 0; step < plan.steps; step++, at.advance(plan.stages)) {
-            ring.full[at.stage].wait(at.phase);
 #pragma unroll 1
-            for (int i = 0; i < plan.depth; i++) {
-                const int slab = (at.stage * plan.depth + i) * slab_bytes;
-                products_begin();
+        for (int step = 0; step < plan.steps; step++, at.advance(plan.stages)) {
+            uint64_t rows = operand_after(first_rows, at.stage * plan.stage_bytes);
+            const uint64_t weights = operand_after(first_weights, at.stage * plan.stage_bytes);
+            ring.full[at.stage].wait(at.phase);
+            products_begin();
+#pragma unroll
+            for (int i = 0; i < DEPTH; i++, rows = operand_after(rows, plan.slab_bytes)) {
 #pragma unroll
                 for (int bytes = 0; bytes < TILE_ROW_BYTES; bytes += 32)
-                    product<T>(sums, operand_after(rows, slab + bytes),
-                               operand_after(weights, slab + bytes), step + i + bytes > 0);
-                products_commit();
+                    product<T>(sums, operand_after(rows, bytes),
+                               operand_after(weights, i * OUTPUTS * TILE_ROW_BYTES + bytes),
+                               step > 0 || i + bytes > 0);
+            }
+            products_commit();
+            if (DEPTH > 2) { /* So long a stage is better given back at once. */
+                products_wait<0>();
+                release(at.stage);
+                continue;
             }
             products_wait<1>();
             if (step > 0)
@@ -260,16 +259,17 @@ __device__ void multiply(const ls_linear_args &args, const layout &plan, const r
         }
         products_wait<0>();
         pin(sums);
-        release(former);
+        if (DEPTH <= 2)
+            release(former);
         if (first_row + warp * 16 >= args.rows)
             return;
         apply_epilogue<T>(args, plan.rounds, sums, first_output);
-        write_rows<T>(args, sums, first_row + warp * 16, first_output, plan.columns(args));
+        write_rows<T>(args, sums, first_row + warp * 16, first_output, plan.columns);
     });
 }
 
 /* Narrow tiles leave registers for the next kernel to start beside this one. */
-template <class T, int OUTPUTS>
+template <class T, int OUTPUTS, int DEPTH>
 __global__ __launch_bounds__(2 * WARPGROUP + WARP, OUTPUTS <= 64 ? 2 : 1) void multiply_tiles(
     const __grid_constant__ CUtensorMap weights, const __grid_constant__ CUtensorMap rows,
     const __grid_constant__ ls_linear_args args, const __grid_constant__ layout plan)
@@ -283,26 +283,19 @@ __global__ __launch_bounds__(2 * WARPGROUP + WARP, OUTPUTS <= 64 ? 2 : 1) void m
         prefetch_map(weights);
     if (threadIdx.x < plan.stages) {
         full[threadIdx.x].init(1);
-        empty[threadIdx.x].init(plan.down * plan.across * warps);
+        empty[threadIdx.x].init(plan.members * warps);
         publish_shared();
     }
     cluster_sync();
     if (warp < warps)
-        multiply<T, OUTPUTS>(args, plan, ring, warp);
+        multiply<T, OUTPUTS, DEPTH>(args, plan, ring, warp);
     else if (elected())
-        feed(args, plan, ring, weights, rows);
+        feed<OUTPUTS, DEPTH>(args, plan, ring, weights, rows);
 }
 
-template <class T> auto kernel_for(int outputs)
+template <class T, size_t... I> auto kernel_for(int shape, std::index_sequence<I...>)
 {
-    return outputs == 16    ? multiply_tiles<T, 16>
-           : outputs == 32  ? multiply_tiles<T, 32>
-           : outputs == 48  ? multiply_tiles<T, 48>
-           : outputs == 64  ? multiply_tiles<T, 64>
-           : outputs == 96  ? multiply_tiles<T, 96>
-           : outputs == 128 ? multiply_tiles<T, 128>
-           : outputs == 192 ? multiply_tiles<T, 192>
-                            : multiply_tiles<T, 256>;
+    return std::array{multiply_tiles<T, TILE_SHAPES[I].outputs, TILE_SHAPES[I].depth>...}[shape];
 }
 
 } // namespace
@@ -311,26 +304,28 @@ ls_status linear_tiles_hopper(card &self, const ls_linear_args &args, const tili
                               ls_error *err)
 {
     const ls_weight &weight = args.weight;
-    layout plan = {chosen, chosen.rows_held(args)};
-    plan.pieces = ls_epilogue_gates(args.epilogue) ? 2 : plan.down;
-    plan.steps = LS_CEIL_DIV(weight.inputs, plan.depth * TILE_INPUTS);
+    const auto [outputs, depth] = TILE_SHAPES[chosen.shape];
+    layout plan = {chosen, chosen.tile_columns(args), chosen.clusters_down(args),
+                   chosen.clusters_across(args), chosen.rows_held(args) * TILE_ROW_BYTES};
+    plan.stage_bytes = chosen.bytes_of_stage(args);
+    plan.steps = LS_CEIL_DIV(weight.inputs, depth * TILE_INPUTS);
+    plan.stages = std::clamp(plan.ring_bytes / plan.stage_bytes, 2, STAGES_MAX);
     plan.rounds = self.deterministic;
-    const int overrun = std::max(plan.groups * GROUP_BYTES - plan.slab_bytes(), 0);
-    const int stage_bytes = plan.depth * plan.slab_bytes();
-    plan.stages = std::clamp((plan.ring_bytes - overrun) / stage_bytes, 2, STAGES_MAX);
 
     CUtensorMap weights, rows;
-    LS_TRY(map_matrix(weight.data, weight.outputs, weight.inputs, plan.outputs / plan.pieces,
-                      &weights, err));
-    LS_TRY(map_matrix(args.in, args.rows, weight.inputs, plan.held_rows / plan.across, &rows, err));
-    const int members = plan.down * plan.across;
-    const unsigned clusters = std::min(plan.clusters_down(args) * plan.clusters_across(args),
-                                       self.properties.multiProcessorCount / members);
-    const size_t shared = std::max(plan.stages * stage_bytes + overrun, plan.ring_bytes);
-    const grid size = {clusters * members, plan.groups * WARPGROUP + WARP, shared + SWIZZLE_BYTES,
-                       members};
+    const bool halves = plan.members > 1 || ls_epilogue_gates(args.epilogue);
+    LS_TRY(
+        map_matrix(weight.data, weight.outputs, weight.inputs, outputs >> halves, &weights, err));
+    LS_TRY(map_matrix(args.in, args.rows, weight.inputs, chosen.rows_held(args), &rows, err));
+    const unsigned clusters =
+        std::min(plan.down * plan.across, self.properties.multiProcessorCount / plan.members);
+    const size_t shared = std::max(plan.stages * plan.stage_bytes, plan.ring_bytes);
+    const grid size = {clusters * plan.members, plan.groups * WARPGROUP + WARP,
+                       shared + SWIZZLE_BYTES, plan.members};
     return with_type(self, [&]<class T>(T) {
-        return launch(self, err, kernel_for<T>(plan.outputs), size, weights, rows, args, plan);
+        const auto shapes = std::make_index_sequence<std::size(TILE_SHAPES)>();
+        return launch(self, err, kernel_for<T>(plan.shape, shapes), size, weights, rows, args,
+                      plan);
     });
 }
 

@@ -9,42 +9,42 @@ namespace
 {
 
 /* Bytes for each cycle: into one multiprocessor, within its shared memory, and out of all of L2. */
-constexpr double INTAKE = 48, SHARED = 128, L2 = 2600;
+constexpr double INTAKE = 64, SHARED = 128, L2 = 5000;
 
 /* In cycles, whichever unit is the busiest. Reading the weights once costs all tilings the same. */
 double time_of(const card &self, const ls_linear_args &args, const tiling &it)
 {
-    const int members = it.down * it.across, fit = self.properties.multiProcessorCount / members;
+    const int fit = self.properties.multiProcessorCount / it.members;
     const int clusters = it.clusters_down(args) * it.clusters_across(args);
-    const double rows = it.rows_held(args), outputs = it.outputs;
-    const double for_each_input[] = {
-        it.groups * outputs / 32, 2 * (rows + outputs) / INTAKE,
-        2 * (it.groups * (GROUP_ROWS + outputs) + rows + outputs) / SHARED,
-        2 * std::min(clusters, fit) * members * (rows / it.across + outputs / it.down) / L2};
-    const double busiest = std::ranges::max(for_each_input) + 0.05 * for_each_input[3];
-    return LS_CEIL_DIV(clusters, fit) * (busiest * args.weight.inputs + 8 * outputs);
+    const double rows = it.rows_held(args), outputs = TILE_SHAPES[it.shape].outputs;
+    const double from_l2 = 2 * std::min(clusters, fit) * (rows * it.members + outputs) / L2;
+    const double for_each_input =
+        std::max({it.groups * outputs / 32, 2 * (rows + outputs) / INTAKE,
+                  2 * (it.groups * (GROUP_ROWS + outputs) + rows + outputs) / SHARED, from_l2});
+    /* Traffic costs power even where it is not the limit. */
+    return LS_CEIL_DIV(clusters, fit) *
+           ((for_each_input + from_l2 / 10) * args.weight.inputs + 8 * outputs);
 }
 
 } // namespace
 
 tiling choose_tiling(const card &self, const ls_linear_args &args)
 {
+    /* More than half of a multiprocessor's, or blocks that start early would pair up on some. */
+    const int ring_bytes = (args.rows <= 16 ? 114 : 216) << 10;
     tiling best = {};
     double least = INFINITY;
-    for (int groups = 1; groups <= (args.rows > GROUP_ROWS ? 2 : 1); groups++) {
-        for (int outputs : {16, 32, 48, 64, 96, 128, 192, 256}) {
-            for (auto [down, across] : {std::pair{1, 1}, {1, 2}, {2, 1}}) {
-                const tiling it = {groups, outputs, down, across};
-                const double time = time_of(self, args, it);
-                if (time < least && (args.rows > 16 || across == 1)) {
-                    least = time;
-                    best = it;
-                }
+    for (int shape = 0; shape < 8; shape++) {
+        for (auto [groups, members] : {std::pair{1, 1}, {1, 2}, {2, 1}, {2, 2}}) {
+            const tiling it = {shape, groups, members, ring_bytes};
+            const double time = time_of(self, args, it);
+            if (time < least && 3 * it.bytes_of_stage(args) <= ring_bytes &&
+                groups * members * GROUP_ROWS / 2 < std::max(args.rows, GROUP_ROWS)) {
+                least = time;
+                best = it;
             }
         }
     }
-    best.depth = best.outputs <= 64 ? 2 : 1;
-    best.ring_bytes = (args.rows <= 16 ? 114 : 200) << 10;
     return best;
 }
 

@@ -8,33 +8,43 @@ namespace ls
 
 constexpr int GROUP_ROWS = 64;
 
+/* A block's outputs, and how many tiles of inputs arrive together. */
+constexpr struct {
+    int outputs, depth;
+} TILE_SHAPES[] = {{16, 4},  {32, 4}, {48, 4}, {64, 2}, {96, 1}, {128, 1}, {192, 1},
+                   {256, 1}, {32, 8}, {48, 2}, {64, 4}, {96, 2}, {128, 2}};
+
 struct tiling {
-    int groups;       /* Of GROUP_ROWS rows in a block: 1 or 2. */
-    int outputs;      /* In a block: 16, 32, 48, 64, 96, 128, 192 or 256. */
-    int down, across; /* A cluster's blocks; at most 2 down. */
-    int depth;        /* Tiles of inputs that arrive together. */
+    int shape;   /* Of TILE_SHAPES. */
+    int groups;  /* Of GROUP_ROWS rows in a block: 1 or 2. */
+    int members; /* Of a cluster, one below the other: 1 or 2. */
     int ring_bytes;
 
-    /* Of results, in a block. */
-    __host__ __device__ int columns(const ls_linear_args &args) const
+    int tile_columns(const ls_linear_args &args) const
     {
-        return ls_epilogue_gates(args.epilogue) ? outputs / 2 : outputs;
+        return TILE_SHAPES[shape].outputs / (ls_epilogue_gates(args.epilogue) ? 2 : 1);
     }
 
-    __host__ __device__ int clusters_down(const ls_linear_args &args) const
+    int clusters_down(const ls_linear_args &args) const
     {
-        return LS_CEIL_DIV(args.rows, down * groups * GROUP_ROWS);
+        return LS_CEIL_DIV(args.rows, members * groups * GROUP_ROWS);
     }
 
-    __host__ __device__ int clusters_across(const ls_linear_args &args) const
+    int clusters_across(const ls_linear_args &args) const
     {
-        return LS_CEIL_DIV(result_width(args), across * columns(args));
+        return LS_CEIL_DIV(result_width(args), tile_columns(args));
     }
 
     /* That a block copies. */
     int rows_held(const ls_linear_args &args) const
     {
-        return LS_MIN(LS_ROUND_UP(args.rows, 8 * across), groups * GROUP_ROWS);
+        return LS_MIN(LS_ROUND_UP(args.rows, 8), groups * GROUP_ROWS);
+    }
+
+    int bytes_of_stage(const ls_linear_args &args) const
+    {
+        const auto [outputs, depth] = TILE_SHAPES[shape];
+        return depth * (rows_held(args) + outputs) * TILE_ROW_BYTES;
     }
 };
 
