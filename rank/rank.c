@@ -6,6 +6,7 @@
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/memory.h"
+#include "kernels/scratch.h"
 #include "rank/division.h"
 #include "rank/executor.h"
 #include "rank/swap_space.h"
@@ -101,8 +102,9 @@ static ls_status use_fp8(ls_rank *self, const ls_device_info *device, ls_error *
                        "--fp8-activations needs the tuned kernels of an H100 or H200, and this is "
                        "%s; leave the option out",
                        device->name);
+    const int32_t rows = self->options.deterministic ? 1 : LS_ROUNDING_ROWS;
     /* Other ranks' shards may be empty. */
-    if (ls_weights_use_fp8(self->weights, self->options.config) == 0 && speaks(self))
+    if (ls_weights_use_fp8(self->weights, self->options.config, rows) == 0 && speaks(self))
         return ls_fail(
             err, LS_ERR_OPTION,
             "--fp8-activations needs FP8 weights with a scale for each tensor or output, "

@@ -55,18 +55,19 @@ void ls_linear_precede(ls_linear *self, const ls_linear *next)
     self->next = &next->weight;
 }
 
-bool ls_linear_use_fp8(ls_linear *self, bool normed)
+bool ls_linear_use_fp8(ls_linear *self, int32_t rows, bool normed)
 {
     if (!ls_suits_rounding(&self->weight, self->epilogue))
         return false;
     normed &= self->weight.inputs <= LS_ROUNDING_NORM_WIDTH_MAX;
     self->rounding = normed ? LS_ROUNDING_DONE : LS_ROUNDING_DUE;
+    self->rounding_rows = rows;
     return true;
 }
 
 static ls_rounding rounding_for(const ls_linear *self, int32_t rows)
 {
-    return rows >= LS_ROUNDING_ROWS ? self->rounding : LS_ROUNDING_NONE;
+    return rows >= self->rounding_rows ? self->rounding : LS_ROUNDING_NONE;
 }
 
 bool ls_linear_takes_rounded(const ls_linear *self, int32_t rows)

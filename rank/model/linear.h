@@ -31,7 +31,8 @@ typedef struct ls_linear {
     int32_t gathered;
     ls_range columns; /* This rank's among them. */
     ls_dtype activations;
-    ls_rounding rounding; /* Of many rows. */
+    ls_rounding rounding; /* From rounding_rows rows on. */
+    int32_t rounding_rows;
     const ls_weight *next;
 } ls_linear;
 
@@ -49,9 +50,10 @@ ls_linear ls_linear_tied(ls_weight embedding);
 /* Names the product that follows, so that a backend can fetch its weights early. */
 void ls_linear_precede(ls_linear *self, const ls_linear *next);
 
-/* Once it is listed: has many rows multiplied in FP8, if its weights suit that, and returns whether
- * they do. With `normed`, its inputs are a norm's result that nothing else reads. */
-bool ls_linear_use_fp8(ls_linear *self, bool normed);
+/* Once it is listed: has so many rows or more multiplied in FP8, if its weights suit that, and
+ * returns whether they do. With `normed`, its inputs are a norm's result that nothing else reads.
+ */
+bool ls_linear_use_fp8(ls_linear *self, int32_t rows, bool normed);
 
 /* Whether that norm must round so many rows. */
 bool ls_linear_takes_rounded(const ls_linear *self, int32_t rows);

@@ -163,7 +163,7 @@ ls_status ls_weights_list(const ls_config *config, const ls_inventory *inventory
     return loader->source.tensors ? ls_tensors_check_all_used(loader->source.tensors, err) : LS_OK;
 }
 
-int ls_weights_use_fp8(ls_weights *self, const ls_config *config)
+int ls_weights_use_fp8(ls_weights *self, const ls_config *config, int32_t rows)
 {
     const bool in_turn = !ls_is_side_by_side(config);
     int count = 0;
@@ -171,9 +171,10 @@ int ls_weights_use_fp8(ls_weights *self, const ls_config *config)
         ls_layer_weights *it = &self->layers[layer];
         if (it->bytes == 0)
             continue;
-        count += ls_linear_use_fp8(&it->qkv, in_turn) + ls_linear_use_fp8(&it->out, false) +
-                 ls_linear_use_fp8(&it->up, in_turn && !config->sparse[layer]) +
-                 ls_linear_use_fp8(&it->down, false);
+        count += ls_linear_use_fp8(&it->qkv, rows, in_turn) +
+                 ls_linear_use_fp8(&it->out, rows, false) +
+                 ls_linear_use_fp8(&it->up, rows, in_turn && !config->sparse[layer]) +
+                 ls_linear_use_fp8(&it->down, rows, false);
     }
     return count;
 }

@@ -38,4 +38,4 @@ ls_status ls_weights_list(const ls_config *config, const ls_inventory *inventory
                           ls_error *err);
 
 /* Has every projection that suits it multiply in FP8, and returns how many do. */
-int ls_weights_use_fp8(ls_weights *self, const ls_config *config);
+int ls_weights_use_fp8(ls_weights *self, const ls_config *config, int32_t rows);

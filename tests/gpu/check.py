@@ -18,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from gpu import accuracy, faults, formats, kernels, large, replicas, stages, sums, swap
+from gpu import accuracy, determinism, faults, formats, kernels, large, replicas, stages, sums, swap
 from gpu.host import Failure, Host, Skipped
 
 # The first two lanes run side by side, then all faults at once, and the last lane has the card to
@@ -66,6 +66,14 @@ SMALL_LANE = {
     **{f"swap/{name}": partial(swap.check_pressure, name=name) for name in swap.MODELS},
     "swap/on-2-ranks": partial(swap.check_pressure, name="llama", layout=["-tp", 2]),
     "swap/on-2-stages": partial(swap.check_pressure, name="gemma3", layout=["-pp", 2]),
+    **{
+        f"deterministic/{name}": partial(determinism.check, case=case)
+        for name, case in determinism.CASES.items()
+    },
+    "deterministic/control": determinism.check_control,
+    "deterministic/accuracy": partial(
+        accuracy.check_small, name="smollm-cut", options=["--deterministic"]
+    ),
     "large/write": large.write,
 }
 FAULT_LANE = {f"faults/{case.name}": partial(faults.check, case=case) for case in faults.CASES}

@@ -42,6 +42,7 @@ class Host:
     log: Path
     device: str
     timeout: float
+    environment: tuple = ()  # Pairs of a name and a value.
 
     def program(self, name):
         return self.bundle / "bin" / name
@@ -66,7 +67,7 @@ class Host:
                     stdout=b,
                     stderr=c,
                     # One mpirun's end can remove the session folder that another is entering.
-                    env=ENVIRONMENT | dict(os.environ, TMPDIR=folder),
+                    env=ENVIRONMENT | dict(os.environ, TMPDIR=folder, **dict(self.environment)),
                     start_new_session=True,
                 )
             process.texts = lambda: [path.read_text(errors="replace") for path in outputs]
