@@ -176,7 +176,7 @@ static ls_status check_fit(const step_case *it, const ls_capacity *capacity, ls_
                        "a step holds %d sequences, fewer than --batch %d; raise --max-num-seqs and "
                        "--max-num-batched-tokens, or leave them out",
                        LS_MIN(capacity->slots, capacity->step_tokens), it->batch);
-    int64_t blocks = (int64_t)it->batch * LS_CEIL_DIV(tokens, LS_BLOCK_TOKENS);
+    int64_t blocks = (int64_t)it->batch * ls_blocks_needed(capacity->groups, tokens);
     if (blocks > capacity->blocks)
         return ls_fail(err, LS_ERR_MEMORY,
                        "decoding %d sequences of %d tokens needs %jd KV blocks, and there are %d; "

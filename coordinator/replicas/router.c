@@ -58,6 +58,7 @@ struct ls_router {
     load *loads;
     mark *marks; /* [row_count, replica_count]; a hash chooses the row. */
     size_t row_count;
+    uint32_t remembered; /* Blocks' worth of tokens, by a replica's device and swap space. */
     LIST_HEAD(, route) routes[ID_BUCKETS];
 };
 
@@ -68,7 +69,10 @@ ls_router *ls_router_create(const ls_schedule_options *options, int replica_coun
     self->replica_count = replica_count;
     self->secret = secret;
     self->loads = LS_NEW(load, replica_count);
-    self->row_count = LS_MAX(2 * (size_t)options->capacity.blocks, 4096);
+    const ls_capacity *capacity = &options->capacity;
+    self->remembered =
+        (capacity->blocks + capacity->host_blocks) / ls_group_count(capacity->groups);
+    self->row_count = LS_MAX(2 * (size_t)self->remembered, 4096);
     self->marks = LS_NEW(mark, self->row_count * replica_count);
     return self;
 }
@@ -110,8 +114,7 @@ static int32_t likely_cached(const ls_router *self, const prefixes *prompt, int 
     for (int i = prompt->count - 1; i >= 0; i--) {
         mark found = *mark_for(self, prompt->hashes[i], replica);
         mark now = fresh_mark(self, prompt->hashes[i], replica);
-        if (found.tag == now.tag &&
-            now.written - found.written < (uint32_t)self->options.capacity.blocks)
+        if (found.tag == now.tag && now.written - found.written < self->remembered)
             return prompt->tokens[i];
     }
     return 0;
@@ -120,8 +123,12 @@ static int32_t likely_cached(const ls_router *self, const prefixes *prompt, int 
 static bool has_room(const ls_router *self, const load *it, int32_t tokens)
 {
     const ls_capacity *capacity = &self->options.capacity;
-    return it->sequences < capacity->slots &&
-           it->held + tokens <= (int64_t)capacity->blocks * LS_BLOCK_TOKENS;
+    /* As if its sequences were of one length. */
+    int64_t sequences = it->sequences + 1, all = it->held + tokens;
+    int64_t in_windows = LS_MIN(all, sequences * capacity->groups.span * LS_BLOCK_TOKENS);
+    int64_t needed =
+        ls_full_group_count(capacity->groups) * all + capacity->groups.sliding * in_windows;
+    return sequences <= capacity->slots && needed <= (int64_t)capacity->blocks * LS_BLOCK_TOKENS;
 }
 
 static uint64_t tag_of(const ls_adapter_spec *adapter)

@@ -4,6 +4,9 @@
 #define SHORT_STEP_TOKENS 256
 /* Rows wait for copies that take no more than this part of a short step. */
 #define NEAR_PART 8
+/* A next turn may leave out the end of an answer, such as its stop string: up to so many entries.
+ */
+#define TRIMMED_ENTRIES 4
 
 void ls_cache_init(ls_cache *self, const ls_schedule_options *options, ls_draft *draft)
 {
@@ -50,6 +53,20 @@ int32_t ls_cache_extend(ls_cache *self, ls_sequence *sequence, int32_t end)
     return LS_MIN(end, sequence->block_count * LS_BLOCK_TOKENS);
 }
 
+/* Prompts seldom end inside an earlier answer, and a long one would flush both pools. */
+static void drop_passed_answer(ls_cache *self, ls_sequence *sequence, int32_t entry)
+{
+    if (!self->prefix_caching || entry * LS_BLOCK_TOKENS < sequence->prompt_tokens)
+        return;
+    for (int32_t group = self->groups.full; group < ls_group_count(self->groups); group++) {
+        ls_block_key key = key_of(sequence, entry, group);
+        int32_t block = ls_blocks_find(self->blocks, &key);
+        if (block != LS_NO_BLOCK && !ls_blocks_is_held(self->blocks, block) &&
+            ls_blocks_worth(self->blocks, block) != LS_WORTH_AWAITED)
+            ls_blocks_forget(self->blocks, &key);
+    }
+}
+
 /* It keeps the window of the prefix that it would start again from, were it preempted now. */
 void ls_cache_slide(ls_cache *self, ls_sequence *sequence)
 {
@@ -59,6 +76,7 @@ void ls_cache_slide(ls_cache *self, ls_sequence *sequence)
         const int32_t *entry = ls_sequence_entry(sequence, sequence->blocks_passed);
         for (int32_t group = self->groups.full; group < ls_group_count(self->groups); group++)
             ls_blocks_let_go(self->blocks, entry[group], LS_WORTH_CACHED);
+        drop_passed_answer(self, sequence, sequence->blocks_passed - TRIMMED_ENTRIES);
     }
 }
 
@@ -203,8 +221,7 @@ void ls_cache_attach(ls_cache *self, ls_sequence *sequence, ls_prefix prefix)
 
 bool ls_cache_is_far(const ls_cache *self, ls_prefix prefix)
 {
-    const ls_draft *draft = self->swap.draft;
-    return draft->row_count > 0 && prefix.away > draft->capacity.hidden_copies / NEAR_PART;
+    return prefix.away > self->swap.draft->capacity.hidden_copies / NEAR_PART;
 }
 
 /* Leaves the prefix on the device, or so many more blocks of it, for the sequence to find. */

@@ -52,7 +52,7 @@ ls_prefix ls_cache_find(ls_cache *self, ls_sequence *sequence);
 /* Starts the sequence after its prefix, which the plan's rows wait for. The blocks are free. */
 void ls_cache_attach(ls_cache *self, ls_sequence *sequence, ls_prefix prefix);
 
-/* Whether rows should not be made to wait for a prefix, which ls_cache_settle then brings. */
+/* Whether others should not be made to wait for a prefix. ls_cache_settle can bring it instead. */
 bool ls_cache_is_far(const ls_cache *self, ls_prefix prefix);
 
 /* Ends a plan's copies with those that its rows hide: first of the prefixes of these sequences,

@@ -144,7 +144,7 @@ static bool plan_admissions(ls_scheduler *self)
         }
         if (found.needed + kept_blocks > ls_blocks_free(self->cache.blocks))
             return true;
-        if (ls_cache_is_far(&self->cache, found)) {
+        if (self->lines[LS_SEQUENCE_RUNNING].count > 0 && ls_cache_is_far(&self->cache, found)) {
             self->expected[self->expected_count++] = it;
             kept_slots++;
             kept_blocks += found.needed;

@@ -33,7 +33,7 @@ static void use(const ls_config *config, int rank_count)
         return; /* A format may refuse a shape. */
     ls_block_offer offer = ls_blocks_predicted(&setup, &capacity, &plan, 1u << 30, 1u << 30);
     if (ls_capacity_settle(&setup, offer, &capacity, &err) == LS_OK)
-        assert(capacity.blocks * LS_BLOCK_TOKENS >= capacity.context_tokens);
+        assert(capacity.blocks >= ls_blocks_needed(capacity.groups, capacity.context_tokens));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -133,13 +133,48 @@ static void test_a_plan_that_exceeds_the_capacity_is_refused(void **state)
     }
 }
 
+static void test_groups_and_swaps_keep_within_the_capacity(void **state)
+{
+    (void)state;
+    static const struct {
+        ls_command command;
+        int32_t groups;
+        const char *words;
+    } cases[] = {
+        {{LS_COMMAND_SWAP_IN, {9, 2, 1}}, 1, NULL},
+        {{LS_COMMAND_SWAP_OUT, {10, 2, 0}}, 1, "bad commands"},
+        {{LS_COMMAND_SWAP_OUT, {9, 3, 0}}, 1, "bad commands"},
+        {{LS_COMMAND_SWAP_IN, {9, 2, 2}}, 1, "bad commands"},
+        {{LS_COMMAND_SWAP_IN, {9, 2, 1}}, 2, "bad rows"}, /* The last row lacks a group's block. */
+    };
+    for (size_t i = 0; i < LS_COUNT(cases); i++) {
+        ls_capacity wider = capacity;
+        wider.host_blocks = 3;
+        wider.groups.full = cases[i].groups;
+        sample sent;
+        sample_init(&sent);
+        sent.command = cases[i].command;
+        sent.plan.command_count = 1;
+        ls_buffer bytes = {0};
+        ls_plan_encode(&sent.plan, &bytes);
+        ls_error err;
+        ls_plan got;
+        ls_status status = ls_plan_decode(bytes.data, bytes.size, &wider, &got, &err);
+        if (cases[i].words)
+            LS_EXPECT_FAILURE(status, LS_ERR_RANK, cases[i].words);
+        else
+            LS_EXPECT_OK(status);
+        ls_buffer_free(&bytes);
+    }
+}
+
 static void test_a_result_comes_back_if_its_counts_add_up(void **state)
 {
     (void)state;
     int32_t row_outputs[] = {2, 0};
     ls_output outputs[] = {{5, -1, 1, 2.5f, 3}, {.token = LS_TOKEN_NAN}};
     const ls_alternative alternative = {6, -0.5f};
-    const ls_result sent = {7, 2, 2, 1, row_outputs, outputs, &alternative};
+    const ls_result sent = {7, 2, 2, 1, row_outputs, outputs, .alternatives = &alternative};
     ls_buffer bytes = {0};
     ls_result_encode(&sent, &bytes);
     ls_error err;
@@ -218,6 +253,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_plan_comes_back_and_no_other_length_does),
         cmocka_unit_test(test_a_plan_that_exceeds_the_capacity_is_refused),
+        cmocka_unit_test(test_groups_and_swaps_keep_within_the_capacity),
         cmocka_unit_test(test_a_result_comes_back_if_its_counts_add_up),
         cmocka_unit_test(test_masks_come_back_if_they_name_what_is_there),
         cmocka_unit_test(test_buckets_hold_their_rows_within_the_slots),

@@ -80,6 +80,24 @@ TEST(test_a_prefix_is_found_by_its_last_window)
     }
 }
 
+TEST(test_a_long_answer_does_not_flush_the_prefix_cache)
+{
+    ls_schedule_options options = with_groups(all_sliding, 12);
+    simulation *sim = simulation_create(&options);
+    simulation_run(sim, simulation_spec(1, 33, 1));
+    const simulated_sequence *turn = simulation_submit(sim, simulation_spec(2, 16, 230));
+    simulation_drain(sim);
+    assert_int_equal(simulation_run(sim, simulation_spec(1, 33, 1)), 32);
+
+    /* The next turn finds it, though it leaves out its last 40 tokens. */
+    int32_t prompt[FAKE_CONTEXT_MAX];
+    ls_sequence_spec next = simulation_spec(2, 16 + 190, 1);
+    next.prompt = memcpy(prompt, turn->prompt, 16 * sizeof *prompt);
+    memcpy(prompt + 16, turn->answer.tokens, 190 * sizeof *prompt);
+    assert_int_equal(simulation_run(sim, next), 192);
+    simulation_finish(sim);
+}
+
 TEST(test_an_evicted_prefix_comes_back_from_the_host)
 {
     for (int host_blocks = 0; host_blocks <= 32; host_blocks += 32) {
@@ -181,6 +199,7 @@ int main(void)
         cmocka_unit_test(test_a_whole_context_runs_in_the_blocks_that_it_needs_and_no_fewer),
         cmocka_unit_test(test_more_sequences_run_at_once_than_their_contexts_would_allow),
         cmocka_unit_test(test_a_prefix_is_found_by_its_last_window),
+        cmocka_unit_test(test_a_long_answer_does_not_flush_the_prefix_cache),
         cmocka_unit_test(test_an_evicted_prefix_comes_back_from_the_host),
         cmocka_unit_test(test_a_preempted_sequence_recomputes_at_most_its_last_block),
         cmocka_unit_test(test_other_prefixes_do_not_push_a_preempted_sequence_off_the_host),
