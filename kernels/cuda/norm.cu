@@ -18,6 +18,13 @@ constexpr int CHUNKS = 2; /* For each thread of the tuned kernel. */
 constexpr int THREADS_MAX = 1024;
 static_assert(LS_ROUNDING_NORM_WIDTH_MAX <= THREADS_MAX * CHUNKS * 8);
 
+template <class To, class From> __device__ To bit_cast(const From &from)
+{
+    To to;
+    memcpy((void *)&to, &from, sizeof to);
+    return to;
+}
+
 /* Before the wait, where the trip to host memory costs nothing. */
 __device__ void report_layer(ls_progress *progress, int layer)
 {
@@ -25,15 +32,16 @@ __device__ void report_layer(ls_progress *progress, int layer)
         *(volatile uint64_t *)&progress->layer = layer;
 }
 
-template <class T, bool REDUCES>
-__global__ __launch_bounds__(THREADS_MAX) void norm_tuned(ls_norm_args args, ls_progress *progress,
+/* SHIFTED: it may be centered, or have a bias. The fewer registers, the more rows in flight. */
+template <class T, bool SHIFTED, bool REDUCES = false>
+__global__ __maxnreg__(SHIFTED ? 64 : 40) void norm_tuned(ls_norm_args args, ls_progress *progress,
                                                           exchange_state *peers)
 {
     admit_next();
     report_layer(progress, args.layer);
-    int count = args.width / 8;
-    size_t row = (size_t)blockIdx.x * count;
-    chunk<T> gains[CHUNKS] = {}, biases[CHUNKS] = {}, values[CHUNKS] = {}, addends[CHUNKS] = {};
+    const int count = args.width / 8;
+    const size_t row = (size_t)blockIdx.x * count;
+    eight<T> gains[CHUNKS] = {}, biases[CHUNKS] = {}, values[CHUNKS] = {}, addends[CHUNKS] = {};
     auto each_chunk = [&](auto work) {
 #pragma unroll
         for (int c = 0; c < CHUNKS; c++) {
@@ -42,58 +50,58 @@ __global__ __launch_bounds__(THREADS_MAX) void norm_tuned(ls_norm_args args, ls_
                 work(c, i);
         }
     };
+    auto total = [&](auto term) {
+        float sum = 0;
+        each_chunk([&](int c, int) {
+#pragma unroll
+            for (int e = 0; e < 8; e++)
+                sum += term(values[c][e]);
+        });
+        return block_sum(sum);
+    };
     each_chunk([&](int c, int i) {
         if (args.out)
-            gains[c] = ((const chunk<T> *)args.gain)[i];
-        if (args.bias)
-            biases[c] = ((const chunk<T> *)args.bias)[i];
+            gains[c] = ((const eight<T> *)args.gain)[i];
+        if (SHIFTED && args.bias)
+            biases[c] = ((const eight<T> *)args.bias)[i];
     });
     await_inputs();
     each_chunk([&](int c, int i) {
-        values[c] = ((const chunk<T> *)args.residual)[row + i];
+        values[c] = ((const eight<T> *)args.residual)[row + i];
         if (args.addend)
-            addends[c] = ((const chunk<T> *)args.addend)[row + i];
+            addends[c] = ((const eight<T> *)args.addend)[row + i];
     });
     if constexpr (REDUCES) {
         const exchange<T, 8> ranks(peers);
-        each_chunk([&](int c, int i) { ranks.post(row + i, addends[c]); });
+        each_chunk([&](int c, int i) { ranks.post(row + i, bit_cast<chunk<T>>(addends[c])); });
         ranks.meet();
-        each_chunk([&](int c, int i) { addends[c] = ranks.sum(row + i); });
+        each_chunk([&](int c, int i) { addends[c] = bit_cast<eight<T>>(ranks.sum(row + i)); });
         ranks.leave();
     }
-    float sum = 0, squares = 0;
     each_chunk([&](int c, int i) {
-#pragma unroll
-        for (int e = 0; e < 8; e++) {
-            values[c].at[e] = T(float(values[c].at[e]) + float(addends[c].at[e]));
-            sum += float(values[c].at[e]);
-        }
-        if (args.addend)
-            ((chunk<T> *)args.residual)[row + i] = values[c];
+        if (!args.addend)
+            return;
+        values[c] = eight<T>::of([&](int e) { return values[c][e] + addends[c][e]; });
+        ((eight<T> *)args.residual)[row + i] = values[c];
     });
     if (!args.out)
         return;
-    const float mean = args.centered ? block_sum(sum) / args.width : 0;
-    each_chunk([&](int c, int) {
-#pragma unroll
-        for (int e = 0; e < 8; e++)
-            squares += (float(values[c].at[e]) - mean) * (float(values[c].at[e]) - mean);
-    });
-    const float scale = rsqrtf(block_sum(squares) / args.width + args.epsilon);
+    const float mean = SHIFTED && args.centered ? total([](float x) { return x; }) / args.width : 0;
+    const float squares = total([&](float x) { return (x - mean) * (x - mean); });
+    const float scale = rsqrtf(squares / args.width + args.epsilon);
     each_chunk([&](int c, int i) {
-#pragma unroll
-        for (int e = 0; e < 8; e++) {
-            float gain = (float(gains[c].at[e]) + args.gain_offset) * scale;
-            values[c].at[e] = T((float(values[c].at[e]) - mean) * gain + float(biases[c].at[e]));
-        }
+        values[c] = eight<T>::of([&](int e) {
+            const float gain = (gains[c][e] + args.gain_offset) * scale;
+            return SHIFTED ? (values[c][e] - mean) * gain + biases[c][e] : values[c][e] * gain;
+        });
         if (!args.rounds)
-            ((chunk<T> *)args.out)[row + i] = values[c];
+            ((eight<T> *)args.out)[row + i] = values[c];
     });
     if (!args.rounds)
         return;
     float magnitude = 0;
     each_chunk([&](int c, int) { magnitude = greatest_magnitude(values[c], magnitude); });
-    const rounded_row rounded((chunk<T> *)args.out + row, args.width, magnitude);
+    const rounded_row rounded((eight<T> *)args.out + row, args.width, magnitude);
     each_chunk([&](int c, int i) { rounded.write(i, values[c]); });
 }
 
@@ -141,8 +149,11 @@ ls_status norm(void *context, const ls_norm_args *args, ls_error *err)
     return with_type(self, [&]<class T>(T) {
         if (!tuned)
             return launch(self, err, norm_general<T>, {(unsigned)args->rows, 256}, *args, progress);
-        return launch(self, err, fuses ? norm_tuned<T, true> : norm_tuned<T, false>,
-                      {(unsigned)args->rows, threads}, *args, progress, self.exchange);
+        auto kernel = fuses                          ? norm_tuned<T, true, true>
+                      : args->centered || args->bias ? norm_tuned<T, true>
+                                                     : norm_tuned<T, false>;
+        return launch(self, err, kernel, {(unsigned)args->rows, threads}, *args, progress,
+                      self.exchange);
     });
 }
 

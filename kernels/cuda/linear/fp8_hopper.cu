@@ -251,7 +251,7 @@ __global__ __launch_bounds__(THREADS, 1) void fp8_product(const __grid_constant_
 }
 
 /* A block for each row, which it reads twice. */
-template <class T> __global__ void round_rows(const chunk<T> *in, int width, char *out, int pitch)
+template <class T> __global__ void round_rows(const eight<T> *in, int width, char *out, int pitch)
 {
     admit_next();
     await_inputs();
@@ -259,11 +259,11 @@ template <class T> __global__ void round_rows(const chunk<T> *in, int width, cha
     float magnitude = 0;
 #pragma unroll 4
     for (int i = threadIdx.x; i < width / 8; i += blockDim.x)
-        magnitude = greatest_magnitude(chunk<T>(in[i]), magnitude);
+        magnitude = greatest_magnitude(eight<T>(in[i]), magnitude);
     const rounded_row row(out + (size_t)blockIdx.x * pitch, width, magnitude);
 #pragma unroll 4
     for (int i = threadIdx.x; i < width / 8; i += blockDim.x)
-        row.write(i, chunk<T>(in[i]));
+        row.write(i, eight<T>(in[i]));
 }
 
 ls_status describe_weights(const ls_linear_args &args, fp8_job &job, ls_error *err)
@@ -338,7 +338,7 @@ ls_status linear_fp8(card &self, const ls_linear_args &args, ls_error *err)
         const int threads = std::min(LS_ROUND_UP(inputs / 32, WARP), 1024);
         if (!rounded)
             LS_TRY(launch(self, err, round_rows<T>, {(unsigned)args.rows, threads},
-                          (const chunk<T> *)args.in, inputs, (char *)args.scratch, job.row_pitch));
+                          (const eight<T> *)args.in, inputs, (char *)args.scratch, job.row_pitch));
         const int height = best_height(self, job);
         auto chosen = height == 128   ? run<T, 128>
                       : height == 160 ? run<T, 160>

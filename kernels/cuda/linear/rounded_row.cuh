@@ -10,11 +10,32 @@
 namespace ls
 {
 
-template <class T> __device__ inline float greatest_magnitude(const chunk<T> &values, float so_far)
+/* Sixteen bytes of activations as pairs. Arrays of single elements would take twice the registers.
+ */
+template <class T> struct alignas(16) eight {
+    uint32_t pairs[4];
+
+    __device__ float operator[](int e) const
+    {
+        if constexpr (is_bf16<T>)
+            return __uint_as_float(e % 2 ? pairs[e / 2] & 0xFFFF0000 : pairs[e / 2] << 16);
+        const __half2 pair = (const __half2 &)pairs[e / 2];
+        return e % 2 ? __high2float(pair) : __low2float(pair);
+    }
+
+    /* Of value(0) to value(7). */
+    template <class Value> static __device__ eight of(Value value)
+    {
+        return {{pack_pair<T>(value(0), value(1)), pack_pair<T>(value(2), value(3)),
+                 pack_pair<T>(value(4), value(5)), pack_pair<T>(value(6), value(7))}};
+    }
+};
+
+template <class T> __device__ inline float greatest_magnitude(const eight<T> &values, float so_far)
 {
 #pragma unroll
     for (int e = 0; e < 8; e++)
-        so_far = fmaxf(so_far, fabsf(float(values.at[e])));
+        so_far = fmaxf(so_far, fabsf(values[e]));
     return so_far;
 }
 
@@ -34,10 +55,10 @@ struct rounded_row {
             *(float *)(bytes + width / 8) = scale;
     }
 
-    template <class T> __device__ void write(int index, const chunk<T> &values) const
+    template <class T> __device__ void write(int index, const eight<T> &values) const
     {
         auto pair = [&](int e) -> uint32_t {
-            float2 scaled = {float(values.at[e]) * inverse, float(values.at[e + 1]) * inverse};
+            float2 scaled = {values[e] * inverse, values[e + 1] * inverse};
             return __nv_cvt_float2_to_fp8x2(scaled, __NV_SATFINITE, __NV_E4M3);
         };
         bytes[(index & ~3) | (index & 1) << 1 | (index >> 1 & 1)] = {pair(0) | pair(2) << 16,
