@@ -57,5 +57,6 @@ void cases_add_layers(ls_buffer *cases);
 void cases_add_linear(ls_buffer *cases);
 void cases_add_fp8(ls_buffer *cases);
 void cases_add_experts(ls_buffer *cases);
+void cases_add_adapters(ls_buffer *cases);
 void cases_add_attention(ls_buffer *cases);
 void cases_add_sampler(ls_buffer *cases);

@@ -398,6 +398,7 @@ int main(int argc, char **argv)
     cases_add_linear(&cases);
     cases_add_fp8(&cases);
     cases_add_experts(&cases);
+    cases_add_adapters(&cases);
     cases_add_attention(&cases);
     cases_add_sampler(&cases);
     ls_buffer selected = select_runs(&cases, &chosen);

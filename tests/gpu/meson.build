@@ -1,6 +1,7 @@
 # Needs nothing that an offline GPU host lacks.
 compare_backends = executable(
   'compare_backends',
+  'cases_adapters.c',
   'cases_attention.c',
   'cases_experts.c',
   'cases_fp8.c',
