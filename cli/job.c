@@ -10,6 +10,7 @@
 #include "cli/job/device.h"
 #include "cli/job/http.h"
 #include "cli/job/model_files.h"
+#include "cli/job/speculation.h"
 #include "cli/job/step_loop.h"
 #include "common/clock.h"
 #include "common/log.h"
@@ -38,6 +39,7 @@ struct job {
     ls_session session;
     char *folder;
     ls_config config;
+    ls_draft_files draft;
     ls_device device;
     ls_rank *rank;
     ls_relay relay;
@@ -253,9 +255,10 @@ static ls_status preflight(job *self, ls_error *err)
     }
     if (first && options->trust_remote_code)
         ls_log(LS_LOG_INFO, "--trust-remote-code changes nothing: a model's code is never run");
-    LS_TRY(ls_model_files_fetch(session, LS_HUB_CONFIG, &self->folder, err));
+    LS_TRY(ls_model_files_fetch(session, session->options, LS_HUB_CONFIG, &self->folder, err));
     LS_TRY(ls_config_load(self->folder, options->hf_overrides, &self->config, err));
     LS_TRY(ls_quantization_apply(&self->config.quantization, options->quantization, err));
+    LS_TRY(ls_draft_files_fetch(session, LS_HUB_CONFIG, &self->draft, err));
     if (first)
         LS_TRY(create_coordinator(self, err));
     LS_TRY(ls_session_check(session, err));
@@ -275,6 +278,8 @@ static ls_status create_rank(job *self, ls_error *err)
     ls_rank_options settings = {
         .folder = self->folder,
         .config = &self->config,
+        .draft_folder = self->draft.folder,
+        .draft_config = self->draft.folder ? &self->draft.config : NULL,
         .dummy_weights = options->load_format == LS_LOAD_DUMMY,
         .fp8_activations = options->fp8_activations,
         .deterministic = device->options.deterministic,
@@ -305,8 +310,11 @@ static ls_status load(job *self, ls_error *err)
 {
     ls_session *session = &self->session;
     ls_session_set_phase(session, LS_PHASE_DOWNLOADING);
-    if (self->options->load_format != LS_LOAD_DUMMY)
-        LS_TRY(ls_model_files_fetch(session, LS_HUB_CONFIG | LS_HUB_WEIGHTS, &self->folder, err));
+    if (self->options->load_format != LS_LOAD_DUMMY) {
+        LS_TRY(ls_model_files_fetch(session, session->options, LS_HUB_CONFIG | LS_HUB_WEIGHTS,
+                                    &self->folder, err));
+        LS_TRY(ls_draft_files_fetch(session, LS_HUB_CONFIG | LS_HUB_WEIGHTS, &self->draft, err));
+    }
     ls_session_set_phase(session, LS_PHASE_LOADING);
     LS_TRY(create_rank(self, err));
     LS_TRY(ls_session_check(session, err));
@@ -325,6 +333,7 @@ static ls_status start_command(job *self, task *command, ls_error *err)
         .growth_length = rope->growth == LS_ROPE_FIXED ? 0 : rope->growth_length,
         .prefix_caching = self->options->enable_prefix_caching,
         .chunked_prefill = self->options->enable_chunked_prefill,
+        .speculation = ls_job_speculation(self->options, &self->draft, self->rank),
         .stages = self->session.world->grid.stages,
         .microbatch_tokens =
             ls_options_given(self->options, "pp-microbatch-min-tokens")
@@ -412,5 +421,6 @@ ls_status ls_job_run(const ls_options *options, const ls_job_command *command, l
     ls_rank_destroy(&self.rank);
     ls_device_close(&self.device);
     free(self.folder);
+    free(self.draft.folder);
     return ls_session_close(&self.session, status, err);
 }

@@ -38,6 +38,7 @@ cli_sources = files(
   'job/probe.c',
   'job/proof.c',
   'job/session.c',
+  'job/speculation.c',
   'job/step_loop.c',
   'job/topology.c',
   'option_table.c',
@@ -46,6 +47,7 @@ cli_sources = files(
   'options/foreign_table.c',
   'options/names.c',
   'options/settings.c',
+  'options/speculation.c',
   'options/values.c',
   'options/yaml_json.c',
 )

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "cli/options/file.h"
+#include "cli/options/speculation.h"
 #include "cli/options/values.h"
 #include "common/memory.h"
 
@@ -223,6 +224,7 @@ ls_status ls_options_parse(int argc, char **argv, ls_options *out, ls_error *err
     if (status != LS_OK || out->help)
         return status;
     LS_TRY(settle_adapters(out, err));
+    LS_TRY(ls_speculation_options_settle(out, err));
     return check_together(out, err);
 }
 
@@ -283,6 +285,7 @@ ls_limits ls_options_limits(const ls_options *self)
                        .disable_hybrid_kv_cache_manager = self->disable_hybrid_kv_cache_manager,
                        .swap_space = (size_t)(swap_space(self) * 0x1p30),
                        .kv_offloading_size = (size_t)(self->kv_offloading_size * 0x1p30),
+                       .draft_tokens = self->speculation.tokens,
                        .stages = self->pipeline_parallel_size,
                        .pipeline_layers = self->pipeline_layers,
                        .shard_memory = self->shard_memory};

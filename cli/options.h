@@ -61,6 +61,21 @@ enum {
     LS_TRANSPORT_HTTP
 };
 
+enum {
+    LS_METHOD_AUTO,
+    LS_METHOD_LOOKUP,
+    LS_METHOD_MODEL,
+    LS_METHOD_BLIND /* Of bench step --phase verify. */
+};
+
+/* See cli/options/speculation.h. */
+typedef struct ls_speculation_options {
+    int method, tokens;
+    const char *model, *revision, *quantization;
+    int lookup_min, lookup_max, max_model_len, disable_by_batch_size;
+    bool adaptive;
+} ls_speculation_options;
+
 #define LS_OPTIONS_MAX 256
 
 /* Every value is within the table's range, and every option that the command requires is there.
@@ -121,6 +136,8 @@ typedef struct ls_options { // NOLINT(clang-analyzer-optin.performance.Padding):
     ls_texts lora_modules;
     const char *lora_folder, *adapter;
     int lora_random;
+
+    ls_speculation_options speculation;
 
     /* Requests. */
     ls_request_settings requests;

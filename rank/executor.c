@@ -27,10 +27,12 @@ struct ls_executor {
     const ls_transformer *model;
     ls_backend backend;
     ls_stage *stage;
+    ls_drafter *drafter;   /* Or NULL. */
     ls_adapters *adapters; /* Or NULL. */
     ls_capacity capacity;
     ls_progress *progress;
     bool recorded;
+    bool speculates; /* In the current step. */
     int in_flight;
     due results[LS_STEPS_IN_FLIGHT]; /* Oldest first, and then that of a step that awaits masks. */
     uint64_t plan_count;
@@ -51,6 +53,11 @@ ls_executor *ls_executor_create(const ls_transformer *model, const ls_capacity *
     self->progress = progress;
     self->masked_outputs = LS_NEW(int32_t, ls_step_samples(capacity));
     return self;
+}
+
+void ls_executor_draft_with(ls_executor *self, ls_drafter *drafter)
+{
+    self->drafter = drafter;
 }
 
 void ls_executor_destroy(ls_executor **self)
@@ -183,21 +190,29 @@ static ls_status mirror_plan(ls_executor *self, const ls_plan *plan, ls_error *e
     return LS_OK;
 }
 
-static ls_status run_model(const ls_executor *self, const ls_plan *plan, ls_error *err)
+ls_status ls_run_model(const ls_transformer *model, const ls_plan *plan, bool recorded,
+                       ls_error *err)
 {
-    const bool replays = plan->bucket > 0 && self->recorded;
-    if (self->adapters)
-        LS_TRY(ls_slots_assign(ls_adapters_slots(self->adapters), plan, replays, err));
-    if (replays)
-        return self->backend.ops->replay(self->backend.context, err);
+    if (plan->bucket > 0 && recorded)
+        return model->backend.ops->replay(model->backend.context, err);
     if (plan->bucket > 0)
-        return ls_transformer_run(self->model, plan->bucket, plan->bucket, err);
+        return ls_transformer_run(model, plan->bucket, plan->bucket, err);
     int32_t tokens = 0, outputs = 0;
     for (int i = 0; i < plan->row_count; i++) {
         tokens += plan->rows[i].token_count;
         outputs += plan->rows[i].output_count;
     }
-    return ls_transformer_run(self->model, tokens, outputs, err);
+    return ls_transformer_run(model, tokens, outputs, err);
+}
+
+/* Only the last stage samples, and so learns which drafts stand. */
+static void note_drafts(ls_executor *self, const ls_plan *plan)
+{
+    self->speculates = false;
+    for (int i = 0; i < plan->row_count && ls_shard_is_last(&self->model->shard); i++)
+        self->speculates |= ls_row_speculates(&plan->rows[i]);
+    if (self->drafter)
+        ls_drafter_note(self->drafter, plan);
 }
 
 static void list_masked_outputs(ls_executor *self, const ls_plan *plan)
@@ -221,7 +236,11 @@ static ls_status finish_if_whole(ls_executor *self, ls_error *err)
 {
     if (ls_executor_awaits_masks(self))
         return LS_OK;
+    if (self->speculates)
+        LS_TRY(self->backend.ops->accept(self->backend.context, err));
     LS_TRY(ls_stage_hand_back(self->stage, err));
+    if (self->drafter)
+        LS_TRY(ls_drafter_propose(self->drafter, err));
     LS_TRY(self->backend.ops->finish(self->backend.context, err));
     self->in_flight++;
     return LS_OK;
@@ -249,9 +268,13 @@ ls_status ls_executor_submit(ls_executor *self, const ls_plan *plan, ls_error *e
         return LS_OK;
     }
     LS_TRY(ls_stage_begin(self->stage, plan, err));
-    LS_TRY(run_model(self, plan, err));
+    const bool replays = plan->bucket > 0 && self->recorded;
+    if (self->adapters)
+        LS_TRY(ls_slots_assign(ls_adapters_slots(self->adapters), plan, replays, err));
+    LS_TRY(ls_run_model(self->model, plan, self->recorded, err));
     LS_TRY(ls_stage_pass_on(self->stage, err));
     list_masked_outputs(self, plan);
+    note_drafts(self, plan);
     return finish_if_whole(self, err);
 }
 

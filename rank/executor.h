@@ -3,6 +3,7 @@
 #pragma once
 #include "rank/adapters/adapters.h"
 #include "rank/model/transformer.h"
+#include "rank/speculation/drafter.h"
 
 typedef struct ls_executor ls_executor;
 
@@ -12,6 +13,9 @@ ls_executor *ls_executor_create(const ls_transformer *model, const ls_capacity *
 
 /* Before the warm-up. They outlive it. */
 void ls_executor_use_adapters(ls_executor *self, ls_adapters *adapters);
+
+/* The drafter outlives it. */
+void ls_executor_draft_with(ls_executor *self, ls_drafter *drafter);
 
 /* On a backend that records, runs a blank step of every bucket and, unless eager, records it. */
 ls_status ls_executor_warm_up(ls_executor *self, bool eager, ls_error *err);
@@ -26,6 +30,10 @@ ls_status ls_executor_drain(ls_executor *self, ls_error *err);
 
 /* Frees and clears *self, which may already be NULL. */
 void ls_executor_destroy(ls_executor **self);
+
+/* For a plan that has begun: replays its bucket if those are recorded, or else runs it. */
+ls_status ls_run_model(const ls_transformer *model, const ls_plan *plan, bool recorded,
+                       ls_error *err);
 
 /* The greatest bucket that is less than bound; 0 if there is none. */
 int ls_bucket_below(int bound, const ls_capacity *capacity);

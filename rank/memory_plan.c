@@ -6,6 +6,7 @@
 #include "rank/division.h"
 #include "rank/executor.h"
 #include "rank/layer_groups.h"
+#include "rank/speculation/draft_plan.h"
 
 #define MIB ((size_t)1 << 20)
 
@@ -15,7 +16,7 @@
 /* Past this a CPU gains nothing, and decoding sequences wait longer. */
 #define STEP_TOKENS_CPU 512
 #define STEP_TOKENS_MAX (1 << 20)
-#define SCORED_OUTPUTS 256 /* In a step, beyond one a slot. */
+#define SCORED_OUTPUTS 256 /* In a step, beyond one a slot; drafts take the same. */
 #define UTILIZATION_DEFAULT 0.9
 #define CPU_CACHE_DEFAULT (4096 * MIB) /* For a host. */
 /* The coordinator keeps a record of each block, and a tiny model would fill a card with them. */
@@ -127,6 +128,8 @@ ls_status ls_capacity_requested(const ls_setup *setup, ls_capacity *out, ls_erro
     out->step_tokens =
         given_or(limits->max_num_batched_tokens,
                  LS_MAX(out->slots, setup->on_gpu ? STEP_TOKENS_GPU : STEP_TOKENS_CPU));
+    out->row_drafts = limits->draft_tokens;
+    out->step_drafts = LS_MIN(out->slots * out->row_drafts, SCORED_OUTPUTS);
     out->step_outputs = out->slots + SCORED_OUTPUTS;
     /* A prompt that is mostly cached costs a step few tokens, so leave room to admit many. */
     out->admitted_tokens = LS_MAX(out->context_tokens, 1 << 18) + out->step_tokens;
@@ -138,7 +141,8 @@ ls_status ls_capacity_requested(const ls_setup *setup, ls_capacity *out, ls_erro
         out->added_vocabulary = limits->lora.extra_vocabulary;
         out->vocabulary += out->added_vocabulary;
     }
-    if (!limits->disable_hybrid_kv_cache_manager)
+    /* A draft model may have to run a sequence from its start, and through any block. */
+    if (!limits->disable_hybrid_kv_cache_manager && !setup->draft_config)
         out->groups = ls_groups_choose(config, out, LS_MAX(limits->stages, 1));
     return LS_OK;
 }
@@ -159,11 +163,16 @@ void ls_memory_plan_resize(const ls_setup *setup, const ls_capacity *capacity, l
     size_t slot = (size_t)SLOT_BYTES_A_TOKEN * capacity->context_tokens +
                   (rule_words + entries) * sizeof(int32_t);
     plan->backend = capacity->slots * slot + (setup->on_gpu ? CUDA_SCRATCH : 0);
+    if (setup->on_gpu) /* Each draft keeps the model's own logits too. */
+        plan->backend += (size_t)capacity->step_drafts *
+                             (capacity->context_tokens + LS_BIASES_MAX) * sizeof(float) +
+                         (setup->draft_config ? CUDA_SCRATCH : 0);
 
     ls_transformer model = {
         .config = setup->config, .shard = plan->shard, .groups = capacity->groups};
-    plan->block = ls_transformer_planes(&model) *
-                  ls_block_bytes(ls_transformer_heads(&model), ls_cache_dtype(setup));
+    plan->block =
+        plan->draft_block + ls_transformer_planes(&model) *
+                                ls_block_bytes(ls_transformer_heads(&model), ls_cache_dtype(setup));
 }
 
 size_t ls_swap_space_wanted(const ls_setup *setup)
@@ -228,7 +237,7 @@ ls_status ls_memory_plan_for(const ls_setup *setup, const ls_capacity *capacity,
         *out = ls_memory_plan_of(setup, capacity, &model, loader.size);
     free(weights);
     ls_loader_free(&loader);
-    return status;
+    return status == LS_OK ? ls_draft_plan_add(setup, capacity, out, err) : status;
 }
 
 size_t ls_memory_plan_fixed(const ls_memory_plan *plan)
@@ -271,9 +280,10 @@ ls_block_offer ls_blocks_offered(const ls_setup *setup, const ls_capacity *capac
     double share = memory.free / setup->device_sharers;
     double spared = memory.total * (1 - ls_utilization(setup)) / setup->device_sharers;
     size_t hidden = LS_MAX(plan->weights / PCIE_PART, PCIE_BYTES_LEAST);
+    const ls_memory_plan swapped = {.block = ls_model_block(plan)};
     ls_block_offer offer = {.possible = blocks_in(share, plan),
-                            .host = blocks_in((double)ls_swap_space_wanted(setup), plan),
-                            .hidden_copies = LS_MAX(blocks_in((double)hidden, plan), 1),
+                            .host = blocks_in((double)ls_swap_space_wanted(setup), &swapped),
+                            .hidden_copies = LS_MAX(blocks_in((double)hidden, &swapped), 1),
                             .weights = plan->weights,
                             .working = ls_memory_plan_fixed(plan) - plan->weights,
                             .block = plan->block};

@@ -38,6 +38,7 @@ typedef struct ls_limits {
     size_t swap_space;                    /* On each rank. */
     size_t kv_offloading_size;            /* The same over a stage's ranks, if that is more. */
     ls_lora_limits lora;
+    int32_t draft_tokens; /* --num-speculative-tokens */
     int32_t stages;
     ls_numbers pipeline_layers; /* Of each stage. */
     ls_numbers
@@ -58,8 +59,11 @@ typedef struct ls_setup {
     int32_t stage_layers[LS_LAYERS_MAX]; /* From ls_divide. */
     int device_sharers;                  /* Ranks on one card or, on the CPU, on one host. */
     bool on_gpu;
-    ls_dtype dtype;         /* From ls_dtype_choose. */
-    int32_t tokenizer_size; /* 0: unknown. */
+    ls_dtype dtype;                /* From ls_dtype_choose. */
+    int32_t tokenizer_size;        /* 0: unknown. */
+    const ls_config *draft_config; /* Of a draft model; or NULL, as is its inventory. */
+    const ls_inventory *draft_inventory;
+    bool draft_runs; /* It is not merely planned. */
 } ls_setup;
 
 /* One rank's needs, in bytes. */
@@ -71,7 +75,14 @@ typedef struct ls_memory_plan {
     size_t adapter_slots;
     size_t adapter_place; /* The most that one takes of the host's memory, once it is filled. */
     size_t block;         /* One KV block, in every plane; 0 on a rank without heads. */
+    size_t draft_weights, draft_block; /* The draft model's part of `weights` and `block`. */
 } ls_memory_plan;
+
+/* The part of a block that is the model's. Only that is swapped. */
+static inline size_t ls_model_block(const ls_memory_plan *plan)
+{
+    return plan->block - plan->draft_block;
+}
 
 /* A card or a host, in bytes. */
 typedef struct ls_device_memory {

@@ -18,6 +18,9 @@ rank_sources = files(
   'model/transformer.c',
   'model/weights.c',
   'rank.c',
+  'speculation/draft_plan.c',
+  'speculation/drafter.c',
+  'speculation/step_cost.c',
   'stage.c',
   'swap_space.c',
 )

@@ -9,6 +9,8 @@
 #include "kernels/scratch.h"
 #include "rank/division.h"
 #include "rank/executor.h"
+#include "rank/speculation/draft_plan.h"
+#include "rank/speculation/step_cost.h"
 #include "rank/swap_space.h"
 
 struct ls_rank {
@@ -26,6 +28,10 @@ struct ls_rank {
     ls_swap_space *swap;
     ls_adapters *adapters;
     ls_executor *executor;
+    /* The draft model, as a rank without an executor. Every stage lists it, and the last loads it.
+     */
+    ls_rank *draft;
+    ls_drafter *drafter;
 };
 
 static ls_device_info describe(const ls_rank *self)
@@ -132,6 +138,30 @@ static ls_status list_weights(ls_rank *self, const ls_device_info *device, ls_er
     return options->fp8_activations ? use_fp8(self, device, err) : LS_OK;
 }
 
+static ls_status list_draft(ls_rank *self, const ls_device_info *device, ls_error *err)
+{
+    ls_rank *draft = self->draft = LS_NEW(ls_rank, 1);
+    ls_rank_options *options = &draft->options;
+    *options = self->options;
+    options->folder = options->draft_folder;
+    options->config = options->draft_config;
+    options->limits = ls_draft_limits(&self->options.limits);
+    options->fp8_activations = false;
+    options->stage = 0;
+    options->cards = NULL;
+    if (list_weights(draft, device, err) != LS_OK)
+        return ls_draft_blame(err);
+    self->setup.draft_config = options->config;
+    self->setup.draft_inventory = &draft->inventory;
+    self->setup.draft_runs = true;
+    return LS_OK;
+}
+
+static bool holds_draft(const ls_rank *self)
+{
+    return self->draft && ls_shard_is_last(&self->model.shard);
+}
+
 static ls_status plan_memory(ls_rank *self, const ls_device_info *device, ls_error *err)
 {
     const ls_rank_options *options = &self->options;
@@ -141,6 +171,7 @@ static ls_status plan_memory(ls_rank *self, const ls_device_info *device, ls_err
         self->capacity.added_vocabulary;
     self->host_free = ls_host_memory_free();
     self->plan = ls_memory_plan_of(&self->setup, &self->capacity, &self->model, self->loader.size);
+    LS_TRY(ls_draft_plan_add(&self->setup, &self->capacity, &self->plan, err));
     if (!self->setup.on_gpu && options->limits.gpu_memory_utilization > 0 && speaks(self))
         ls_log(LS_LOG_WARNING, "--gpu-memory-utilization has no effect on the CPU; size the KV "
                                "cache with --kv-cache-memory-bytes");
@@ -158,6 +189,8 @@ ls_status ls_rank_create(const ls_rank_options *options, ls_rank **out, ls_error
     self->options = *options;
     ls_device_info device = describe(self);
     ls_status status = list_weights(self, &device, err);
+    if (status == LS_OK && options->draft_config)
+        status = list_draft(self, &device, err);
     if (status == LS_OK)
         status = plan_memory(self, &device, err);
     if (status != LS_OK)
@@ -187,16 +220,18 @@ static ls_status take_adapter_slots(ls_rank *self, ls_error *err)
     return ls_adapters_create(&settings, &self->model, &self->adapters, err);
 }
 
-ls_status ls_rank_load(ls_rank *self, ls_error *err)
+static ls_backend_shape shape_of(const ls_rank *self)
+{
+    return (ls_backend_shape){.capacity = self->capacity,
+                              .heads = ls_transformer_heads(&self->model),
+                              .rope = self->options.config->rope,
+                              .local_rope = self->options.config->local_rope};
+}
+
+static ls_status load_model(ls_rank *self, ls_error *err)
 {
     const ls_config *config = self->options.config;
     ls_backend backend = self->options.backend;
-    ls_backend_shape shape = {.capacity = self->capacity,
-                              .heads = ls_transformer_heads(&self->model),
-                              .rope = config->rope,
-                              .local_rope = config->local_rope};
-    LS_TRY(backend.ops->configure(backend.context, &shape, err));
-
     size_t sizes[LS_WORKSPACE_COUNT];
     ls_transformer_workspace(&self->model, &self->capacity, sizes);
     for (int i = 0; i < LS_WORKSPACE_COUNT; i++)
@@ -215,6 +250,21 @@ ls_status ls_rank_load(ls_rank *self, ls_error *err)
     ls_tensors_close(&self->loader.source.tensors);
     self->inventory.tensors = NULL;
     return LS_OK;
+}
+
+ls_status ls_rank_load(ls_rank *self, ls_error *err)
+{
+    ls_backend backend = self->options.backend;
+    ls_backend_shape shape = shape_of(self);
+    LS_TRY(backend.ops->configure(backend.context, &shape, err));
+    LS_TRY(load_model(self, err));
+    if (!holds_draft(self))
+        return LS_OK;
+    ls_rank *draft = self->draft;
+    draft->capacity = ls_draft_capacity(&self->capacity, draft->options.config);
+    shape = shape_of(draft);
+    LS_TRY(backend.ops->open_drafter(backend.context, &shape, &draft->model.backend.context, err));
+    return load_model(draft, err) == LS_OK ? LS_OK : ls_draft_blame(err);
 }
 
 static ls_status least_over_ranks(const ls_rank *self, ls_block_offer *offer, ls_error *err)
@@ -253,7 +303,7 @@ static ls_status take_cache(ls_rank *self, ls_error *err)
     ls_transformer *model = &self->model;
     int planes = ls_transformer_planes(model);
     model->cache_stride =
-        LS_ROUND_UP(self->plan.block / planes * self->capacity.blocks, LS_ALIGNMENT);
+        LS_ROUND_UP(ls_model_block(&self->plan) / planes * self->capacity.blocks, LS_ALIGNMENT);
     void *cache;
     LS_TRY(allocate(self, planes * model->cache_stride, &cache, err));
     model->cache = cache;
@@ -285,8 +335,8 @@ static ls_status take_swap_space(ls_rank *self, ls_error *err)
         taken += (double)(ls_memory_plan_fixed(plan) + plan->block * capacity->blocks);
     double room = ls_swap_space_room(self->host_free, self->options.host_sharers, taken);
     ls_block_offer offer = {.host = capacity->host_blocks};
-    if ((double)plan->block * offer.host > room)
-        offer.host = (int32_t)(room / (double)plan->block);
+    if ((double)ls_model_block(plan) * offer.host > room)
+        offer.host = (int32_t)(room / (double)ls_model_block(plan));
     LS_TRY(least_over_ranks(self, &offer, err));
 
     const ls_transformer *models[] = {&self->model};
@@ -297,7 +347,7 @@ static ls_status take_swap_space(ls_rank *self, ls_error *err)
     LS_TRY(least_over_ranks(self, &offer, err));
     if (speaks(self) && (offer.host < capacity->host_blocks || offer.host == 0))
         ls_log(LS_LOG_WARNING, "the swap space is %s a rank, and not %s: %s",
-               ls_size_format((double)plan->block * offer.host).text,
+               ls_size_format((double)ls_model_block(plan) * offer.host).text,
                ls_size_format((double)wanted).text,
                capacity->host_blocks == 0 ? "that is less than a KV block; raise --swap-space"
                : offer.host < allowed
@@ -324,7 +374,7 @@ static void log_memory(const ls_rank *self)
     if (capacity->host_blocks > 0)
         ls_log(news_level(self), "swap space: %d tokens in %s of host memory",
                ls_cache_tokens(capacity, capacity->host_blocks),
-               ls_size_format((double)plan->block * capacity->host_blocks).text);
+               ls_size_format((double)ls_model_block(plan) * capacity->host_blocks).text);
     if (!self->setup.on_gpu) {
         ls_log(news_level(self), "memory: %s planned", ls_size_format(planned).text);
         return;
@@ -336,6 +386,17 @@ static void log_memory(const ls_rank *self)
            ls_size_format((double)device.memory_total).text);
 }
 
+static ls_status start_draft(ls_rank *self, ls_error *err)
+{
+    ls_rank *draft = self->draft;
+    draft->capacity = ls_draft_capacity(&self->capacity, draft->options.config);
+    draft->plan.block = self->plan.draft_block;
+    LS_TRY(take_cache(draft, err));
+    self->drafter = ls_drafter_create(&draft->model, &draft->capacity, self->options.progress);
+    ls_executor_draft_with(self->executor, self->drafter);
+    return ls_drafter_warm_up(self->drafter, self->options.limits.enforce_eager, err);
+}
+
 ls_status ls_rank_start(ls_rank *self, ls_error *err)
 {
     LS_TRY(agree_on_blocks(self, err));
@@ -343,6 +404,8 @@ ls_status ls_rank_start(ls_rank *self, ls_error *err)
     LS_TRY(take_swap_space(self, err));
     self->executor = ls_executor_create(&self->model, &self->capacity, self->options.progress);
     ls_executor_use_adapters(self->executor, self->adapters);
+    if (holds_draft(self))
+        LS_TRY(start_draft(self, err));
     LS_TRY(ls_executor_warm_up(self->executor, self->options.limits.enforce_eager, err));
     log_memory(self);
     return LS_OK;
@@ -351,6 +414,13 @@ ls_status ls_rank_start(ls_rank *self, ls_error *err)
 const ls_capacity *ls_rank_capacity(const ls_rank *self)
 {
     return &self->capacity;
+}
+
+void ls_rank_step_costs(const ls_rank *self, ls_step_cost *model, ls_step_cost *draft)
+{
+    *model = ls_step_cost_of(&self->model, self->setup.on_gpu);
+    if (self->draft)
+        *draft = ls_step_cost_of(&self->draft->model, self->setup.on_gpu);
 }
 
 ls_status ls_rank_submit(ls_rank *self, const ls_plan *plan, ls_error *err)
@@ -402,6 +472,11 @@ void ls_rank_destroy(ls_rank **self)
     if (!rank)
         return;
     ls_executor_destroy(&rank->executor);
+    ls_drafter_destroy(&rank->drafter);
+    ls_rank_destroy(&rank->draft);
+    ls_backend own = rank->model.backend;
+    if (own.context && own.context != rank->options.backend.context)
+        own.ops->close(own.context);
     ls_adapters_destroy(&rank->adapters);
     ls_swap_space_destroy(&rank->swap);
     release(rank, rank->model.cache);

@@ -3,6 +3,7 @@
  * first two talk to no other rank, so the job can settle a failure after each of them. */
 #pragma once
 #include "checkpoint/config.h"
+#include "common/step_cost.h"
 #include "kernels/backend.h"
 #include "rank/memory_plan.h"
 
@@ -12,6 +13,8 @@ typedef struct ls_rank ls_rank;
 typedef struct ls_rank_options {
     const char *folder;
     const ls_config *config;
+    const char *draft_folder; /* Of a draft model; or NULL, as is its config. */
+    const ls_config *draft_config;
     bool dummy_weights; /* --load-format dummy: the folder is not read. */
     bool fp8_activations, deterministic;
     ls_limits limits;
@@ -42,6 +45,9 @@ ls_status ls_rank_start(ls_rank *self, ls_error *err);
 
 /* Once started. The same on all ranks. */
 const ls_capacity *ls_rank_capacity(const ls_rank *self);
+
+/* Leaves *draft as it is without a draft model. */
+void ls_rank_step_costs(const ls_rank *self, ls_step_cost *model, ls_step_cost *draft);
 
 /* Runs a plan that ls_plan_decode accepted, and keeps no pointer into it; a command to stop is the
  * caller's to obey. A GPU returns before the step is done. At most LS_STEPS_IN_FLIGHT plans with

@@ -23,6 +23,9 @@ static const char *const free_options[] = {
     "enable-prefix-caching", "enable-chunked-prefill", "enforce-eager", "general-kernels",
     "enable-lora", "max-loras", "max-cpu-loras", "max-lora-rank", "lora-extra-vocab-size",
     "lora-saved-embeddings",
+    "speculative-method", "speculative-model", "speculative-revision", "num-speculative-tokens",
+    "speculative-model-quantization", "speculative-adaptive", "speculative-max-model-len",
+    "speculative-disable-by-batch-size", "ngram-prompt-lookup-min", "ngram-prompt-lookup-max",
     /* Ranks. */
     "tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size",
     "enable-expert-parallel", "threads", "share-gpu", "watchdog-timeout", "startup-timeout",

@@ -8,9 +8,11 @@
 #include "checkpoint/inventory.h"
 #include "cli/commands/commands.h"
 #include "cli/job/adapters.h"
+#include "cli/options/speculation.h"
 #include "common/log.h"
 #include "common/memory.h"
 #include "rank/forecast.h"
+#include "rank/speculation/draft_plan.h"
 #include "rank/swap_space.h"
 
 #define BAR_WIDTH 48
@@ -232,6 +234,11 @@ static void print_text(const report *self)
     if (format)
         printf("The weights are quantized (%s), and sized by %s.\n", format,
                self->setup.inventory->tensors ? "their tensors" : "the config alone");
+    const ls_memory_plan last = plan_of(self, self->setup.rank_count - 1);
+    if (self->setup.draft_config)
+        printf("The draft model has %s of the last rank's weights, and %.0f%% of its KV cache.\n",
+               ls_size_format((double)last.draft_weights).text,
+               100.0 * (double)last.draft_block / (double)LS_MAX(last.block, 1));
     print_shards(self);
     printf("\nrank  %10s  %10s  %10s  %10s\n", "# weights", "+ working", "= KV cache", "total");
     for (int rank = 0; rank < self->setup.rank_count; rank++)
@@ -275,16 +282,24 @@ static ls_status choose_grid(const ls_options *options, ls_grid *out, ls_error *
     return LS_OK;
 }
 
-static ls_status report_on(const ls_options *options, const ls_config *config, ls_tensors *tensors,
-                           ls_error *err)
+/* A model's files, as far as they are there. */
+typedef struct model_files {
+    ls_config config;
+    ls_tensors *tensors;
+    ls_inventory inventory;
+} model_files;
+
+static ls_status report_on(const ls_options *options, const model_files *model,
+                           const model_files *draft, ls_error *err)
 {
     ls_grid grid;
     LS_TRY(choose_grid(options, &grid, err));
-    ls_inventory inventory;
-    LS_TRY(ls_inventory_take(config, tensors, NULL, &inventory, err));
+    const ls_config *config = &model->config;
     report self = {
         .setup = {.config = config,
-                  .inventory = &inventory,
+                  .inventory = &model->inventory,
+                  .draft_config = draft ? &draft->config : NULL,
+                  .draft_inventory = draft ? &draft->inventory : NULL,
                   .limits = ls_options_limits(options),
                   .rank_count = grid.stages * grid.tensor_ranks,
                   .cards = options->gpu_memory.count > 1 ? options->gpu_memory.items : NULL,
@@ -308,24 +323,36 @@ static ls_status report_on(const ls_options *options, const ls_config *config, l
     return err->status;
 }
 
-static ls_status plan_model(const ls_options *options, const char *path, ls_error *err)
+static ls_status read_files(const ls_options *options, const char *path, model_files *out,
+                            ls_error *err)
 {
-    ls_config config;
-    LS_TRY(ls_config_load(path, options->hf_overrides, &config, err));
-    LS_TRY(ls_quantization_apply(&config.quantization, options->quantization, err));
-    ls_tensors *tensors = NULL;
-    if (options->load_format != LS_LOAD_DUMMY && ls_tensors_open(path, &tensors, err) != LS_OK)
+    LS_TRY(ls_config_load(path, options->hf_overrides, &out->config, err));
+    LS_TRY(ls_quantization_apply(&out->config.quantization, options->quantization, err));
+    if (options->load_format != LS_LOAD_DUMMY && ls_tensors_open(path, &out->tensors, err) != LS_OK)
         ls_log(LS_LOG_DEBUG, "planning from the config alone: %s", err->message);
-    ls_status status = report_on(options, &config, tensors, err);
-    ls_tensors_close(&tensors);
+    return ls_inventory_take(&out->config, out->tensors, NULL, &out->inventory, err);
+}
+
+/* The caller closes the tensors, even after a failure. */
+static ls_status open_model(const ls_options *options, model_files *out, ls_error *err)
+{
+    char *path;
+    LS_TRY(find_model(options, &path, err));
+    ls_status status = read_files(options, path, out, err);
+    free(path);
     return status;
 }
 
 ls_status ls_command_plan(const ls_options *options, ls_error *err)
 {
-    char *path;
-    LS_TRY(find_model(options, &path, err));
-    ls_status status = plan_model(options, path, err);
-    free(path);
+    const ls_options of_draft = ls_options_for_draft(options);
+    model_files model = {0}, draft = {0};
+    ls_status status = open_model(options, &model, err);
+    if (status == LS_OK && of_draft.model && open_model(&of_draft, &draft, err) != LS_OK)
+        status = ls_draft_blame(err);
+    if (status == LS_OK)
+        status = report_on(options, &model, of_draft.model ? &draft : NULL, err);
+    ls_tensors_close(&model.tensors);
+    ls_tensors_close(&draft.tensors);
     return status;
 }

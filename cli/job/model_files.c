@@ -53,9 +53,9 @@ static bool is_whole(const char *folder, unsigned parts)
                                                            &(ls_error){0}) == LS_OK;
 }
 
-static ls_status resolve(ls_session *session, unsigned parts, place *out, ls_error *err)
+static ls_status resolve(ls_session *session, const ls_options *options, unsigned parts, place *out,
+                         ls_error *err)
 {
-    const ls_options *options = session->options;
     ls_hub_request request = {options->model, options->revision, options->download_dir, parts,
                               session->progress};
     char *folder;
@@ -66,11 +66,12 @@ static ls_status resolve(ls_session *session, unsigned parts, place *out, ls_err
     return check_format(options->load_format, out->folder, err);
 }
 
-static ls_status find(ls_session *session, unsigned parts, place *out, ls_error *err)
+static ls_status find(ls_session *session, const ls_options *options, unsigned parts, place *out,
+                      ls_error *err)
 {
     ls_world *world = session->world;
     if (world->rank == 0)
-        LS_TRY(resolve(session, parts, out, err));
+        LS_TRY(resolve(session, options, parts, out, err));
     LS_TRY(ls_session_check(session, err));
     LS_TRY(world->collectives.broadcast(world, out, sizeof *out, err));
     if (!out->on_hub || world->local_size == world->size)
@@ -78,7 +79,7 @@ static ls_status find(ls_session *session, unsigned parts, place *out, ls_error 
 
     int leader = world->members[world->rank].leader;
     if (world->rank == leader && leader != 0 && !is_whole(out->folder, parts))
-        LS_TRY(resolve(session, parts, out, err));
+        LS_TRY(resolve(session, options, parts, out, err));
     LS_TRY(ls_session_check(session, err));
     place *all = LS_NEW(place, world->size);
     ls_status status = world->collectives.all_gather(world, out, all, sizeof *out, err);
@@ -87,10 +88,11 @@ static ls_status find(ls_session *session, unsigned parts, place *out, ls_error 
     return status;
 }
 
-ls_status ls_model_files_fetch(ls_session *session, unsigned parts, char **folder, ls_error *err)
+ls_status ls_model_files_fetch(ls_session *session, const ls_options *options, unsigned parts,
+                               char **folder, ls_error *err)
 {
     place found = {0};
-    LS_TRY(find(session, parts, &found, err));
+    LS_TRY(find(session, options, parts, &found, err));
     free(*folder);
     *folder = ls_string_copy(found.folder);
     if (session->world->size == 1)

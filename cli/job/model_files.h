@@ -2,10 +2,11 @@
 #pragma once
 #include "cli/job/session.h"
 
-/* Collective. Rank 0 fetches these LS_HUB_* parts of --model; where a host does not see them, one
- * rank there fetches them too. Fails unless all ranks then have the same files. Frees and replaces
- * *folder, which the caller frees even after a failure. */
-ls_status ls_model_files_fetch(ls_session *session, unsigned parts, char **folder, ls_error *err);
+/* Collective. Rank 0 fetches these LS_HUB_* parts of the options' model; where a host does not see
+ * them, one rank there fetches them too. Fails unless all ranks then have the same files. Frees and
+ * replaces *folder, which the caller frees even after a failure. */
+ls_status ls_model_files_fetch(ls_session *session, const ls_options *options, unsigned parts,
+                               char **folder, ls_error *err);
 
 /* On rank 0. The caller frees *folder, which is NULL if the job runs without a tokenizer. */
 ls_status ls_model_files_tokenizer(ls_session *session, char **folder, ls_error *err);

@@ -168,12 +168,24 @@ const ls_foreign_row ls_foreign_table[] = {
      "enable-prompt-adapter long-lora-scaling-factors= enable-lora-bias enable-moe-shared-loras "
      "enable-tower-connector-lora max-lora-cls-labels=",
      "adapters of that kind cannot be loaded; merge them into the model"},
+    {LS_NOTED, "num-lookahead-slots=", "each plan reserves the blocks that its drafts need"},
+    {LS_NOTED, "speculative-draft-tensor-parallel-size=",
+     "the draft model is shared out among the tensor ranks, like the model"},
+    {LS_NOTED,
+     "speculative-disable-mqa-scorer speculative-disable-padded-drafter-batch "
+     "speculative-use-local-argmax-reduction speculative-enforce-eager speculative-moe-backend= "
+     "speculative-attention-backend= speculative-code-revision= speculative-draft-sample-method=",
+     "the draft model runs and samples as the model does"},
+    {LS_NOTED, "disable-logprobs-during-spec-decoding",
+     "drafts never change the log-probabilities that a request gets"},
     {LS_REFUSED,
-     "speculative-config= speculative-model= num-speculative-tokens=0 spec-method= spec-model= "
-     "spec-tokens=0 speculative-max-model-len= speculative-disable-by-batch-size= "
-     "ngram-prompt-lookup-max= ngram-prompt-lookup-min= num-lookahead-slots=0 "
-     "per-request-spec-decode-metrics=",
-     "there is no speculative decoding; leave it out"},
+     "spec-decoding-acceptance-method=rejection_sampler "
+     "speculative-rejection-sample-method=standard|strict|probabilistic "
+     "typical-acceptance-sampler-posterior-threshold= typical-acceptance-sampler-posterior-alpha=",
+     "a draft is accepted only if the model samples it; leave it out"},
+    {LS_REFUSED, "speculative-parallel-drafting", "drafts come one after another; leave it out"},
+    {LS_REFUSED, "per-request-spec-decode-metrics=",
+     "acceptance is counted over all requests; read it in /metrics"},
 
     /* Requests and replies. */
     {LS_NOTED,
@@ -277,6 +289,15 @@ const ls_alias_row ls_alias_table[] = {
     {"r", "node-rank"},
     {"sc", "speculative-config"},
     {"sdf", "scheduler-delay-factor"},
+    {"spec-draft-tp", "speculative-draft-tensor-parallel-size"},
+    {"spec-method", "speculative-method"},
+    {"spec-model", "speculative-model"},
+    {"spec-tokens", "num-speculative-tokens"},
+    {"speculative-acceptance-method", "spec-decoding-acceptance-method"},
+    {"speculative-disable-logprobs", "disable-logprobs-during-spec-decoding"},
+    {"speculative-prompt-lookup-max", "ngram-prompt-lookup-max"},
+    {"speculative-prompt-lookup-min", "ngram-prompt-lookup-min"},
+    {"speculative-quantization", "speculative-model-quantization"},
     {0},
 };
 
@@ -286,6 +307,15 @@ const ls_foreign_value_row ls_foreign_value_table[] = {
      "rope-scaling|rope-theta|seed|reasoning-parser|tool-call-parser|root-path|ssl-keyfile|"
      "ssl-certfile|ssl-ca-certs",
      "None|", "", "there is no value, so the default applies"},
+    {"speculative-method|speculative-model|speculative-model-quantization|num-speculative-tokens|"
+     "ngram-prompt-lookup-min|ngram-prompt-lookup-max|speculative-max-model-len|"
+     "speculative-disable-by-batch-size",
+     "None|null|", "", "there is no value, so the default applies"},
+    {"speculative-method", "ngram_gpu|[ngram]", "ngram", NULL},
+    {"speculative-method",
+     "eagle|eagle3|medusa|mlp_speculator|mtp|deepseek_mtp|qwen3_next_mtp|dflash|suffix|"
+     "custom_class|extract_hidden_states",
+     NULL, "drafts come from n-grams or from a whole model; use ngram or draft_model"},
     {"block-size", "1:15|17:1024", "16", "a KV block always holds 16 tokens"},
     {"load-format",
      "hf|bitsandbytes|mistral|fastsafetensors|instanttensor|runai_streamer|modelexpress|ipc_cache",
@@ -306,5 +336,6 @@ const ls_foreign_value_row ls_foreign_value_table[] = {
 
 const ls_bundle_row ls_bundle_table[] = {
     {"structured-outputs-config", "reasoning-parser|reasoning-parser-plugin", "guided-decoding-"},
+    {"speculative-config", "num-speculative-tokens", "speculative-"},
     {0},
 };

@@ -232,6 +232,8 @@ static ls_status unbundle(ls_settings *self, ls_setting bundle, ls_error *err)
 {
     json_t *object, *value;
     const char *key;
+    if (ls_word_find("|None|null", *bundle.values.items) >= 0)
+        return LS_OK;
     ls_status status = read_object(bundle.option.name, *bundle.values.items, &object, err);
     json_object_foreach(object, key, value)
     {

@@ -58,8 +58,8 @@ static void test_a_missing_feature_is_refused_only_when_asked_for(void **state)
     static const char *const cases[][3] = {
         {"--no-enable-lora --max-loras 1", "--enable-lora-bias", "cannot be loaded; merge"},
         {"--enable-lora --lora-dtype half", "--lora-target-modules a b", "every module"},
-        {"--speculative-model None", "--speculative-model [ngram]", "no speculative decoding"},
-        {"-sc {}", "-sc.method ngram", "--speculative-config is not supported"},
+        {"--speculative-model None", "-sc.method eagle3", "use ngram or draft_model"},
+        {"-sc {} --spec-tokens 0", "-sc.parallel_drafting true", "one after another"},
         {"--cpu-offload-gb 0.0", "--cpu-offload-gb 0.5", "--cpu-offload-gb 0.5 is not supported"},
         {"--kv-offloading-backend native", "--kv-transfer-config x", "never leave their host"},
         {"--max-lora-rank 64", "--disable-lora --lora-modules a=b c=d",

@@ -1,0 +1,48 @@
+#include "cli/job/speculation.h"
+
+#include "cli/job/model_files.h"
+#include "cli/options/speculation.h"
+#include "common/log.h"
+#include "rank/speculation/draft_plan.h"
+
+ls_status ls_draft_files_fetch(ls_session *session, unsigned parts, ls_draft_files *out,
+                               ls_error *err)
+{
+    if (!session->options->speculation.model)
+        return LS_OK;
+    const ls_options draft = ls_options_for_draft(session->options);
+    LS_TRY(ls_model_files_fetch(session, &draft, parts, &out->folder, err));
+    if (ls_config_load(out->folder, NULL, &out->config, err) != LS_OK ||
+        ls_quantization_apply(&out->config.quantization, draft.quantization, err) != LS_OK)
+        return ls_draft_blame(err);
+    return LS_OK;
+}
+
+ls_speculation ls_job_speculation(const ls_options *options, const ls_draft_files *draft,
+                                  const ls_rank *rank)
+{
+    static const ls_proposer proposers[] = {[LS_METHOD_AUTO] = LS_PROPOSER_NONE,
+                                            [LS_METHOD_LOOKUP] = LS_PROPOSER_LOOKUP,
+                                            [LS_METHOD_MODEL] = LS_PROPOSER_MODEL,
+                                            [LS_METHOD_BLIND] = LS_PROPOSER_BLIND};
+    const ls_speculation_options *given = &options->speculation;
+    ls_speculation it = {.proposer = proposers[given->method],
+                         .fixed = !given->adaptive,
+                         .staged = options->pipeline_parallel_size > 1,
+                         .lookup_min = given->lookup_min,
+                         .lookup_max = given->lookup_max,
+                         .rows_max = given->disable_by_batch_size,
+                         .tokens_max = given->max_model_len};
+    if (it.proposer == LS_PROPOSER_NONE)
+        return (ls_speculation){0};
+    ls_rank_step_costs(rank, &it.cost, &it.draft_cost);
+    if (it.proposer == LS_PROPOSER_MODEL) {
+        it.draft_vocabulary = draft->config.vocabulary;
+        it.tokens_max = LS_MIN(it.tokens_max ?: INT32_MAX, draft->config.context_tokens);
+    }
+    ls_log(LS_LOG_INFO, "speculating %s%d tokens from %s", it.fixed ? "" : "up to ", given->tokens,
+           given->model                        ? given->model
+           : it.proposer == LS_PROPOSER_LOOKUP ? "each sequence's own n-grams"
+                                               : "random numbers");
+    return it;
+}
