@@ -64,6 +64,10 @@ static const struct {
     {"sampled_tokens", "vllm:generation_tokens_total", "counter", "Tokens sampled."},
     {"prompt_tokens", "vllm:prefix_cache_queries_total", "counter", "Tokens sought in the cache."},
     {"cached_tokens", "vllm:prefix_cache_hits_total", "counter", "Tokens found there."},
+    {"drafted_rows", "vllm:spec_decode_num_drafts_total", "counter", "Rows that verified drafts."},
+    {"draft_tokens", "vllm:spec_decode_num_draft_tokens_total", "counter", "Drafts verified."},
+    {"accepted_tokens", "vllm:spec_decode_num_accepted_tokens_total", "counter",
+     "Drafts accepted."},
     {"steps", "lockstep:steps_total", "counter", "Steps of the model."},
     {"adapters", "lockstep:adapters", "gauge", "Adapters that requests may name."},
     {"adapter_reads", "lockstep:adapter_reads_total", "counter", "Adapters read from files."},
@@ -230,6 +234,23 @@ static void format_adapters(const json_t *status, ls_buffer *out)
     ls_buffer_append_format(out, "} %jd\n", (intmax_t)time(NULL));
 }
 
+static void format_drafts(const json_t *status, const char *model, ls_buffer *out)
+{
+    static const char field[] = "accepted_by_position";
+    static const char name[] = "vllm:spec_decode_num_accepted_tokens_per_pos_total";
+    if (!json_object_get(status, field))
+        return;
+    announce(name, "counter", "Drafts accepted, by their place in the row.", out);
+    for (size_t engine = 0; engine < engines_with(status, field); engine++) {
+        const json_t *its = json_array_get(json_object_get(status, "by_replica"), engine);
+        const json_t *counts = json_object_get(its ?: status, field);
+        for (size_t i = 0; i < json_array_size(counts); i++)
+            ls_buffer_append_format(out, "%s{engine=\"%zu\",%s,position=\"%zu\"} %jd\n", name,
+                                    engine, model, i,
+                                    (intmax_t)json_integer_value(json_array_get(counts, i)));
+    }
+}
+
 void ls_metrics_format(const ls_metrics *self, const json_t *status, ls_buffer *out)
 {
     ls_buffer labels = {0};
@@ -245,6 +266,7 @@ void ls_metrics_format(const ls_metrics *self, const json_t *status, ls_buffer *
     }
     format_cache(status, model, out);
     format_adapters(status, out);
+    format_drafts(status, model, out);
     announce("vllm:request_success_total", "counter", "Sequences, by how they ended.", out);
     for (size_t finish = LS_FINISH_STOP; finish < LS_COUNT(reasons); finish++)
         ls_buffer_append_format(

@@ -50,6 +50,22 @@ static const char *state_of(const ls_front *self)
 }
 
 /* Also adds its figures to those of the same names in `totals`. */
+/* How often each draft of a row was accepted, here and in the totals. */
+static void describe_drafts(const ls_draft_counts *counts, int places, json_t *own, json_t *totals)
+{
+    static const char name[] = "accepted_by_position";
+    const json_t *before = json_object_get(totals, name);
+    json_t *mine = json_array(), *sums = json_array();
+    for (int i = 0; i < places; i++) {
+        json_int_t value = (json_int_t)counts->accepted_at[i];
+        json_array_append_new(mine, json_integer(value));
+        json_array_append_new(sums,
+                              json_integer(json_integer_value(json_array_get(before, i)) + value));
+    }
+    json_object_set_new(own, name, mine);
+    json_object_set_new(totals, name, sums);
+}
+
 static json_t *describe_replica(const ls_front_backing *backing, int replica, json_t *totals)
 {
     ls_schedule_stats stats = ls_engine_stats(ls_replicas_engine(backing->replicas, replica));
@@ -73,6 +89,9 @@ static json_t *describe_replica(const ls_front_backing *backing, int replica, js
         {"prompt_tokens", stats.prompt_tokens},
         {"cached_tokens", stats.cached_tokens},
         {"sampled_tokens", stats.sampled_tokens},
+        {"drafted_rows", stats.drafts.rows},
+        {"draft_tokens", stats.drafts.drafts},
+        {"accepted_tokens", stats.drafts.accepted},
         {"adapter_slots", backing->capacity.adapter_slots},
         {"adapters_on_device", stats.adapters_on_device},
         {"adapters_on_host", stats.adapters_on_host},
@@ -86,6 +105,8 @@ static json_t *describe_replica(const ls_front_backing *backing, int replica, js
         json_object_set_new(described, figures[i].name, json_integer(value));
         json_object_set_new(totals, figures[i].name, json_integer(before + value));
     }
+    if (backing->capacity.row_drafts > 0)
+        describe_drafts(&stats.drafts, backing->capacity.row_drafts, described, totals);
     return described;
 }
 

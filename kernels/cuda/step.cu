@@ -281,6 +281,7 @@ ls_status reserve_slots(device &self, ls_error *err)
 {
     step_state &state = self.state;
     const size_t slots = self.shape.capacity.slots;
+    state.rule_words = ls_slot_rule_words(self.shape.capacity.vocabulary);
     self.samplers.resize(slots);
     LS_TRY(reserve(self, slots, &state.slots, err));
     LS_TRY(reserve(self, slots * state.context_tokens, &state.histories, err));
@@ -297,7 +298,6 @@ ls_status steps_configure(device &self, ls_error *err)
     step_state &state = self.state;
     state.context_tokens = most.context_tokens;
     state.table_blocks = LS_CEIL_DIV(most.context_tokens, LS_BLOCK_TOKENS);
-    state.rule_words = ls_slot_rule_words(most.vocabulary);
     state.groups = ls_group_count(most.groups);
     state.slot_count = most.slots;
     state.step_tokens = most.step_tokens;
