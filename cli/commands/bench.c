@@ -107,6 +107,7 @@ ls_status ls_bench_print_json(json_t *report, const ls_job_view *job, ls_error *
     json_object_set_new(report, "model", json_string(job->options->model));
     json_object_set_new(report, "device", json_string(job->device));
     json_object_set_new(report, "ranks", json_integer(job->rank_count));
+    json_object_set_new(report, "replicas", json_integer(job->grid.replicas));
     json_dumpf(report, stdout, JSON_REAL_PRECISION(6));
     json_decref(report);
     putchar('\n');

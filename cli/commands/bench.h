@@ -34,7 +34,8 @@ double ls_timings_percentile(ls_timings *self, double percent);
 
 void ls_timings_free(ls_timings *self);
 
-/* Adds the job's model, device and rank count, prints the report as a line of JSON and frees it. */
+/* Adds the job's model, device and counts of ranks and replicas, prints the report as a line of
+ * JSON and frees it. */
 ls_status ls_bench_print_json(json_t *report, const ls_job_view *job, ls_error *err);
 
 /* Fails if anything printed so far could not be written. */

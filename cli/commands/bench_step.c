@@ -365,6 +365,10 @@ static ls_status announce(void *context, ls_error *err)
 
 ls_status ls_command_bench_step(const ls_options *options, ls_error *err)
 {
+    if (options->data_parallel_size > 1)
+        return ls_fail(err, LS_ERR_OPTION,
+                       "replicas step apart, so there is no one step to time; leave out "
+                       "--data-parallel-size to time one of them, or use bench throughput");
     bench self = {.sized = *options};
     LS_TRY(read_cases(&self, options, err));
     size_job(&self);

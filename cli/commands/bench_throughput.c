@@ -38,7 +38,8 @@ static ls_status warm_up(const ls_job_view *job, ls_error *err)
     const ls_options *options = job->options;
     json_t *request = ls_bench_request(options, LS_MIN(options->output_len, WARMUP_TOKENS), false);
     json_t *answer = NULL;
-    ls_bench_add_prompt(request, job, options->num_prompts, options->input_len);
+    for (int replica = 0; replica < job->grid.replicas; replica++)
+        ls_bench_add_prompt(request, job, options->num_prompts + replica, options->input_len);
     ls_status status = ls_client_call(job->client, "completion", request, &answer, err);
     json_decref(request);
     json_decref(answer);
@@ -193,7 +194,8 @@ ls_status ls_command_bench_throughput(const ls_options *options, ls_error *err)
 {
     ls_options sized = *options;
     if (!ls_options_given(options, "max-num-seqs"))
-        sized.max_num_seqs = LS_MIN(concurrency(options), SLOTS_MAX);
+        sized.max_num_seqs =
+            LS_MIN(LS_CEIL_DIV(concurrency(options), options->data_parallel_size), SLOTS_MAX);
     if (!ls_options_given(options, "max-model-len"))
         sized.max_model_len = options->input_len + options->output_len;
     sized.max_connections = 2 * concurrency(options); /* A close may be noticed late. */

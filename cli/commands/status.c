@@ -9,14 +9,21 @@
 static void print_table(json_t *status)
 {
     const char *name;
-    json_t *value;
+    json_t *value, *each = json_object_get(status, "by_replica");
     json_object_foreach(status, name, value)
     {
+        if (value == each)
+            continue;
         /* As JSON, but for the quotes, so that no text can drive the terminal. */
         char *text = json_dumps(value, JSON_ENCODE_ANY);
         int quoted = json_is_string(value);
-        printf("%-21s %.*s\n", name, (int)strlen(text) - 2 * quoted, text + quoted);
+        printf("%-21s %.*s", name, (int)strlen(text) - 2 * quoted, text + quoted);
         free(text);
+        size_t parts = json_object_get(json_array_get(each, 0), name) ? json_array_size(each) : 0;
+        for (size_t i = 0; i < parts; i++)
+            printf("%s%jd", i == 0 ? "  (" : ", ",
+                   (intmax_t)json_integer_value(json_object_get(json_array_get(each, i), name)));
+        puts(parts > 0 ? ")" : "");
     }
 }
 

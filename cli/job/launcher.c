@@ -84,12 +84,12 @@ int ls_launcher_terminal_columns(void)
 }
 
 static _Noreturn void become_mpirun(const ls_options *options, char *program, int ranks,
-                                    const sigset_t *mask)
+                                    const sigset_t *taken)
 {
     /* In a group of its own it misses the terminal's signals, on which it kills its ranks. */
     setpgid(0, 0);
     prctl(PR_SET_PDEATHSIG, SIGTERM);
-    sigprocmask(SIG_SETMASK, mask, NULL);
+    sigprocmask(SIG_UNBLOCK, taken, NULL); /* Even if whoever started lockstep had blocked them. */
     setenv("OMPI_ALLOW_RUN_AS_ROOT", "1", 0);
     setenv("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1", 0);
     setenv("HOME", "/nonexistent", 0); /* With neither HOME nor a passwd entry, it crashes. */
@@ -134,15 +134,15 @@ ls_status ls_launcher_relaunch(const ls_options *options, int ranks, ls_error *e
                        strerror(errno));
 
     static const int numbers[] = {SIGTERM, SIGINT, SIGUSR1, SIGUSR2, SIGCHLD};
-    sigset_t taken, before;
+    sigset_t taken;
     sigemptyset(&taken);
     for (size_t i = 0; i < LS_COUNT(numbers); i++)
         sigaddset(&taken, numbers[i]);
-    sigprocmask(SIG_BLOCK, &taken, &before);
+    sigprocmask(SIG_BLOCK, &taken, NULL);
     signal(SIGCHLD, SIG_DFL);
     pid_t mpirun = fork();
     if (mpirun == 0)
-        become_mpirun(options, program, ranks, &before);
+        become_mpirun(options, program, ranks, &taken);
     if (mpirun < 0)
         return ls_fail(err, LS_ERR_IO, "cannot start mpirun: %s; raise ulimit -u", strerror(errno));
 
