@@ -2,10 +2,12 @@
 # usage: sbatch [SBATCH_OPTION ...] acceptance.sbatch MODEL FOLDER [OPTION ...]
 #
 # Checks a site's GPUs: on 1, 2, 4 ... and all ranks, that a model's answers are those of the CPU,
-# and how fast it runs. FOLDER gets report.txt and each run's files. The options go to both
-# `lockstep batch` and `lockstep bench step`. Ask for one task for each GPU. See docs/slurm.md.
+# and how fast it runs; then the same for replicas of the fewest ranks, on all of them. FOLDER gets
+# report.txt and each run's files. The options go to `lockstep batch` and `lockstep bench`.
+# Ask for one task for each GPU. See docs/slurm.md.
 #   LOCKSTEP_RANKS   the rank counts, as in "4 8 16" for a model that needs four cards
 #   LOCKSTEP_CASES   the steps to time, each as PHASE:BATCH:LENGTH
+#   LOCKSTEP_LOAD    each replica's requests, as PROMPTS:INPUT_LENGTH:OUTPUT_LENGTH
 #
 #SBATCH --job-name=lockstep-acceptance
 #SBATCH --output=lockstep-acceptance-%j.log
@@ -45,6 +47,8 @@ for case in ${LOCKSTEP_CASES:-decode:1:1024 decode:64:1024 prefill:4:2048}; do
     IFS=: read -r phase batch length <<<"$case"
     phases+=,$phase batches+=,$batch lengths+=,$length
 done
+IFS=: read -r prompts input_length output_length <<<"${LOCKSTEP_LOAD:-1024:128:128}"
+replicas=$((counts[-1] / counts[0]))
 
 # A batch would resume, and pass on the results of an earlier day.
 mkdir -p "$folder" || exit 74
@@ -174,12 +178,28 @@ examine() {
         [[ -s $folder/doctor.txt ]]
 }
 
-answer_and_compare() { answer "$1" "$1" && compare "$1"; }
+answer_and_compare() { answer "$@" && compare "$1"; }
 
 measure() {
     on "$1" bench step --model "$model" --device "${device:-auto}" --json --phase "${phases#,}" \
         --batch "${batches#,}" --length "${lengths#,}" "${options[@]}" >"$folder/speed-$1.jsonl" &&
         [[ -s $folder/speed-$1.jsonl ]]
+}
+
+# Every replica gets the load that one gets alone.
+measure_replicas() {
+    local count rate rates=()
+    for count in 1 "$replicas"; do
+        on $((count * counts[0])) bench throughput --model "$model" --device "${device:-auto}" \
+            --json -dp "$count" --num-prompts $((count * prompts)) --input-len "$input_length" \
+            --output-len "$output_length" "${options[@]}" >"$folder/throughput-$count.json" || return
+        rate=$(grep -Po '"output_tokens_per_second": \K[^,]+' "$folder/throughput-$count.json") ||
+            return
+        rates+=("$rate")
+    done
+    awk -v one="${rates[0]}" -v all="${rates[1]}" -v count="$replicas" 'BEGIN {
+        printf "pass: %.0f output tokens/s, and %.0f from one; efficiency %.0f%%\n",
+            all, one, 100 * all / one / count }'
 }
 
 echo "$("$lockstep" --version), $model, ${SLURM_JOB_NODELIST:-$HOSTNAME}, $(date -u +%F)" | report
@@ -188,9 +208,14 @@ check "hosts and links (doctor.txt)" examine
 on_cpu=(--device cpu --max-num-seqs 8)
 if check "reference on the CPU" answer cpu "${counts[0]}" "${on_cpu[@]}"; then
     for ranks in "${counts[@]}"; do
-        check "answers, ranks=$ranks" answer_and_compare "$ranks"
+        check "answers, ranks=$ranks" answer_and_compare "$ranks" "$ranks"
         check "timing, ranks=$ranks" measure "$ranks" && speeds+=("$folder/speed-$ranks.jsonl")
     done
+    if ((replicas > 1)); then
+        check "answers, replicas=$replicas" \
+            answer_and_compare replicas $((replicas * counts[0])) -dp "$replicas"
+        check "throughput, replicas=$replicas" measure_replicas
+    fi
     tabulate "${speeds[@]}" | report
 fi
 if ((failures)); then

@@ -1,8 +1,9 @@
 #!/bin/bash
 # usage: sbatch [SBATCH_OPTION ...] multinode.sbatch COMMAND [ARGUMENT ...]
 #
-# Checks every node and the links between them, then runs `lockstep COMMAND ARGUMENT ...` with one
-# model spread over all of them. Ask for one task for each GPU. See docs/slurm.md.
+# Checks every node and the links between them, then runs `lockstep COMMAND ARGUMENT ...` over all of
+# them: as one model, or in replicas with -dp. Ask for one task for each GPU.
+# See docs/slurm.md.
 #
 #SBATCH --job-name=lockstep-multinode
 #SBATCH --output=lockstep-multinode-%j.log
@@ -30,7 +31,15 @@ export SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1} # Not every release passes i
 # number has left. So use up the old numbers.
 for ((old = 0; old < 2 * ${SLURM_RESTART_COUNT:-0}; old++)); do srun --mpi=none true; done
 
-"${launcher[@]}" "$lockstep" doctor --device "${device:-auto}" >&2 || {
+# The doctor tries the links of the same groups of ranks.
+grid=() given=("$@")
+for ((i = 0; i < $#; i++)); do
+    [[ ${given[i]} =~ ^(-[dpt]p|--(data|pipeline|tensor)[-_]parallel[-_]size)(=.*)?$ ]] || continue
+    grid+=("${given[i]}")
+    [[ ${BASH_REMATCH[3]} ]] || grid+=("${given[i + 1]-}")
+done
+
+"${launcher[@]}" "$lockstep" doctor --device "${device:-auto}" "${grid[@]}" >&2 || {
     code=$?
     say "nothing was run; mend the problem above, or leave its node out with sbatch --exclude"
     exit $code

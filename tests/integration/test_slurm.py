@@ -198,13 +198,14 @@ def test_multinode_answers_as_one_rank(cluster, stories, answer, folder, launche
     files = ("--output=answer.txt", "--error=lockstep-multinode-%j.log")
     flags = (*TWO_NODES, f"--ntasks-per-node={each}", *files)
     env = {"LOCKSTEP_LAUNCHER": launcher}
-    job = cluster.submit(folder, flags, "multinode", *generate(stories), env=env)
+    job = cluster.submit(folder, flags, "multinode", *generate(stories, "-dp", each), env=env)
     assert job.wait() == DONE and (folder / "answer.txt").read_text().strip() == answer
     assert f"rank {2 * each - 1}: n2" in job.log and "all-reduce" in job.log
+    assert each == 1 or re.search(r"ok +rank 3 +n2, .* replica 1, tensor rank 1", job.log)
 
 
 def accept(cluster, stories, folder, flags, env):
-    env = {"LOCKSTEP_CASES": "decode:2:8 prefill:1:16", **env}
+    env = {"LOCKSTEP_CASES": "decode:2:8 prefill:1:16", "LOCKSTEP_LOAD": "4:8:8", **env}
     options = ("--num-gpu-blocks-override", 128, "--threads", 1)
     job = cluster.submit(folder, flags, "acceptance", stories, "report", *options, env=env)
     return job.wait(), (folder / "report" / "report.txt").read_text()
@@ -216,6 +217,8 @@ def test_acceptance_checks_and_times_each_rank_count(cluster, stories, folder, e
     outcome, report = accept(cluster, stories, folder, flags, {})
     assert outcome == DONE and report.endswith("\nACCEPTED\n")
     assert re.findall(r"ranks=(\d): pass: 128 of 128 tokens", report) == counts
+    assert f"answers, replicas={counts[-1]}: pass: 128 of 128 tokens" in report
+    assert re.search(rf"throughput, replicas={counts[-1]}: pass: \d+ output tokens/s", report)
     rows = [row.split() for row in report.splitlines() if row.startswith("prefill")]
     one, two = (
         json.loads((folder / "report" / f"speed-{n}.jsonl").read_text().splitlines()[1])

@@ -103,6 +103,8 @@ class TwoHosts:
     none of the first one's environment, and runs the shell command `setup` in a mount namespace.
     """
 
+    OWN_PORTS = ("--mca", "btl_tcp_port_min_v4", 20000, "--mca", "btl_tcp_port_range_v4", 100)
+
     def __init__(self, folder):
         require("unshare", "--net", "--uts", "--mount", "ip", "link", "add", "type", "veth")
         self._folder = folder
@@ -148,6 +150,12 @@ class TwoHosts:
 
     def cut(self):
         self._ip(1, "link set cable down")
+
+    def cut_mpi(self):
+        """Cuts only the ranks' MPI connections, if mpirun was given OWN_PORTS."""
+        for end in "sport", "dport":
+            rule = f"ip rule add ipproto tcp {end} 20000-20100 blackhole"
+            require(*self._enter(0), *rule.split())
 
     def processes(self):
         """The living processes on both hosts, by id, with their names."""
