@@ -18,7 +18,19 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from gpu import accuracy, determinism, faults, formats, kernels, large, replicas, stages, sums, swap
+from gpu import (
+    accuracy,
+    determinism,
+    faults,
+    formats,
+    kernels,
+    large,
+    replicas,
+    speculation,
+    stages,
+    sums,
+    swap,
+)
 from gpu.host import Failure, Host, Skipped
 
 # The first two lanes run side by side, then all faults at once, and the last lane has the card to
@@ -74,6 +86,14 @@ SMALL_LANE = {
     "deterministic/accuracy": partial(
         accuracy.check_small, name="smollm-cut", options=["--deterministic"]
     ),
+    **{
+        f"speculation/{name}": partial(speculation.check_bits, case=case)
+        for name, case in speculation.CASES.items()
+    },
+    **{
+        f"speculation/accuracy-{name}": partial(speculation.check_accuracy, name=name)
+        for name in ("smollm-cut", "gemma3")
+    },
     "large/write": large.write,
 }
 FAULT_LANE = {f"faults/{case.name}": partial(faults.check, case=case) for case in faults.CASES}
