@@ -176,7 +176,7 @@ def test_bench_and_doctor_know_replicas(small):
     assert "use bench throughput" in run("bench", "step", *model, expect=2).stderr
 
     report = json.loads(run("doctor", "--json", "--device", "cpu", "-dp", 2).stdout)
-    found = {it["check"]: it["message"] for it in report["job"]}
+    found = {it["check"]: it["detail"] for it in report["job"]}
     assert "replica 1" in found["rank 1"] and "broadcast" in found and "all-reduce" not in found
 
 
