@@ -222,6 +222,13 @@ def test_architecture(folder_of, name, ranks):
     assert_agrees(load_reference(folder), sequences)
 
 
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_architecture_in_stages(folder_of, name):
+    folder = folder_of(name)
+    sequences = score(folder, PROMPTS, "-pp", 2, "--pp-microbatch-min-tokens", 9, ranks=2)
+    assert_agrees(load_reference(folder), sequences)
+
+
 # Three experts leave the fourth rank none; seven and ten split unevenly.
 @pytest.mark.parametrize(("name", "ranks"), [("mixtral", 4), ("qwen2_moe", 2), ("qwen3_moe", 3)])
 def test_expert_parallel(folder_of, name, ranks):

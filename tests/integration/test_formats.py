@@ -74,7 +74,18 @@ def test_the_manual_has_this_table():
         )
 
 
-@pytest.mark.parametrize("cell", [*map(parameter, TABLE + VARIANT_CELLS + RAGGED + CASES)])
+def staged(number, cell):
+    """Two stages, each of one rank or of two with unequal shards."""
+    uneven = ("--shard-memory", "3G,2G,1G,2G") * (number % 2)
+    cell = replace(cell, ranks=4 if uneven else 2, options=(*cell.options, "-pp", 2, *uneven))
+    marks = [pytest.mark.no_sanitizer] + [pytest.mark.campaign] * (number % 7 != 0)
+    return pytest.param(cell, id=f"{cell.name}-in-stages", marks=marks)
+
+
+STAGED = [staged(number, cell) for number, cell in enumerate(diagonal() + VARIANT_CELLS)]
+
+
+@pytest.mark.parametrize("cell", [*STAGED, *map(parameter, TABLE + VARIANT_CELLS + RAGGED + CASES)])
 def test_table(cell, scratch, folder):
     with needing_packages():
         written = cell.write(scratch, folder, cell.row if cell.ragged else by_package(cell.row))

@@ -78,8 +78,10 @@ def crowd(client, alone):
 
 def test_four_uneven_stages_change_no_bit(stories, alone):
     options = ("-pp", 4, "--pipeline-layers", "1,1,2,1", "--pp-microbatch-min-tokens", 5)
-    with tight_server(stories, *options, ranks=4) as server:
-        assert crowd(server.client(), alone) == alone
+    with tight_server(stories, *options, "--swap-space", 0.001, ranks=4) as server:
+        client = server.client()
+        assert crowd(client, alone) == alone
+        assert client.call("status")["blocks_swapped_in"] > 0
         assert "stage 2, tensor rank 0: layers 2 to 3" in server.stderr
 
 

@@ -170,3 +170,29 @@ def test_the_launch_lines_rank_count_serves_too(data):
     assert len(plan(config, "--gpu-memory", "141G")["ranks"]) == 1
     refused = run("plan", "--model", config, *card, "-tp", 4, "--ranks", 2, expect=2)
     assert "--ranks 2 and --tensor-parallel-size 4 differ" in refused.stderr
+
+
+def test_stages_and_unequal_cards(data):
+    path = data / "configs" / "Meta-Llama-3-8B.json"
+    whole = plan(path, "--gpu-memory", "80G")["ranks"][0]["bytes"]["weights"]
+    ranks = plan(path, "--gpu-memory", "24G,24G,24G,12G", "-pp", 2)["ranks"]
+    assert [(rank["stage"], rank["gpu_memory"] // GIB) for rank in ranks] == [
+        (0, 24),
+        (0, 24),
+        (1, 24),
+        (1, 12),
+    ]
+    assert [rank["layers"]["count"] for rank in ranks] == [20, 20, 12, 12]
+    assert [rank["kv_heads"]["count"] for rank in ranks] == [4, 4, 6, 2]
+    assert [rank["bytes"]["logits"] > 0 for rank in ranks] == [False, False, True, True]
+    assert sum(rank["bytes"]["weights"] for rank in ranks) == pytest.approx(whole, rel=1e-3)
+
+    by_hand = ("-pp", 2, "-dp", 3, "--pipeline-layers", "2,30")
+    report = plan(path, "--gpu-memory", "8G", *by_hand, expect=2)
+    assert [rank["layers"]["count"] for rank in report["ranks"]] == [2, 30]
+    more = report["would_fit"][0]["options"].split()
+    assert plan(path, "--gpu-memory", "8G", *by_hand, *more)["replicas"] == 3
+
+    for sizes, cause in ("24G,24G,24G", "lists 3 cards"), ("24G,,8G", "takes a whole number"):
+        refusal = run("plan", "--model", path, "--gpu-memory", sizes, "-pp", 2, expect=2)
+        assert cause in refusal.stderr
