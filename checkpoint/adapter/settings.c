@@ -74,7 +74,7 @@ static void refuse_others(const ls_fields *fields)
         if (!is_set(value) || ls_word_find(understood, key) >= 0 ||
             ls_word_find(harmless, key) >= 0)
             continue;
-        const char *reason = "may change the result; " MERGE;
+        const char *reason = "may change the result; remove it if it does not, or " MERGE;
         for (size_t i = 0; i < LS_COUNT(refusals); i++)
             reason = strcmp(key, refusals[i].key) == 0 ? refusals[i].reason : reason;
         ls_fields_fail(fields, "%.80s is not supported: it %s", key, reason);
@@ -83,7 +83,7 @@ static void refuse_others(const ls_fields *fields)
 
 static void check_kind(const ls_fields *fields)
 {
-    const char *kind = ls_field_text(fields, "peft_type", "missing");
+    const char *kind = ls_field_text(fields, "peft_type", "LORA");
     if (strcasecmp(kind, "LORA") != 0)
         ls_fields_fail(fields, "peft_type is %.40s, and only LORA is supported; " MERGE, kind);
     const char *task = ls_field_text(fields, "task_type", "CAUSAL_LM");

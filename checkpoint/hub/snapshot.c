@@ -262,7 +262,8 @@ static ls_status complete(snapshot *self, unsigned parts, ls_error *err)
     if (parts != LS_HUB_TOKENIZER)
         LS_TRY(require(self, ls_hub_snapshot_anchor(parts), err));
     parts |= adapter ? LS_HUB_TOKENIZER : 0;
-    if (parts & LS_HUB_TOKENIZER)
+    /* Most adapters have none, and other clients' caches do not note that. */
+    if (parts & LS_HUB_TOKENIZER && (!adapter || self->http))
         LS_TRY(want_tokenizer(self, parts == LS_HUB_TOKENIZER, err));
     ls_hub_presence presence;
     for (size_t i = 0; i < LS_COUNT(small_files); i++)

@@ -51,13 +51,14 @@ static void check_change(const ls_adapter *adapter, const ls_config *config, con
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static ls_config config;
+    static const char *const any_file = "/proc/self/exe"; /* No data is read. */
     char *text = memcpy(LS_NEW(char, size + 1), data, size), *rest = text;
     const char *model = strsep(&rest, "\n"), *settings = strsep(&rest, "\n");
     ls_tensor_list list = read_tensors(rest);
     ls_adapter adapter = {.settings = ls_string_copy(settings ? settings : "")};
     ls_error err;
     if (list.count > 0 && ls_config_parse(model, NULL, NULL, &config, &err) == LS_OK &&
-        ls_tensors_adopt("adapter", NULL, 0, &list, &adapter.tensors, &err) == LS_OK &&
+        ls_tensors_adopt("adapter", &any_file, 1, &list, &adapter.tensors, &err) == LS_OK &&
         ls_adapter_describe(&adapter, &config, (ls_adapter_limits){64, 16}, &err) == LS_OK) {
         assert(adapter.change_count > 0 && adapter.rank <= 64);
         for (int32_t i = 0; i < adapter.change_count; i++)
