@@ -190,7 +190,8 @@ static int compare_names(const void *left, const void *right)
 static ls_status sort_by_name(ls_tensors *self, ls_error *err)
 {
     ls_tensor *tensors = self->list.items;
-    qsort(tensors, self->list.count, sizeof *tensors, compare_names);
+    if (self->list.count > 0)
+        qsort(tensors, self->list.count, sizeof *tensors, compare_names);
     for (size_t i = 1; i < self->list.count; i++) {
         if (compare_names(&tensors[i - 1], &tensors[i]) == 0)
             return ls_fail(err, LS_ERR_CHECKPOINT,
@@ -285,7 +286,7 @@ ls_status ls_tensors_unstack(ls_tensors *self, const char *pattern, int32_t coun
     }
     free(self->list.items);
     self->list = (ls_tensor_list){(ls_tensor *)list.data, list.size / sizeof(ls_tensor)};
-    return self->list.count > 0 ? sort_by_name(self, err) : LS_OK;
+    return sort_by_name(self, err);
 }
 
 const ls_tensor_list *ls_tensors_list(const ls_tensors *self)

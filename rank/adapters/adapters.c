@@ -87,12 +87,11 @@ static ls_status gather(const ls_adapters *self, const void *mine, void *all, si
 /* Takes that of the first rank that had a cause of its own. */
 static ls_status share_refusal(ls_adapters *self, const ls_error *own, ls_error *err)
 {
-    ls_error mine = *own, *all = LS_NEW(ls_error, rank_count(self));
+    ls_error mine = {0}, *all = LS_NEW(ls_error, rank_count(self));
     char host[64] = "";
     gethostname(host, sizeof host - 1);
-    if (rank_count(self) > 1)
-        ls_error_record(&mine, own->status, "rank %d on %s: %s", self->options.rank, host,
-                        own->message);
+    ls_error_record(&mine, own->status, "rank %d on %s: %s", self->options.rank, host,
+                    own->message);
     const ls_status status = gather(self, &mine, all, sizeof mine, err);
     for (int i = rank_count(self) - 1; i >= 0; i--) {
         if (all[i].status != LS_OK && all[i].status != LS_ERR_INTERRUPTED)
