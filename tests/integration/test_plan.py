@@ -32,7 +32,8 @@ def test_sizes_are_those_of_transformers(data):
         config = AutoConfig.from_pretrained(path).get_text_config()
         with torch.device("meta"):
             model = AutoModelForCausalLM.from_config(config)
-        report = plan(path, "--gpu-memory", "900G")
+        # Layer groups would pad the cache.
+        report = plan(path, "--gpu-memory", "900G", "--disable-hybrid-kv-cache-manager")
         sizes = report["ranks"][0]["bytes"]
         # Each vector is padded to 256 bytes, and each expert's matrix has a record.
         records = 3 * 500 * config.num_hidden_layers * getattr(config, "num_experts", 0)
