@@ -339,10 +339,8 @@ static ls_status take_swap_space(ls_rank *self, ls_error *err)
         offer.host = (int32_t)(room / (double)ls_model_block(plan));
     LS_TRY(least_over_ranks(self, &offer, err));
 
-    const ls_transformer *models[] = {&self->model};
     int32_t allowed = offer.host;
-    LS_TRY(ls_swap_space_create(models, LS_COUNT(models), allowed, self->options.progress,
-                                &self->swap, err));
+    LS_TRY(ls_swap_space_create(&self->model, allowed, self->options.progress, &self->swap, err));
     offer.host = ls_swap_space_blocks(self->swap);
     LS_TRY(least_over_ranks(self, &offer, err));
     if (speaks(self) && (offer.host < capacity->host_blocks || offer.host == 0))

@@ -11,10 +11,10 @@ size_t ls_host_memory_free(void);
 /* The bytes that each of the ranks on a host may have, if it takes so many for other things. */
 double ls_swap_space_room(size_t free, int ranks, double taken);
 
-/* For the KV caches of these models, which have the same backend and block ids, and outlive it.
- * Takes so many blocks or, if the host refuses, fewer. The caller owns *out, even on failure. */
-ls_status ls_swap_space_create(const ls_transformer *const *models, int model_count, int32_t blocks,
-                               ls_progress *progress, ls_swap_space **out, ls_error *err);
+/* For the model's KV cache, which outlives it. Takes so many blocks or, if the host refuses, fewer.
+ * The caller owns *out, even on failure. */
+ls_status ls_swap_space_create(const ls_transformer *model, int32_t blocks, ls_progress *progress,
+                               ls_swap_space **out, ls_error *err);
 
 int32_t ls_swap_space_blocks(const ls_swap_space *self);
 

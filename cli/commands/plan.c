@@ -55,7 +55,7 @@ static size_t cache_bytes(const report *self, const ls_memory_plan *plan)
 
 static size_t swap_bytes(const report *self, const ls_memory_plan *plan)
 {
-    return plan->block * self->forecast.capacity.host_blocks;
+    return ls_model_block(plan) * self->forecast.capacity.host_blocks;
 }
 
 static size_t total_bytes(const report *self, const ls_memory_plan *plan)
