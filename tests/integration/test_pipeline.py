@@ -85,6 +85,15 @@ def test_four_uneven_stages_change_no_bit(stories, alone):
         assert "stage 2, tensor rank 0: layers 2 to 3" in server.stderr
 
 
+@pytest.mark.parametrize("drafter", ["[ngram]", "itself"])
+def test_speculation_in_stages(stories, alone, drafter):
+    drafts = ("--speculative-model", stories if drafter == "itself" else drafter)
+    with tight_server(stories, "-pp", 3, *drafts, "--no-speculative-adaptive", ranks=3) as server:
+        client = server.client()
+        assert crowd(client, alone) == alone
+        assert client.call("status")["accepted_tokens"] > 0
+
+
 def test_three_tensor_ranks_in_two_stages_sized_by_memory(stories, alone):
     options = ("-pp", 2, "--shard-memory", "2G,2G,2G,2G,1G,1G")
     with tight_server(stories, *options, ranks=6) as server:
