@@ -1,6 +1,7 @@
 checkpoint_sources = files(
   'adapter/adapter.c',
   'adapter/changes.c',
+  'adapter/modules.c',
   'adapter/names.c',
   'adapter/settings.c',
   'architecture.c',

@@ -21,6 +21,7 @@ coordinator_sources = files(
   'batch/skim.c',
   'coordinator.c',
   'front/access.c',
+  'front/describe.c',
   'front/front.c',
   'front/ledger.c',
   'front/read/defaults.c',

@@ -1,21 +1,15 @@
 /* From an adapter's settings and its tensors' names and shapes to its changes. */
-#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "checkpoint/adapter/names.h"
+#include "checkpoint/adapter/modules.h"
 #include "checkpoint/architecture.h"
 #include "common/memory.h"
 
 #define REFUSE(...) ls_fail(self->err, LS_ERR_CHECKPOINT, __VA_ARGS__)
 #define OTHER_MODEL "so it was made for another model; serve the one that it was trained on"
-#define SAVE_AGAIN "save it again with peft's save_pretrained"
 
-/* A module and its tensors; at first, one of them. */
-typedef struct module {
-    ls_target target;
-    const ls_tensor *pieces[LS_PIECE_COUNT];
-} module;
+typedef ls_adapted_module module;
 
 typedef struct survey {
     const ls_config *config;
@@ -27,18 +21,6 @@ typedef struct survey {
     ls_adapter *adapter;
     ls_error *err;
 } survey;
-
-static int compare_modules(const void *left, const void *right)
-{
-    const ls_target *a = left, *b = right;
-    const int orders[] = {a->layer - b->layer, (int)a->site - (int)b->site, a->expert - b->expert,
-                          a->stacked - b->stacked, a->site_count - b->site_count};
-    for (size_t i = 0; i < LS_COUNT(orders); i++) {
-        if (orders[i] != 0)
-            return orders[i];
-    }
-    return 0;
-}
 
 static int compare_changes(const void *left, const void *right)
 {
@@ -53,104 +35,6 @@ const ls_change *ls_adapter_find(const ls_adapter *self, ls_site site, int32_t l
 {
     const ls_change key = {.site = site, .layer = layer, .expert = expert};
     return bsearch(&key, self->changes, self->change_count, sizeof key, compare_changes);
-}
-
-static bool is_ignored(const ls_architecture *architecture, const char *name)
-{
-    for (size_t i = 0; i < LS_COUNT(architecture->ignored); i++) {
-        if (architecture->ignored[i] && fnmatch(architecture->ignored[i], name, 0) == 0)
-            return true;
-    }
-    return false;
-}
-
-static ls_status name_tensors(survey *self)
-{
-    const ls_tensor_list *list = ls_tensors_list(self->adapter->tensors);
-    self->modules = LS_NEW(module, list->count + 2); /* Room for a tied embedding or head. */
-    for (size_t i = 0; i < list->count; i++) {
-        const ls_tensor *tensor = &list->items[i];
-        if (is_ignored(self->config->architecture, tensor->name))
-            continue;
-        module *it = &self->modules[self->count++];
-        ls_piece piece;
-        LS_TRY(ls_adapter_name_read(self->config, tensor->name, &it->target, &piece, self->err));
-        if (!ls_tensor_is(tensor, LS_FLOATS))
-            return REFUSE("the tensor %s has the type %s; save the adapter in one of " LS_FLOATS,
-                          tensor->name, tensor->type);
-        it->pieces[piece] = tensor;
-    }
-    return self->count > 0 ? LS_OK : REFUSE("it has no tensor for the language model; " SAVE_AGAIN);
-}
-
-static ls_status join_modules(survey *self)
-{
-    qsort(self->modules, self->count, sizeof(module), compare_modules);
-    module *last = self->modules;
-    for (const module *it = last + 1; it < self->modules + self->count; it++) {
-        if (compare_modules(last, it) != 0) {
-            *++last = *it;
-            continue;
-        }
-        for (ls_piece piece = 0; piece < LS_PIECE_COUNT; piece++) {
-            if (it->pieces[piece] && last->pieces[piece])
-                return REFUSE("the tensors %s and %s stand for the same thing; " SAVE_AGAIN,
-                              last->pieces[piece]->name, it->pieces[piece]->name);
-            if (it->pieces[piece])
-                last->pieces[piece] = it->pieces[piece];
-        }
-    }
-    self->count = last + 1 - self->modules;
-    return LS_OK;
-}
-
-/* Adds it, empty, if the adapter has nothing for it. */
-static module *outer_module(survey *self, ls_site site, const char *path)
-{
-    for (module *it = self->modules; it < self->modules + self->count; it++) {
-        if (it->target.site == site)
-            return it;
-    }
-    module *it = &self->modules[self->count++];
-    *it = (module){.target = {.site = site, .site_count = 1, .layer = LS_NO_LAYER, .stacked = -1}};
-    for (int i = 0; i < 2; i++)
-        snprintf(it->target.name.paths[i], sizeof *it->target.name.paths, "%s", path);
-    return it;
-}
-
-/* Leaves the copy that a module runs on, if any, as its weight, and its own as its base weight. */
-static void sort_weights(const survey *self, module *it)
-{
-    const ls_tensor **pieces = it->pieces;
-    if (!pieces[LS_PIECE_WEIGHT])
-        pieces[LS_PIECE_WEIGHT] = pieces[LS_PIECE_COPY_WEIGHT];
-    if (pieces[LS_PIECE_WEIGHT] && !ls_lora_saves(&self->settings, &it->target.name)) {
-        pieces[LS_PIECE_BASE_WEIGHT] = pieces[LS_PIECE_WEIGHT];
-        pieces[LS_PIECE_WEIGHT] = NULL;
-    }
-}
-
-/* A copy unties the embedding from the head, unless the adapter asks otherwise. */
-static void settle_weights(survey *self)
-{
-    for (module *it = self->modules; it < self->modules + self->count; it++)
-        sort_weights(self, it);
-    if (self->config->tied) {
-        const ls_module_names *names = self->config->architecture->names;
-        const ls_tensor **embedding =
-            outer_module(self, LS_SITE_EMBEDDING, names->embedding)->pieces;
-        const ls_tensor **head = outer_module(self, LS_SITE_HEAD, names->head)->pieces;
-        if (!head[LS_PIECE_BASE_WEIGHT])
-            head[LS_PIECE_BASE_WEIGHT] = embedding[LS_PIECE_BASE_WEIGHT];
-        if (!embedding[LS_PIECE_BASE_WEIGHT])
-            embedding[LS_PIECE_BASE_WEIGHT] = head[LS_PIECE_BASE_WEIGHT];
-        if (self->settings.keeps_tying && embedding[LS_PIECE_WEIGHT])
-            head[LS_PIECE_WEIGHT] = embedding[LS_PIECE_WEIGHT];
-    }
-    for (module *it = self->modules; it < self->modules + self->count; it++) {
-        if (!it->pieces[LS_PIECE_WEIGHT])
-            it->pieces[LS_PIECE_WEIGHT] = it->pieces[LS_PIECE_BASE_WEIGHT];
-    }
 }
 
 /* An adapter that changes the vocabulary brings the embedding and the head for it. */
@@ -245,7 +129,7 @@ static ls_status check_factors(const survey *self, const module *it, bool target
     const char *path = it->target.name.paths[0];
     const ls_tensor *a = it->pieces[LS_PIECE_A];
     if (!a || !it->pieces[LS_PIECE_B])
-        return REFUSE("it lacks lora_%s of %s; " SAVE_AGAIN, a ? "B" : "A", path);
+        return REFUSE("it lacks lora_%s of %s; " LS_SAVE_AGAIN, a ? "B" : "A", path);
     if (!targeted || ls_site_is_norm(it->target.site))
         return REFUSE("it has LoRA tensors for %s, which target_modules and target_parameters do "
                       "not select, so that peft would ignore them; use the " LS_ADAPTER_CONFIG
@@ -274,7 +158,7 @@ static ls_status take_replacements(const survey *self, const module *it, ls_exte
                       "merge the adapter into the model with peft's merge_and_unload",
                       bias->name);
     if (weight && it->target.stacked >= 0)
-        return REFUSE("the tensor %s has no place in this model; " SAVE_AGAIN, weight->name);
+        return REFUSE("the tensor %s has no place in this model; " LS_SAVE_AGAIN, weight->name);
     LS_TRY(take(self, bias, extent.outputs, 1, true, &out->bias));
     bool is_table = site == LS_SITE_EMBEDDING || site == LS_SITE_POSITIONS;
     bool is_norm = ls_site_is_norm(site);
@@ -382,9 +266,8 @@ static ls_status list_changes(survey *self)
     if (family && strcmp(family->defaults, self->config->architecture->defaults) != 0)
         return REFUSE("its auto_mapping names %s and this model is a %s, " OTHER_MODEL, made_for,
                       self->config->architecture->class_name);
-    LS_TRY(name_tensors(self));
-    LS_TRY(join_modules(self));
-    settle_weights(self);
+    LS_TRY(ls_adapted_modules_gather(self->config, &self->settings, adapter->tensors,
+                                     &self->modules, &self->count, self->err));
     LS_TRY(settle_vocabulary(self));
     for (size_t i = 0; i < self->count; i++)
         LS_TRY(add_changes(self, &self->modules[i]));
@@ -398,7 +281,7 @@ static ls_status list_changes(survey *self)
     qsort(adapter->changes, adapter->change_count, sizeof(ls_change), compare_changes);
     for (int32_t i = 1; i < adapter->change_count; i++) {
         if (compare_changes(&adapter->changes[i - 1], &adapter->changes[i]) == 0)
-            return REFUSE("it changes a module of layer %d under two names; " SAVE_AGAIN,
+            return REFUSE("it changes a module of layer %d under two names; " LS_SAVE_AGAIN,
                           adapter->changes[i].layer);
     }
     return check_layers(self);

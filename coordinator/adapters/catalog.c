@@ -63,7 +63,8 @@ ls_status ls_catalog_create(const ls_config *config, const ls_served *base,
                          .settings = {.limits = settings->limits,
                                       .model = ls_string_copy(settings->model),
                                       .keeps_template = settings->keeps_template},
-                         .lock = LS_NEW(pthread_mutex_t, 1)};
+                         .lock = LS_NEW(pthread_mutex_t, 1),
+                         .entries = LS_NEW(ls_adapter_entry *, 0)};
     pthread_mutex_init(self->lock, NULL);
     if (settings->root)
         LS_TRY(find_root(self, settings->root, err));
