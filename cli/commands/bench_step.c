@@ -148,6 +148,10 @@ static void size_job(bench *self)
     }
     if (!ls_options_given(options, "max-num-seqs"))
         options->max_num_seqs = (int)slots;
+    if (options->lora_random > 0 && !ls_options_given(options, "max-loras")) {
+        options->lora.slots = (int32_t)LS_MIN(options->lora_random, slots);
+        options->lora.places = LS_MAX(options->lora.places, options->lora.slots);
+    }
     if (!ls_options_given(options, "max-num-batched-tokens"))
         options->max_num_batched_tokens = (int)LS_MAX(step_tokens, 2 * options->max_num_seqs);
 
@@ -160,7 +164,8 @@ static void size_job(bench *self)
         options->max_model_len = (int)LS_MIN(context, INT32_MAX);
 }
 
-static ls_status check_fit(const step_case *it, const ls_capacity *capacity, ls_error *err)
+static ls_status check_fit(const step_case *it, int adapters, const ls_capacity *capacity,
+                           ls_error *err)
 {
     int tokens =
         it->decode ? last_prompt_tokens(it) + 1 + DECODE_WARMUPS + it->steps : it->length + 1;
@@ -171,6 +176,11 @@ static ls_status check_fit(const step_case *it, const ls_capacity *capacity, ls_
                        it->length, tokens, capacity->context_tokens);
     if (!it->decode)
         return LS_OK;
+    if (adapters > capacity->adapter_slots)
+        return ls_fail(err, LS_ERR_OPTION,
+                       "a step holds %d adapters, fewer than the %d of --lora-random; raise "
+                       "--max-loras or leave it out",
+                       capacity->adapter_slots, adapters);
     if (it->batch > LS_MIN(capacity->slots, capacity->step_tokens))
         return ls_fail(err, LS_ERR_OPTION,
                        "a step holds %d sequences, fewer than --batch %d; raise --max-num-seqs and "
@@ -185,23 +195,78 @@ static ls_status check_fit(const step_case *it, const ls_capacity *capacity, ls_
     return LS_OK;
 }
 
-/* Prefill: from sending one request with all the prompts until its answer. */
+/* Requests. A case has one for each adapter of --lora-random that it can use, and they share out
+ * its sequences. A request's id is its number. */
+
+static int request_count(const bench *self, const step_case *it)
+{
+    return LS_MAX(LS_MIN(self->job->options->lora_random, it->batch), 1);
+}
+
+static int first_sequence(const bench *self, const step_case *it, int number)
+{
+    return number * it->batch / request_count(self, it);
+}
+
+/* Takes over the request, which is NULL for a cancel. */
+static ls_status send_numbered(const bench *self, int number, json_t *request, ls_error *err)
+{
+    char id[16];
+    snprintf(id, sizeof id, "%d", number);
+    if (request && self->job->options->lora_random > 0)
+        json_object_set_new(request, "model", json_sprintf("random-%d", number));
+    ls_status status =
+        ls_client_send(self->job->client, id, request ? "completion" : "cancel", request, err);
+    json_decref(request);
+    return status;
+}
+
+static ls_status await_ends(const bench *self, int count, bool cancelled, ls_error *err)
+{
+    while (count > 0) {
+        ls_reply reply;
+        LS_TRY(ls_client_receive(self->job->client, INFINITY, &reply, err));
+        if (reply.event == LS_REPLY_ERROR && !cancelled)
+            return ls_reply_fail(&reply, err);
+        count -= reply.event != LS_REPLY_CHUNK;
+    }
+    return LS_OK;
+}
+
+/* Runs each sequence's prompt, for one token. */
+static ls_status run_prompts(bench *self, const step_case *it, int length, double *seconds,
+                             ls_error *err)
+{
+    const int count = request_count(self, it);
+    json_t *requests = json_array();
+    for (int number = 0, i = 0; number < count; number++) {
+        json_t *request = ls_bench_request(self->job->options, 1, false);
+        /* Even short prompts from a small vocabulary must miss the cache. */
+        json_object_set_new(request, "cache_salt", json_sprintf("%ju", self->prompts_made));
+        for (; i < first_sequence(self, it, number + 1); i++)
+            ls_bench_add_prompt(request, self->job, self->prompts_made++, length);
+        json_array_append_new(requests, request);
+    }
+    double start = ls_clock_now();
+    ls_status status = LS_OK;
+    for (int number = 0; status == LS_OK && number < count; number++)
+        status = send_numbered(self, number, json_incref(json_array_get(requests, number)), err);
+    if (status == LS_OK)
+        status = await_ends(self, count, false, err);
+    *seconds = ls_clock_now() - start;
+    json_decref(requests);
+    return status;
+}
+
+/* Prefill: from sending the prompts until the last answer. */
 
 static ls_status time_prefill(bench *self, const step_case *it, measurement *out, ls_error *err)
 {
     for (int round = -PREFILL_WARMUPS; round < it->steps; round++) {
-        json_t *request = ls_bench_request(self->job->options, 1, false), *answer = NULL;
-        /* Even short prompts from a small vocabulary must miss the cache. */
-        json_object_set_new(request, "cache_salt", json_sprintf("%ju", self->prompts_made));
-        for (int i = 0; i < it->batch; i++)
-            ls_bench_add_prompt(request, self->job, self->prompts_made++, it->length);
-        double start = ls_clock_now();
-        ls_status status = ls_client_call(self->job->client, "completion", request, &answer, err);
+        double seconds;
+        LS_TRY(run_prompts(self, it, it->length, &seconds, err));
         if (round >= 0)
-            ls_timings_add(&out->steps, ls_clock_now() - start, 1);
-        json_decref(request);
-        json_decref(answer);
-        LS_TRY(status);
+            ls_timings_add(&out->steps, seconds, 1);
     }
     return LS_OK;
 }
@@ -221,19 +286,20 @@ static ls_status start_decoding(bench *self, decoding *run, ls_error *err)
 {
     const ls_capacity *capacity = &self->job->capacity;
     int batch = run->shape->batch, longest = last_prompt_tokens(run->shape);
-    json_t *request =
-        ls_bench_request(self->job->options, capacity->context_tokens - longest, true);
     /* A sequence decodes while the later prompts run, so its own is shorter by as many steps. */
     int64_t later_tokens = 0;
     for (int i = batch - 1; i >= 0; i--) {
         run->contexts[i] = (int)LS_MAX(longest - later_tokens / capacity->step_tokens, 1);
         later_tokens += run->contexts[i];
     }
-    for (int i = 0; i < batch; i++)
-        ls_bench_add_prompt(request, self->job, self->prompts_made++, run->contexts[i]);
-    ls_status status = ls_client_send(self->job->client, "decode", "completion", request, err);
-    json_decref(request);
-    return status;
+    for (int number = 0, i = 0; i < batch; number++) {
+        json_t *request =
+            ls_bench_request(self->job->options, capacity->context_tokens - longest, true);
+        for (; i < first_sequence(self, run->shape, number + 1); i++)
+            ls_bench_add_prompt(request, self->job, self->prompts_made++, run->contexts[i]);
+        LS_TRY(send_numbered(self, number, request, err));
+    }
+    return LS_OK;
 }
 
 static void tick(decoding *run, int tokens, measurement *out)
@@ -268,17 +334,18 @@ static bool kept_in_step(const decoding *run, measurement *out)
     return together;
 }
 
-static ls_status follow_decoding(ls_client *client, decoding *run, measurement *out, ls_error *err)
+static ls_status follow_decoding(const bench *self, decoding *run, measurement *out, ls_error *err)
 {
     ls_reply reply = {0};
     while (ls_timings_count(&out->steps) < run->shape->steps && reply.event != LS_REPLY_DONE) {
-        LS_TRY(ls_client_receive(client, INFINITY, &reply, err));
+        LS_TRY(ls_client_receive(self->job->client, INFINITY, &reply, err));
         if (reply.event == LS_REPLY_ERROR)
             return ls_reply_fail(&reply, err);
         if (reply.event != LS_REPLY_CHUNK)
             continue;
         for (size_t i = 0; i < json_array_size(json_object_get(reply.body, "choices")); i++) {
             int index, tokens = ls_bench_chunk_tokens(reply.body, i, &index);
+            index += first_sequence(self, run->shape, (int)strtol(reply.id, NULL, 10));
             run->contexts[index] += tokens;
             if (index == run->shape->batch - 1 && tokens > 0)
                 tick(run, tokens, out);
@@ -290,14 +357,17 @@ static ls_status follow_decoding(ls_client *client, decoding *run, measurement *
                        "--max-model-len, or give the KV cache more memory",
                        run->shape->batch, run->shape->steps);
 
-    LS_TRY(ls_client_send(client, "decode", "cancel", NULL, err));
-    while (reply.event != LS_REPLY_DONE && reply.event != LS_REPLY_ERROR)
-        LS_TRY(ls_client_receive(client, INFINITY, &reply, err));
-    return LS_OK;
+    const int count = request_count(self, run->shape);
+    for (int number = 0; number < count; number++)
+        LS_TRY(send_numbered(self, number, NULL, err));
+    return await_ends(self, count, true, err);
 }
 
 static ls_status time_decode(bench *self, const step_case *it, measurement *out, ls_error *err)
 {
+    double unused; /* The adapters must be there first, or the sequences start far apart. */
+    if (self->job->options->lora_random > 0)
+        LS_TRY(run_prompts(self, it, 1, &unused, err));
     decoding run = {.shape = it,
                     .contexts = LS_NEW(int, it->batch),
                     .first_contexts = LS_NEW(int, it->batch),
@@ -305,7 +375,7 @@ static ls_status time_decode(bench *self, const step_case *it, measurement *out,
                     .staged = self->job->grid.stages > 1};
     ls_status status = start_decoding(self, &run, err);
     if (status == LS_OK)
-        status = follow_decoding(self->job->client, &run, out, err);
+        status = follow_decoding(self, &run, out, err);
     free(run.contexts);
     free(run.first_contexts);
     return status;
@@ -324,6 +394,8 @@ static ls_status report(const bench *self, const step_case *it, measurement *tak
             json_pack("{s:s, s:i, s:i, s:f, s:f, s:f, s:f, s:i, s:f}", "phase", phase, "batch",
                       it->batch, "length", it->length, "ms", median, "mean_ms", mean, "p10_ms", low,
                       "p90_ms", high, "steps", steps, "tokens_per_second", rate);
+        if (self->job->options->lora_random > 0)
+            json_object_set_new(line, "adapters", json_integer(request_count(self, it)));
         if (it->decode) {
             json_object_set_new(line, "least_context", json_integer(taken->least_context));
             json_object_set_new(line, "mean_context", json_real(taken->mean_context));
@@ -344,7 +416,8 @@ static ls_status run_cases(void *context, const ls_job_view *job, ls_error *err)
     bench *self = context;
     self->job = job;
     for (int i = 0; i < self->case_count; i++)
-        LS_TRY(check_fit(&self->cases[i], &job->capacity, err));
+        LS_TRY(check_fit(&self->cases[i], LS_MIN(job->options->lora_random, self->cases[i].batch),
+                         &job->capacity, err));
     for (const step_case *it = self->cases; it < self->cases + self->case_count; it++) {
         measurement taken = {0};
         ls_status status = (it->decode ? time_decode : time_prefill)(self, it, &taken, err);
