@@ -88,10 +88,11 @@ static ls_status bad_numbers(const char *option, const char *text, int most, ls_
 static ls_status read_cases(bench *self, const ls_options *options, ls_error *err)
 {
     list phases, batches, lengths;
-    if (!read_list(options->phase, read_phase, 'p', &phases))
+    const bool verifies = strcmp(options->phase, "verify") == 0;
+    if (!read_list(verifies ? "decode" : options->phase, read_phase, 'p', &phases))
         return ls_fail(err, LS_ERR_OPTION,
                        "--phase cannot be \"%.200s\"; give decode or prefill, or up to %d of them "
-                       "with commas between",
+                       "with commas between, or verify alone",
                        options->phase, CASES_MAX);
     if (!read_list(options->batch, read_number, BATCH_MAX, &batches))
         return bad_numbers("batch", options->batch, BATCH_MAX, err);
@@ -140,6 +141,7 @@ static int last_prompt_tokens(const step_case *it)
 static void size_job(bench *self)
 {
     ls_options *options = &self->sized;
+    const int drafts = options->speculation.tokens;
     int64_t slots = 1, step_tokens = 1, context = 1;
     for (const step_case *it = self->cases; it < self->cases + self->case_count; it++) {
         int64_t most = it->decode ? FILLING_STEP_TOKENS : PREFILL_STEP_TOKENS;
@@ -153,11 +155,15 @@ static void size_job(bench *self)
         options->lora.places = LS_MAX(options->lora.places, options->lora.slots);
     }
     if (!ls_options_given(options, "max-num-batched-tokens"))
-        options->max_num_batched_tokens = (int)LS_MAX(step_tokens, 2 * options->max_num_seqs);
+        options->max_num_batched_tokens =
+            (int)LS_MAX(step_tokens, (2 + drafts) * options->max_num_seqs);
 
     for (const step_case *it = self->cases; it < self->cases + self->case_count; it++) {
         int64_t decoded =
             decode_tokens(it, options->max_num_batched_tokens, options->pipeline_parallel_size);
+        /* Room for the drafts in flight, and for real ones to be accepted. */
+        decoded += drafts * (options->speculation.method == LS_METHOD_BLIND ? LS_STEPS_IN_FLIGHT + 1
+                                                                            : decoded);
         context = LS_MAX(context, it->decode ? last_prompt_tokens(it) + decoded : it->length + 1);
     }
     if (!ls_options_given(options, "max-model-len"))
@@ -279,6 +285,7 @@ typedef struct decoding {
     int *first_contexts; /* As they were when timing began. */
     int warmups_left;
     bool staged; /* A step is then a round in which each microbatch goes through every stage. */
+    int drafts;  /* A step may bring a sequence so many more tokens than another. */
     double last_tick; /* 0 until timing begins. */
 } decoding;
 
@@ -328,7 +335,9 @@ static bool kept_in_step(const decoding *run, measurement *out)
     bool together = steps >= run->shape->steps;
     out->mean_context = (steps - 1) / 2.0;
     for (int i = 0; i < batch; i++) {
-        together &= abs(run->contexts[i] - run->first_contexts[i] - steps) <= run->staged;
+        const int grown = run->contexts[i] - run->first_contexts[i];
+        together &= run->drafts > 0 ? (grown + run->staged) * (1 + run->drafts) >= steps
+                                    : abs(grown - steps) <= run->staged;
         out->mean_context += (double)run->first_contexts[i] / batch;
     }
     return together;
@@ -372,6 +381,7 @@ static ls_status time_decode(bench *self, const step_case *it, measurement *out,
                     .contexts = LS_NEW(int, it->batch),
                     .first_contexts = LS_NEW(int, it->batch),
                     .warmups_left = DECODE_WARMUPS,
+                    .drafts = self->job->capacity.row_drafts,
                     .staged = self->job->grid.stages > 1};
     ls_status status = start_decoding(self, &run, err);
     if (status == LS_OK)
@@ -381,9 +391,23 @@ static ls_status time_decode(bench *self, const step_case *it, measurement *out,
     return status;
 }
 
+static ls_status check_drafts_fit(const step_case *it, const ls_capacity *capacity, ls_error *err)
+{
+    const int room = LS_MIN(capacity->step_drafts, capacity->step_tokens - it->batch);
+    if (it->batch * capacity->row_drafts <= room)
+        return LS_OK;
+    return ls_fail(err, LS_ERR_OPTION,
+                   "a step has room for %d drafts, fewer than %d for each of %d sequences; lower "
+                   "--batch or --num-speculative-tokens",
+                   room, capacity->row_drafts, it->batch);
+}
+
 static ls_status report(const bench *self, const step_case *it, measurement *taken, ls_error *err)
 {
-    const char *phase = it->decode ? "decode" : "prefill";
+    const ls_speculation_options *drafts = &self->job->options->speculation;
+    const char *phase = drafts->method == LS_METHOD_BLIND ? "verify"
+                        : it->decode                      ? "decode"
+                                                          : "prefill";
     int steps = ls_timings_count(&taken->steps);
     double median = ls_timings_percentile(&taken->steps, 50), mean = ls_timings_mean(&taken->steps);
     double low = ls_timings_percentile(&taken->steps, 10);
@@ -400,6 +424,8 @@ static ls_status report(const bench *self, const step_case *it, measurement *tak
             json_object_set_new(line, "least_context", json_integer(taken->least_context));
             json_object_set_new(line, "mean_context", json_real(taken->mean_context));
         }
+        if (it->decode && drafts->tokens > 0)
+            json_object_set_new(line, "drafts", json_integer(drafts->tokens));
         return ls_bench_print_json(line, self->job, err);
     }
     printf("%s, batch %d, length %d: %.3f ms a step (p10 %.3f, p90 %.3f, mean %.3f, of %d), "
@@ -418,6 +444,9 @@ static ls_status run_cases(void *context, const ls_job_view *job, ls_error *err)
     for (int i = 0; i < self->case_count; i++)
         LS_TRY(check_fit(&self->cases[i], LS_MIN(job->options->lora_random, self->cases[i].batch),
                          &job->capacity, err));
+    for (int i = 0; job->options->speculation.method == LS_METHOD_BLIND && i < self->case_count;
+         i++)
+        LS_TRY(check_drafts_fit(&self->cases[i], &job->capacity, err));
     for (const step_case *it = self->cases; it < self->cases + self->case_count; it++) {
         measurement taken = {0};
         ls_status status = (it->decode ? time_decode : time_prefill)(self, it, &taken, err);
