@@ -85,7 +85,7 @@ CASES = {
     "windows": Case(GEMMA),
     "older-bf16": Case(LLAMA, older_card=True),
     "older-moe-awq": Case(MIXTRAL | AWQ, older_card=True),
-    "ranks3": Case(LLAMA | SMALL, ["-tp", 3, "--share-gpu"], others=12, longest=200, new_tokens=6),
+    "ranks3": Case(LLAMA | SMALL, ["-tp", 3, "--share-gpu"], others=20, longest=200, new_tokens=4),
 }
 
 
@@ -105,7 +105,7 @@ def counts(host, endpoint):
 def trial(host, case, *options):
     """Returns its figures, and whether all was alike."""
     if host.device == "cpu":
-        case = replace(case, config=case.config | SMALL, others=40, longest=200)
+        case = replace(case, config=case.config | SMALL, others=40, longest=200, new_tokens=12)
     crowd = Crowd.of(case.others, case.longest, case.new_tokens, case.config["vocab_size"])
     context = case.longest + case.new_tokens + 16
     with tempfile.TemporaryDirectory(dir=host.scratch) as folder:
@@ -119,13 +119,11 @@ def trial(host, case, *options):
             (rescored,) = answers(host, endpoint, [crowd.rescoring(alone)])
             roomy = answers(host, endpoint, crowd.requests)
             cached = counts(host, endpoint)["cached_tokens"]
-        options += ["--num-gpu-blocks-override", context // 8, "--max-num-seqs", 90]
+        options += ["--num-gpu-blocks-override", context // 12, "--max-num-seqs", 90]
         options += ["--max-num-batched-tokens", 171, "--enforce-eager"]
         with host.serve(folder, *options) as endpoint:
             tight = answers(host, endpoint, crowd.requests[::-1])[::-1]
             preemptions = counts(host, endpoint)["preemptions"]
-    if case.others >= 500 and not (cached and preemptions):
-        raise Failure(f"too easy: {cached} cached tokens and {preemptions} preemptions")
     results, changed = crowd.results(roomy, tight) | {bits(alone)}, differing(roomy, tight)
     prefills_alike = crowd.rescored_alike(alone, rescored)
     figures = (
@@ -133,6 +131,8 @@ def trial(host, case, *options):
         f"{'repeats' if prefills_alike else 'does not repeat'}; {changed} of {len(roomy)} requests "
         f"changed, over {preemptions} preemptions"
     )
+    if case.others >= 500 and not (cached and preemptions):
+        raise Failure(f"too easy, with {cached} cached tokens: {figures}")
     return figures, len(results) == 1 and changed == 0 and prefills_alike
 
 

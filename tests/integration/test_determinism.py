@@ -18,7 +18,7 @@ BASE = {
     "num_attention_heads": 4,
     "num_key_value_heads": 2,
     "vocab_size": 300,
-    "max_position_embeddings": 256,
+    "max_position_embeddings": 128,
 }
 MOE = {
     "architectures": ["MixtralForCausalLM"],
@@ -29,7 +29,7 @@ MOE = {
 }
 AWQ = {"quantization_config": {"quant_method": "awq", "bits": 4, "group_size": 32}}
 COMMON = ("--deterministic", "--load-format", "dummy", "--skip-tokenizer-init", "--threads", 1)
-TIGHT = ("--num-gpu-blocks-override", 16, "--max-num-seqs", 13, "--max-num-batched-tokens", 29)
+TIGHT = ("--num-gpu-blocks-override", 8, "--max-num-seqs", 13, "--max-num-batched-tokens", 29)
 
 
 def model_with(folder, fields):
@@ -52,7 +52,7 @@ def answers(client, requests):
 )
 def test_one_request_among_others_has_one_result(tmp_path, fields, options, ranks, others):
     model = model_with(tmp_path, fields)
-    crowd = Crowd.of(others, longest=100, new_tokens=12, vocabulary=BASE["vocab_size"])
+    crowd = Crowd.of(others, longest=100, new_tokens=8, vocabulary=BASE["vocab_size"])
     with Server(model, *COMMON, *options, "--num-gpu-blocks-override", 2000, ranks=ranks) as server:
         client = server.client()
         alone = client.call("completion", crowd.probe)
@@ -72,7 +72,7 @@ def test_one_request_among_others_has_one_result(tmp_path, fields, options, rank
 def test_a_resumed_job_keeps_its_bits_and_the_option(tmp_path):
     (tmp_path / "model").mkdir()
     batch = Batch(model_with(tmp_path / "model", {}), tmp_path)
-    crowd = Crowd.of(40, longest=100, new_tokens=12, vocabulary=BASE["vocab_size"])
+    crowd = Crowd.of(40, longest=100, new_tokens=8, vocabulary=BASE["vocab_size"])
     batch.write("".join(line(f"r{n}", **body) + "\n" for n, body in enumerate(crowd.requests)))
     batch(*COMMON)
     whole = batch.answers()

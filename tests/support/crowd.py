@@ -7,6 +7,7 @@ import json
 import random
 from dataclasses import dataclass
 
+GROWERS = 12
 SETTINGS = [
     {"temperature": 0},
     {"temperature": 1},
@@ -34,7 +35,8 @@ class Crowd:
 
     @classmethod
     def of(cls, others, longest, new_tokens, vocabulary):
-        """Half of the probe's copies may find its prompt in the prefix cache."""
+        """Half of the probe's copies may find its prompt in the prefix cache. The last requests
+        start small and grow, so that a small cache takes them all in and then preempts some."""
         rng = random.Random(9)
 
         def ids(count):
@@ -46,7 +48,10 @@ class Crowd:
             shared = probe["prompt"][: rng.randrange(longest)] if number % 10 == 0 else []
             prompt = shared + ids(1 + int(rng.random() ** 6 * (longest - len(shared))))
             fields = rng.choice(SETTINGS) | {"echo": len(prompt) < 50 and number % 4 == 0}
-            requests.append(request(prompt, rng.randint(1, new_tokens), number, **fields))
+            count = rng.randint(1, new_tokens)
+            if number >= others - GROWERS:
+                prompt, count = prompt[-3:], 6 * new_tokens
+            requests.append(request(prompt, count, number, **fields))
             if number % 25 == 0:
                 copies.append(len(requests))
                 requests.append(probe | ({"cache_salt": str(number)} if number % 2 else {}))
