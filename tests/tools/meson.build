@@ -10,3 +10,10 @@ executable(
   c_args: kernels_flags,
   dependencies: [jansson, kernels],
 )
+executable(
+  'lenient_lockstep',
+  'lenient_verdict.c',
+  objects: lockstep.extract_all_objects(recursive: false),
+  link_args: '-Wl,--wrap=ls_cpu_accept',
+  dependencies: cli,
+)

@@ -46,7 +46,7 @@ static bool any_from(const int32_t *ids, int32_t count, int32_t bound)
 /* Mirostat's state passes from each token to the next, so its tokens cannot be sampled at once. */
 bool ls_speculation_bars(const ls_speculation *settings, const ls_sequence_spec *spec)
 {
-    if (spec->sampling.mirostat_mode && spec->sampling.temperature != 0)
+    if (spec->sampling.mirostat_mode)
         return true;
     if (settings->proposer != LS_PROPOSER_MODEL)
         return false;

@@ -33,7 +33,7 @@ static uint64_t attend(uint64_t before, uint64_t value)
 }
 
 /* With rules, everything is banned at one position in a hundred. */
-static int32_t choose(fake_slot *slot, uint64_t seen, uint64_t mask)
+static int32_t choose(const fake_model *self, fake_slot *slot, uint64_t seen, uint64_t mask)
 {
     uint64_t bits =
         ls_random(seen + slot->rules + (uint64_t)slot->mirostat_mu, slot->sampling.seed);
@@ -42,6 +42,8 @@ static int32_t choose(fake_slot *slot, uint64_t seen, uint64_t mask)
     if (slot->rules && (bits >> 20) % 100 == 0)
         return LS_TOKEN_NONE;
     assert_true(mask & (((uint64_t)1 << FAKE_VOCABULARY) - 1));
+    if ((int32_t)((bits >> 30) % 100) < self->echo_percent && slot->token_count >= 5)
+        bits = slot->tokens[slot->token_count - 5];
     while (!(mask >> bits % FAKE_VOCABULARY & 1))
         bits++;
     return (int32_t)(bits % FAKE_VOCABULARY);
@@ -54,7 +56,7 @@ static prediction predict(const fake_model *self, fake_slot *slot, int position,
     prediction it = {0};
     bool nan = seen == FAKE_SPOILT || (self->nan_odds && seen % self->nan_odds == 0);
     it.output.token = nan      ? LS_TOKEN_NAN
-                      : sample ? choose(slot, seen, mask)
+                      : sample ? choose(self, slot, seen, mask)
                                : slot->tokens[position + 1];
     if (sample) {
         assert_int_equal(slot->token_count, position + 1);
@@ -109,6 +111,21 @@ static void change_slots(fake_model *self, const ls_plan *plan)
     }
 }
 
+/* Puts the drafts after the slot's tokens. */
+static void take_drafts(const fake_model *self, fake_slot *slot, const ls_plan *plan,
+                        const ls_row *row)
+{
+    assert_int_equal(slot->position + 1, slot->token_count);
+    assert_false(slot->sampling.mirostat_mode);
+    if (row->guesses.count == 0) {
+        assert_true(self->options.stages <= 1 && row->draft_count <= slot->proposed);
+        return;
+    }
+    const int32_t passed = slot->position - (row->position - row->slack);
+    memcpy(slot->tokens + slot->token_count, plan->tokens + row->guesses.first + passed,
+           row->draft_count * sizeof(int32_t));
+}
+
 static void begin_row(fake_model *self, const ls_plan *plan, const ls_row *row)
 {
     fake_slot *slot = &self->slots[row->slot];
@@ -117,13 +134,18 @@ static void begin_row(fake_model *self, const ls_plan *plan, const ls_row *row)
     if (slot->last_step == 0)
         assert_int_equal(row->position % LS_BLOCK_TOKENS, 0);
     else
-        assert_int_equal(row->position, slot->position);
+        assert_in_range(slot->position, row->position - row->slack, row->position);
+    assert_true(row->slack == 0 || (slot->last_step > 0 && self->options.stages <= 1));
+    if (row->draft_count > 0)
+        take_drafts(self, slot, plan, row);
     slot->last_step = plan->step;
-    slot->position = row->position + row->token_count;
-    assert_true(slot->position <= slot->token_count);
+    slot->position = (row->slack > 0 ? slot->position : row->position) + row->token_count;
+    assert_true(slot->position <= slot->token_count + row->draft_count);
 
     fake_cache_extend(&self->cache, &slot->tables, plan, row);
-    assert_int_equal(slot->tables.count, LS_CEIL_DIV(slot->position, LS_BLOCK_TOKENS));
+    assert_in_range(
+        slot->tables.count, LS_CEIL_DIV(slot->position, LS_BLOCK_TOKENS),
+        LS_CEIL_DIV(slot->position + 3 * self->options.capacity.row_drafts, LS_BLOCK_TOKENS));
 }
 
 void fake_model_add_masks(fake_model *self, const ls_buffer *masks)
@@ -154,26 +176,59 @@ static void run_row(fake_model *self, const ls_row *row, ls_buffer *outputs,
     fake_slot *slot = &self->slots[row->slot];
     uint64_t seen = 0;
     bool spoilt = self->step == self->spoilt_step;
-    for (int position = 0; position < slot->position; position++) {
+    const int32_t end = slot->position;
+    for (int position = 0; position < end; position++) {
         uint64_t value = value_at(self, slot, position, seen);
-        if (position < row->position)
+        if (position < end - row->token_count)
             spoilt |= fake_cache_check(&self->cache, &slot->tables, position, value);
         else
             fake_cache_store(&self->cache, &slot->tables, position, spoilt ? FAKE_SPOILT : value);
         seen = attend(seen, value);
-        if (position >= slot->position - row->output_count) {
-            bool sample = row->sample && position == slot->position - 1;
+        if (position >= end - row->output_count) {
+            bool sample = position >= end - ls_row_samples(row);
             uint64_t mask = sample && slot->masked
                                 ? take_mask(self, outputs->size / sizeof(ls_output))
                                 : UINT64_MAX;
-            prediction it =
-                predict(self, slot, position, spoilt ? FAKE_SPOILT : seen, sample, mask);
+            prediction it = {.output.token = LS_TOKEN_DROPPED};
+            if (position < slot->position) {
+                const int32_t draft = slot->tokens[position + 1];
+                it = predict(self, slot, position, spoilt ? FAKE_SPOILT : seen, sample, mask);
+                if (sample && it.output.token != draft)
+                    slot->position = position + 1;
+                /* What follows ran on the draft. */
+                seen += position >= slot->position - 1 && slot->position < end;
+            }
             ls_buffer_append(outputs, &it.output, sizeof it.output);
             ls_buffer_append(alternatives, it.alternatives,
                              it.output.alternative_count * sizeof(ls_alternative));
         }
     }
     self->tokens_run += row->token_count;
+}
+
+static void propose(fake_model *self, const ls_row *row, ls_buffer *proposals)
+{
+    fake_slot *slot = &self->slots[row->slot], ahead = *slot;
+    ls_range feed = row->feed;
+    if (row->proposals > 0)
+        feed.first -= row->position + row->token_count - slot->position;
+    uint64_t seen = 0;
+    for (int position = 0; row->proposals > 0 && position < slot->position + row->proposals;
+         position++) {
+        seen = attend(seen, value_at(self, &ahead, position, seen));
+        if (position < slot->position)
+            continue;
+        predict(self, &ahead, position, seen, true, UINT64_MAX);
+        int32_t *token = &ahead.tokens[position + 1];
+        if ((int32_t)(ls_random(seen, 7) % 100) >= self->agreement_percent)
+            *token = (*token + 1) % FAKE_VOCABULARY;
+        slot->tokens[position + 1] = *token;
+        ls_buffer_append(proposals, token, sizeof *token);
+    }
+    slot->proposed = row->proposals;
+    feed.count += LS_MAX(row->proposals - 1, 0);
+    if (feed.count > 0)
+        fake_drafter_run(&self->drafter, &slot->tables, slot->tokens, feed);
 }
 
 bool fake_model_run(fake_model *self, const ls_buffer *plan, ls_buffer *result)
@@ -190,9 +245,10 @@ bool fake_model_run(fake_model *self, const ls_buffer *plan, ls_buffer *result)
     change_slots(self, &it);
     for (int i = 0; i < it.row_count; i++)
         begin_row(self, &it, &it.rows[i]);
-    ls_buffer counts = {0}, outputs = {0}, alternatives = {0};
+    ls_buffer counts = {0}, outputs = {0}, alternatives = {0}, proposals = {0};
     for (int i = 0; i < it.row_count; i++) {
         run_row(self, &it.rows[i], &outputs, &alternatives);
+        propose(self, &it.rows[i], &proposals);
         ls_buffer_append(&counts, &it.rows[i].output_count, sizeof(int32_t));
     }
     fake_cache_copy(&self->cache, &it, true);
@@ -209,11 +265,14 @@ bool fake_model_run(fake_model *self, const ls_buffer *plan, ls_buffer *result)
                      .alternative_count = (int32_t)(alternatives.size / sizeof(ls_alternative)),
                      .row_outputs = (int32_t *)counts.data,
                      .outputs = (ls_output *)outputs.data,
-                     .alternatives = (ls_alternative *)alternatives.data},
+                     .alternatives = (ls_alternative *)alternatives.data,
+                     .proposal_count = (int32_t)(proposals.size / sizeof(int32_t)),
+                     .proposals = (int32_t *)proposals.data},
         result);
     ls_buffer_free(&counts);
     ls_buffer_free(&outputs);
     ls_buffer_free(&alternatives);
+    ls_buffer_free(&proposals);
     return true;
 }
 
@@ -222,6 +281,7 @@ void fake_model_init(fake_model *self, const ls_schedule_options *options)
     assert_true(options->capacity.context_tokens <= FAKE_CONTEXT_MAX);
     *self = (fake_model){.options = *options, .slots = LS_NEW(fake_slot, options->capacity.slots)};
     fake_cache_init(&self->cache, &options->capacity);
+    fake_drafter_init(&self->drafter, &options->capacity);
 }
 
 void fake_model_free(fake_model *self)
@@ -229,6 +289,7 @@ void fake_model_free(fake_model *self)
     ls_buffer_free(&self->masks);
     free(self->slots);
     fake_cache_free(&self->cache);
+    fake_drafter_free(&self->drafter);
 }
 
 void fake_model_values(const fake_model *self, const ls_sequence_spec *spec, const int32_t *tokens,

@@ -7,7 +7,7 @@
  * Tokens also depend on a slot's rules, its masks and Mirostat's mu, which each sample moves on. */
 #pragma once
 #include "coordinator/schedule/terms.h"
-#include "tests/unit/schedule/fake_cache.h"
+#include "tests/unit/schedule/fake_drafter.h"
 
 #define FAKE_VOCABULARY 50
 
@@ -20,6 +20,7 @@ typedef struct fake_slot {
     float mirostat_mu;
     uint64_t rules; /* Their hash. */
     int32_t prompt_tokens, token_count, position;
+    int32_t proposed; /* Drafts that follow its tokens. */
     int32_t tokens[FAKE_CONTEXT_MAX];
     fake_tables tables;
 } fake_slot;
@@ -28,11 +29,14 @@ typedef struct fake_model {
     ls_schedule_options options;
     int32_t nan_odds;     /* One output in this many is NaN, always the same ones; 0: none. */
     uint64_t spoilt_step; /* What this step stores is NaN. */
+    int32_t echo_percent; /* Of tokens that repeat the fifth before them, for lookups to find. */
+    int32_t agreement_percent; /* Of the draft model's proposals that are right, but for masks. */
     uint64_t step, tokens_run;
     ls_buffer masks; /* For the next step. */
     size_t masks_used;
     fake_slot *slots;
     fake_cache cache;
+    fake_drafter drafter;
 } fake_model;
 
 void fake_model_init(fake_model *self, const ls_schedule_options *options);

@@ -26,6 +26,25 @@ static ls_groups random_groups(void)
     return it;
 }
 
+static void speculate_at_random(ls_schedule_options *options)
+{
+    ls_capacity *it = &options->capacity;
+    it->row_drafts = between(1, one_in(4) ? LS_DRAFTS_MAX : 6);
+    it->step_drafts = between(1, it->slots * it->row_drafts);
+    it->step_outputs = LS_MAX(it->step_outputs, ls_step_samples(it));
+    options->speculation = (ls_speculation){
+        .proposer = one_in(2) && it->groups.sliding == 0 ? LS_PROPOSER_MODEL : LS_PROPOSER_LOOKUP,
+        .fixed = one_in(2),
+        .staged = options->stages > 1,
+        .lookup_min = between(1, 2),
+        .lookup_max = between(2, 8),
+        .rows_max = one_in(4) ? between(1, 4) : 0,
+        .tokens_max = one_in(4) ? between(1, 100) : 0,
+        .draft_vocabulary = FAKE_VOCABULARY,
+        .cost = {.fixed = 1, .token = 0.01},
+        .draft_cost = {.fixed = 0.1, .token = 0.001}};
+}
+
 static ls_schedule_options random_options(void)
 {
     ls_schedule_options options = simulation_options();
@@ -47,6 +66,8 @@ static ls_schedule_options random_options(void)
     options.chunked_prefill = !one_in(4);
     options.stages = one_in(3) ? between(2, SIMULATED_STAGES_MAX) : 1;
     options.microbatch_tokens = between(0, 20);
+    if (one_in(2))
+        speculate_at_random(&options);
     return options;
 }
 
@@ -93,13 +114,16 @@ static void test_every_sequence_gets_its_own_answer(void **state)
     (void)state;
     const char *wanted = getenv("LOCKSTEP_SIMULATIONS");
     runs = wanted ? strtoull(wanted, NULL, 10) : 1000;
-    uint64_t preemptions = 0, cached_tokens = 0, fetched = 0, awaited = 0;
+    uint64_t preemptions = 0, cached_tokens = 0, fetched = 0, awaited = 0, accepted = 0,
+             rejected = 0;
     uint64_t finishes[LS_FINISH_GRAMMAR + 1] = {0};
     for (seed = 0; seed < runs; seed++) {
         draws = 0;
         ls_schedule_options options = random_options();
         simulation *sim = simulation_create(&options);
         sim->model.nan_odds = one_in(4) ? 200 : 0;
+        if (options.capacity.row_drafts > 0)
+            sim->model.echo_percent = sim->model.agreement_percent = between(60, 100);
         int pace = between(2, 40), keys = between(1, 4);
         while (sim->count < 30) {
             if (one_in(pace))
@@ -121,11 +145,14 @@ static void test_every_sequence_gets_its_own_answer(void **state)
         fetched += stats.blocks_swapped_in;
         assert_true(options.prefix_caching || stats.cached_tokens + stats.blocks_cached == 0);
         preemptions += stats.preemptions;
+        accepted += stats.drafts.accepted;
+        rejected += stats.drafts.drafts - stats.drafts.accepted;
         cached_tokens += stats.cached_tokens;
     }
     assert_int_equal(fake_matchers, 0);
     /* The workloads reach what they are meant to. */
     assert_true(preemptions > runs && cached_tokens > 16 * runs);
+    assert_true(accepted > 10 * runs && rejected > 10 * runs);
     assert_true(awaited > runs && fetched - awaited > runs / 2);
     for (ls_finish finish = LS_FINISH_STOP; finish <= LS_FINISH_GRAMMAR; finish++)
         assert_true(finishes[finish] > runs / 2);
