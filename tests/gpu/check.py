@@ -20,6 +20,7 @@ from pathlib import Path
 
 from gpu import (
     accuracy,
+    adapter_serving,
     determinism,
     faults,
     formats,
@@ -94,6 +95,7 @@ SMALL_LANE = {
         f"speculation/accuracy-{name}": partial(speculation.check_accuracy, name=name)
         for name in ("smollm-cut", "gemma3")
     },
+    "adapters/500-take-turns": adapter_serving.check,
     "large/write": large.write,
 }
 FAULT_LANE = {f"faults/{case.name}": partial(faults.check, case=case) for case in faults.CASES}
