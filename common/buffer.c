@@ -22,6 +22,12 @@ void *ls_buffer_extend(ls_buffer *self, size_t size)
     return added;
 }
 
+void ls_buffer_reserve(ls_buffer *self, size_t size)
+{
+    ls_buffer_extend(self, size);
+    ls_buffer_truncate(self, self->size - size);
+}
+
 void ls_buffer_append(ls_buffer *self, const void *bytes, size_t size)
 {
     void *added = ls_buffer_extend(self, size);

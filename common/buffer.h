@@ -24,5 +24,8 @@ const char *ls_buffer_text(const ls_buffer *self);
 /* Leaves an empty buffer. */
 void ls_buffer_free(ls_buffer *self);
 
+/* Makes room for so many more bytes, so that appending them moves nothing. */
+void ls_buffer_reserve(ls_buffer *self, size_t size);
+
 /* Frees an ls_buffer * that is itself on the heap; it fits ls_queue_destroy. */
 void ls_buffer_destroy(void *buffer);

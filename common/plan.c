@@ -75,6 +75,11 @@ void ls_plan_encode(const ls_plan *plan, ls_buffer *out)
                           .blocks = plan->block_count,
                           .rules = plan->rule_count,
                           .adapters = plan->adapter != NULL};
+    size_t words =
+        (size_t)plan->release_count + plan->token_count + plan->block_count + plan->rule_count;
+    ls_buffer_reserve(out, sizeof header + plan->admission_count * sizeof(ls_admission) +
+                               plan->row_count * sizeof(ls_row) +
+                               plan->command_count * sizeof(ls_command) + words * sizeof(int32_t));
     APPEND(out, &header, 1);
     APPEND(out, plan->admissions, plan->admission_count);
     APPEND(out, plan->releases, plan->release_count);

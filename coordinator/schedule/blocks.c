@@ -1,5 +1,5 @@
 /* The free blocks of each worth form a ring through one extra entry. Keys are in a chained hash
- * table with a bucket a block. */
+ * table, with so many buckets that a search seldom has to fetch another key's entry. */
 #include "coordinator/schedule/blocks.h"
 
 #include <assert.h>
@@ -7,6 +7,8 @@
 #include <string.h>
 
 #include "common/memory.h"
+
+#define BUCKETS_A_BLOCK 4
 
 typedef struct entry {
     ls_block_key key;
@@ -49,12 +51,17 @@ static void leave_ring(ls_blocks *self, int32_t block)
     self->counts[it->worth]--;
 }
 
-/* The link that holds the key's block, or the LS_NO_BLOCK that ends its bucket. */
-static int32_t *link_for(const ls_blocks *self, const ls_block_key *key)
+static int32_t *bucket_for(const ls_blocks *self, const ls_block_key *key)
 {
     uint32_t hash;
     memcpy(&hash, key->bytes, sizeof hash);
-    int32_t *link = &self->buckets[hash % (uint32_t)self->count];
+    return &self->buckets[(uint64_t)hash * self->count / (((uint64_t)1 << 32) / BUCKETS_A_BLOCK)];
+}
+
+/* The link that holds the key's block, or the LS_NO_BLOCK that ends its bucket. */
+static int32_t *link_for(const ls_blocks *self, const ls_block_key *key)
+{
+    int32_t *link = bucket_for(self, key);
     while (*link != LS_NO_BLOCK && memcmp(&self->entries[*link].key, key, sizeof *key) != 0)
         link = &self->entries[*link].next;
     return link;
@@ -65,13 +72,13 @@ ls_blocks *ls_blocks_create(int count)
     ls_blocks *self = LS_NEW(ls_blocks, 1);
     self->count = count;
     self->entries = LS_NEW(entry, (size_t)count + LS_WORTH_COUNT);
-    self->buckets = LS_NEW(int32_t, count);
+    self->buckets = LS_NEW(int32_t, (size_t)BUCKETS_A_BLOCK * count);
+    for (size_t i = 0; i < (size_t)BUCKETS_A_BLOCK * count; i++)
+        self->buckets[i] = LS_NO_BLOCK;
     for (int32_t ring = count; ring < count + LS_WORTH_COUNT; ring++)
         self->entries[ring].before = self->entries[ring].after = ring;
-    for (int32_t block = count - 1; block >= 0; block--) {
-        self->buckets[block] = LS_NO_BLOCK;
+    for (int32_t block = count - 1; block >= 0; block--)
         join_ring(self, block, LS_WORTH_NOTHING);
-    }
     return self;
 }
 
@@ -116,6 +123,10 @@ int32_t ls_blocks_take(ls_blocks *self)
     ls_blocks_hold(self, block);
     if (self->entries[block].keyed)
         ls_blocks_forget(self, &self->entries[block].key);
+    /* What the next call touches was last used long ago. */
+    const entry *next = &self->entries[LS_MAX(ls_blocks_next(self, LS_WORTH_NOTHING), 0)];
+    __builtin_prefetch(&self->entries[next->after]);
+    __builtin_prefetch(bucket_for(self, &next->key));
     return block;
 }
 

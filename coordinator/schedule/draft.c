@@ -131,8 +131,10 @@ void ls_draft_add_row(ls_draft *self, ls_sequence *sequence, int32_t token_count
     /* Rows of one token come first, so a longer one may have to make way. */
     int32_t last = self->row_count++;
     int32_t index = token_count == 1 ? self->short_rows++ : last;
-    self->rows[last] = self->rows[index];
-    self->owners[last] = self->owners[index];
+    if (index != last) {
+        self->rows[last] = self->rows[index];
+        self->owners[last] = self->owners[index];
+    }
     self->owners[index] = sequence;
     self->rows[index] = (ls_row){.slot = sequence->slot,
                                  .generation = self->generations[sequence->slot],

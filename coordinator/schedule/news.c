@@ -4,6 +4,12 @@
 
 #include "common/memory.h"
 
+void ls_news_reserve(ls_news *self, const ls_result *result)
+{
+    ls_buffer_reserve(&self->events, result->row_count * sizeof(ls_event));
+    ls_buffer_reserve(&self->tokens, result->output_count * sizeof(ls_event_token));
+}
+
 ls_event *ls_news_begin(ls_news *self, uint64_t id, int32_t cached_tokens)
 {
     ls_range none = {.first = (int32_t)(self->tokens.size / sizeof(ls_event_token))};
@@ -37,8 +43,11 @@ void ls_news_add(ls_news *self, bool sampled, const ls_output *output,
 
 ls_events *ls_news_take(ls_news *self)
 {
-    if (self->events.size == 0)
+    if (self->events.size == 0) {
+        ls_buffer_free(&self->events);
+        ls_buffer_free(&self->tokens);
         return NULL;
+    }
     ls_events *batch = LS_NEW(ls_events, 1);
     *batch = (ls_events){.count = (int32_t)(self->events.size / sizeof(ls_event)),
                          .events = (ls_event *)self->events.data,

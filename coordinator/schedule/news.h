@@ -15,3 +15,6 @@ void ls_news_add(ls_news *self, bool sampled, const ls_output *output,
 
 /* Hands the batch over and leaves none. NULL if there are no events. */
 ls_events *ls_news_take(ls_news *self);
+
+/* Makes room for the events of a result. */
+void ls_news_reserve(ls_news *self, const ls_result *result);

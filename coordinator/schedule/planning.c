@@ -30,7 +30,7 @@ static void retire_planned(ls_scheduler *self)
         next = TAILQ_NEXT(it, in_line);
         if (it->position == it->end && it->slack == 0)
             ls_scheduler_move(self, it, LS_SEQUENCE_DRAINING);
-        else
+        else if (self->cache.groups.sliding > 0)
             ls_cache_slide(&self->cache, it);
     }
 }
@@ -64,7 +64,7 @@ static void share_room(ls_scheduler *self)
 static void grow(ls_scheduler *self)
 {
     for (ls_sequence *it = first_in(self, LS_SEQUENCE_RUNNING); it;) {
-        if (awaits_verdict(self, it) ||
+        if (it->position < it->block_count * LS_BLOCK_TOKENS || awaits_verdict(self, it) ||
             ls_cache_extend(&self->cache, it, it->position + 1) > it->position) {
             it = TAILQ_NEXT(it, in_line);
         } else {
@@ -76,12 +76,17 @@ static void grow(ls_scheduler *self)
     }
 }
 
-static void plan_decoding(ls_scheduler *self, ls_microbatch batch)
+/* Returns whether there are others, whose prompts have begun. */
+static bool plan_decoding(ls_scheduler *self, ls_microbatch batch)
 {
+    bool others = false;
     for (ls_sequence *it = first_in(self, LS_SEQUENCE_RUNNING); it; it = TAILQ_NEXT(it, in_line)) {
-        if (is_decoding(it) && ls_microbatch_takes(&batch, self, it))
+        if (!is_decoding(it))
+            others = true;
+        else if (ls_microbatch_takes(&batch, self, it))
             run(self, it);
     }
+    return others;
 }
 
 static void plan_begun_prompts(ls_scheduler *self)
@@ -170,9 +175,10 @@ void ls_scheduler_choose_rows(ls_scheduler *self)
     retire_planned(self);
     share_room(self);
     grow(self);
-    plan_decoding(self, ls_microbatch_of_ripe(self));
+    bool begun = plan_decoding(self, ls_microbatch_of_ripe(self));
     int32_t held_back = ls_draft_hold_back(&self->draft, ls_microbatch_prompt_tokens(self));
-    plan_begun_prompts(self);
+    if (begun)
+        plan_begun_prompts(self);
     self->expected_count = 0;
     self->crowded = plan_admissions(self);
     ls_draft_give_back(&self->draft, held_back);

@@ -6,6 +6,8 @@
 #include "common/random.h"
 #include "coordinator/schedule/state.h"
 
+#define LOOK_AHEAD 6 /* Rows that it takes to fetch from memory. */
+
 static void leave_line(ls_scheduler *self, ls_sequence *sequence)
 {
     TAILQ_REMOVE(&self->lines[sequence->state].members, sequence, in_line);
@@ -108,6 +110,10 @@ bool ls_scheduler_plan(ls_scheduler *self, ls_buffer *out)
     if (steps_in_flight(self) == ls_plans_in_flight(self->options.stages) ||
         ls_mask_debts_are_open(&self->debts))
         return false;
+    /* The line of running sequences is a list, on which each miss would wait for the last. */
+    const flight *last = flight_of(self, self->draft.step - 1);
+    for (int i = 0; i < last->row_count; i++)
+        ls_sequence_prefetch(last->owners[i]);
     ls_residence_plan(self->residence, &self->draft, &self->turns);
     ls_scheduler_choose_rows(self);
 
@@ -211,6 +217,15 @@ static void accept_row(ls_scheduler *self, ls_sequence *sequence, const ls_row *
         finish(self, sequence, event, reason);
 }
 
+static void look_ahead(const flight *sent, int32_t row)
+{
+    if (row + 2 * LOOK_AHEAD >= sent->row_count)
+        return;
+    ls_sequence_prefetch(sent->owners[row + 2 * LOOK_AHEAD]);
+    const ls_sequence *nearer = sent->owners[row + LOOK_AHEAD];
+    __builtin_prefetch(nearer->tokens + nearer->token_count, 1);
+}
+
 ls_status ls_scheduler_commit(ls_scheduler *self, const ls_result *result, ls_error *err)
 {
     uint64_t step = self->totals.steps + 1;
@@ -224,12 +239,14 @@ ls_status ls_scheduler_commit(ls_scheduler *self, const ls_result *result, ls_er
                        (uintmax_t)result->step, (uintmax_t)step);
     self->totals.steps = step;
     ls_residence_commit(self->residence, result);
+    ls_news_reserve(&self->news, result);
 
     const ls_output *outputs = result->outputs;
     const ls_alternative *alternatives = result->alternatives;
     const int32_t *proposals = result->proposals;
     for (const ls_row *row = sent->rows; row < sent->rows + sent->row_count; row++) {
         ls_sequence *sequence = sent->owners[row - sent->rows];
+        look_ahead(sent, (int32_t)(row - sent->rows));
         sequence->rows_in_flight--;
         if (sequence->state != LS_SEQUENCE_FINISHED && row->output_count > 0)
             accept_row(self, sequence, row, outputs, alternatives);

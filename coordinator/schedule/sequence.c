@@ -120,12 +120,6 @@ ls_finish ls_sequence_append(ls_sequence *self, const ls_output *output)
     return LS_FINISH_NONE;
 }
 
-int32_t ls_sequence_backlog(const ls_sequence *self)
-{
-    int32_t in_slot = LS_MAX(self->prompt_tokens, self->asked + 1);
-    return LS_MIN(in_slot, self->end) - self->position;
-}
-
 const ls_block_key *ls_sequence_key(ls_sequence *self, int32_t index)
 {
     assert(index < self->token_count / LS_BLOCK_TOKENS);

@@ -19,25 +19,20 @@ typedef enum ls_sequence_state {
 } ls_sequence_state;
 
 typedef struct ls_sequence {
-    uint64_t id;
-    ls_sampling sampling;
-    float mirostat_mu;
-    ls_rule_sizes rule_sizes;
-    ls_buffer rules;
-    struct ls_matcher *matcher; /* Has taken every sampled token that is known. Or NULL. */
-    /* Why the token at that position has no mask. The sequence ends if it gets there. */
-    ls_finish without_mask;
-    int32_t unmasked_position;
-    uint32_t api_key;
+    /* What every step reads comes first, in as few cache lines as can be. */
+    TAILQ_ENTRY(ls_sequence) in_line;
+    ls_sequence_state state;
     int32_t prompt_tokens;
-    int32_t end; /* Tokens from here on are never run. */
-    int32_t stop_id_count;
-    int32_t *stop_ids;
-    ls_block_key root;       /* What the chain of keys starts from. */
-    ls_adapter_spec adapter; /* All zeros for the base model. */
-    bool trial;
-    struct ls_lane *lane; /* At its adapter's gate, until it finishes. */
-    int32_t adapter_slot; /* Once it has passed that. */
+    int32_t end;          /* Tokens from here on are never run. */
+    int32_t adapter_slot; /* Once it has passed its adapter's gate. */
+    int32_t position;     /* Of its next row. */
+    int32_t asked;        /* The position of the next output to plan. */
+    int32_t answered;     /* The position of the next output to come back. */
+    int32_t slack;        /* Drafts in flight, which `position` and `asked` take to be right. */
+    uint64_t last_step;   /* That had a row of it; 0 before the first. */
+    int32_t rows_in_flight;
+    int32_t cached_tokens;
+    int32_t slot;
 
     int32_t room; /* For tokens, in each of the three arrays. */
     int32_t token_count, key_count, block_count;
@@ -50,19 +45,26 @@ typedef struct ls_sequence {
     int32_t blocks_passed;    /* By the window: the sliding groups have let go of theirs. */
     bool awaits_blocks;       /* It waits, and its prefix is the last to be evicted. */
 
-    int32_t position;   /* Of its next row. */
-    int32_t asked;      /* The position of the next output to plan. */
-    int32_t answered;   /* The position of the next output to come back. */
-    int32_t slack;      /* Drafts in flight, which `position` and `asked` take to be right. */
-    uint64_t last_step; /* That had a row of it; 0 before the first. */
-    int32_t rows_in_flight;
-    int32_t cached_tokens;
-    int32_t slot;
+    uint64_t id;
+    struct ls_matcher *matcher; /* Has taken every sampled token that is known. Or NULL. */
+    int32_t *stop_ids;
+    int32_t stop_id_count;
+    float mirostat_mu;
+    /* Why the token at that position has no mask. The sequence ends if it gets there. */
+    ls_finish without_mask;
+    int32_t unmasked_position;
+
+    ls_sampling sampling;
+    ls_rule_sizes rule_sizes;
+    ls_buffer rules;
+    uint32_t api_key;
+    ls_block_key root;       /* What the chain of keys starts from. */
+    ls_adapter_spec adapter; /* All zeros for the base model. */
+    bool trial;
+    struct ls_lane *lane; /* At its adapter's gate, until it finishes. */
 
     ls_drafting drafting;
 
-    ls_sequence_state state;
-    TAILQ_ENTRY(ls_sequence) in_line;
     struct ls_account *account;          /* Of its key, while it waits or runs. */
     TAILQ_ENTRY(ls_sequence) in_account; /* Or in its lane, before it has an account. */
     LIST_ENTRY(ls_sequence) in_bucket;
@@ -81,7 +83,18 @@ void ls_sequence_destroy(ls_sequence *self);
 ls_finish ls_sequence_append(ls_sequence *self, const ls_output *output);
 
 /* How many tokens from `position` on could be run once the rows in flight have. */
-int32_t ls_sequence_backlog(const ls_sequence *self);
+static inline int32_t ls_sequence_backlog(const ls_sequence *self)
+{
+    int32_t in_slot = LS_MAX(self->prompt_tokens, self->asked + 1);
+    return LS_MIN(in_slot, self->end) - self->position;
+}
+
+/* Starts to fetch what a step reads of it. It may have been destroyed. */
+static inline void ls_sequence_prefetch(const ls_sequence *self)
+{
+    for (size_t at = 0; at < offsetof(ls_sequence, sampling); at += 64)
+        __builtin_prefetch((const char *)self + at);
+}
 
 /* The key of the block with this index, whose tokens are all known. */
 const ls_block_key *ls_sequence_key(ls_sequence *self, int32_t index);
