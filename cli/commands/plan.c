@@ -77,6 +77,8 @@ static json_t *rank_json(const report *self, int rank)
                   (json_int_t)plan.backend, "graphs", (json_int_t)plan.graphs, "runtime",
                   (json_int_t)plan.runtime, "kv_cache", (json_int_t)cache_bytes(self, &plan),
                   "total", (json_int_t)total_bytes(self, &plan));
+    if (plan.adapter_slots > 0)
+        json_object_set_new(bytes, "adapters", json_integer((json_int_t)plan.adapter_slots));
     const ls_shard *shard = &plan.shard;
     return json_pack("{si si sI sI so so so so so so so so so}", "rank", rank, "stage",
                      shard->stage, "swap_space", (json_int_t)swap_bytes(self, &plan), "gpu_memory",
@@ -193,6 +195,18 @@ static void print_swap_space(const report *self)
                ls_size_format(room).text);
 }
 
+static void print_adapters(const report *self)
+{
+    const ls_capacity *capacity = &self->forecast.capacity;
+    double most = 0;
+    for (int rank = 0; rank < self->setup.rank_count; rank++)
+        most = fmax(most, (double)self->forecast.plans[rank].adapter_place);
+    if (capacity->adapter_slots > 0)
+        printf("  adapters         %d of up to %s a rank; %d on the host, in up to %s a rank\n",
+               capacity->adapter_slots, ls_size_format(most).text, capacity->adapter_places,
+               ls_size_format(most * capacity->adapter_places).text);
+}
+
 static void print_verdict(const report *self)
 {
     const ls_capacity *capacity = &self->forecast.capacity;
@@ -210,6 +224,7 @@ static void print_verdict(const report *self)
     if (capacity->groups.sliding > 0)
         printf("  sliding layers   keep only their window of %d tokens\n", capacity->groups.window);
     print_swap_space(self);
+    print_adapters(self);
     printf("  longest context  %d tokens, of the model's %d\n", self->forecast.longest_context,
            own);
     printf("  sequences        %d of %d tokens at once; up to %d shorter ones\n",

@@ -20,6 +20,7 @@ from pathlib import Path
 
 from gpu import (
     accuracy,
+    adapters,
     adapter_serving,
     determinism,
     faults,
@@ -96,11 +97,26 @@ SMALL_LANE = {
         for name in ("smollm-cut", "gemma3")
     },
     "adapters/500-take-turns": adapter_serving.check,
+    **{
+        f"adapters/{name}": partial(adapters.check_mix, name=name)
+        for name in ("llama", "qwen2_moe", "gemma2", "cohere")
+    },
+    "adapters/gpt2-float16": partial(adapters.check_mix, name="gpt2", dtype="float16"),
+    "adapters/on-3-ranks": partial(adapters.check_mix, name="llama", layout=["-tp", 3]),
+    "adapters/on-2-stages": partial(adapters.check_mix, name="gemma2", layout=["-pp", 2]),
+    "adapters/bits-llama": partial(adapters.check_bits, name="llama"),
+    "adapters/bits-experts-4bit": partial(
+        adapters.check_bits, name="qwen2_moe", options=["--load-in-4bit"]
+    ),
+    "adapters/bits-fp8": partial(
+        adapters.check_bits, name="smollm-cut", options=["-q", "fp8", "--fp8-activations"]
+    ),
     "large/write": large.write,
 }
 FAULT_LANE = {f"faults/{case.name}": partial(faults.check, case=case) for case in faults.CASES}
 LARGE_LANE = {
     "swap/restore": swap.check_restore,
+    "adapters/qwen1.5-14b": adapters.check_qwen,
     "large/serve": large.serve,
     "large/accuracy": large.check_accuracy,
 }

@@ -8,7 +8,7 @@ from support.scores import random_prompts, scoring_request
 
 # racecheck is some hundred times slower than the kernels, so it gets one case of each.
 RACE_CASES = ["rows/width576", "linear/small-gate-bias", "attention/small-size64", "sampler/v9000"]
-RACE_CASES += ["stack/gate-one-map", "experts/8x2-packed", "fp8/gate"]
+RACE_CASES += ["stack/gate-one-map", "experts/8x2-packed", "fp8/gate", "adapters/product-02"]
 
 
 def summarize(output):
