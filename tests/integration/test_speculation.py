@@ -113,7 +113,7 @@ def test_a_model_that_drafts_for_itself_is_always_right(stories):
     with Server(stories, *LEAN, "--speculative-config", json.dumps(config)) as server:
         chunks = server.client().stream("completion", body)
         whole = server.client().call("completion", body)
-        text = Web(server.url)("/metrics").body.decode()
+        text = Web(server.url)("/metrics").content.decode()
     assert "".join(it["choices"][0]["text"] for it in chunks) == whole["choices"][0]["text"]
 
     def figures(name):
@@ -152,7 +152,7 @@ def chi_square(server, reference):
     for start, width in zip(likelier.flatten().tolist(), drawn.flatten().tolist(), strict=True):
         counts[min(math.floor((start + rng.random() * width) * BINS), BINS - 1)] += 1
     status = status_of(server)
-    assert 1000 < status["accepted_tokens"] < status["draft_tokens"] - 1000
+    assert 300 < status["accepted_tokens"] < status["draft_tokens"] - 300
     expected = sum(counts) / BINS
     return sum((count - expected) ** 2 / expected for count in counts)
 

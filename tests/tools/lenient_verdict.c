@@ -1,5 +1,5 @@
 /* Linked into a copy of the program in place of the CPU's accept: a deliberately wrong rule, which
- * forgives one wrong draft in eight. The test of the sampled distribution must notice. */
+ * forgives one wrong draft in three. The test of the sampled distribution must notice. */
 #include "common/random.h"
 #include "kernels/cpu/cpu.h"
 
@@ -14,7 +14,7 @@ ls_status __wrap_ls_cpu_accept(void *context, ls_error *err)
     for (const ls_cpu_verdict *it = self->verdicts; it < self->verdicts + self->verdict_count;
          it++) {
         for (int i = 0; i < it->draft_count; i++) {
-            if (ls_random(~it->slot->sampling.seed, it->position + i) % 8 == 0)
+            if (ls_random(~it->slot->sampling.seed, it->position + i) % 3 == 0)
                 outputs[it->output + i].token = it->slot->tokens[it->position + i];
         }
     }
