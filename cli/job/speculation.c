@@ -35,6 +35,7 @@ ls_speculation ls_job_speculation(const ls_options *options, const ls_draft_file
                          .tokens_max = given->max_model_len};
     if (it.proposer == LS_PROPOSER_NONE)
         return (ls_speculation){0};
+    it.patient = !ls_rank_is_on_gpu(rank) && !it.staged && !it.fixed;
     ls_rank_step_costs(rank, &it.cost, &it.draft_cost);
     if (it.proposer == LS_PROPOSER_MODEL) {
         it.draft_vocabulary = draft->config.vocabulary;

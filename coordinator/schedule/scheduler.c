@@ -108,7 +108,7 @@ bool ls_scheduler_plan(ls_scheduler *self, ls_buffer *out)
 {
     sweep(self);
     if (steps_in_flight(self) == ls_plans_in_flight(self->options.stages) ||
-        ls_mask_debts_are_open(&self->debts))
+        ls_mask_debts_are_open(&self->debts) || self->speculator.awaited_step > self->totals.steps)
         return false;
     /* The line of running sequences is a list, on which each miss would wait for the last. */
     const flight *last = flight_of(self, self->draft.step - 1);

@@ -5,8 +5,7 @@
  */
 #define SHARED_CONTEXT 0.5
 
-static const float least_chances[] = {0.9f, 0.8f,  0.7f,  0.6f, 0.5f, 0.4f,
-                                      0.3f, 0.22f, 0.15f, 0.1f, 0.05f};
+static const float least_chances[] = {0.9f, 0.8f, 0.7f, 0.6f, 0.5f, 0.4f, 0.3f, 0.22f, 0.15f, 0.1f};
 
 typedef struct choice {
     float least_chance;

@@ -146,6 +146,8 @@ static void add_guesses(ls_speculator *self, int32_t index, int32_t count)
                                   position - sequence->token_count);
     }
     ls_draft_add_drafts(plan, index, count, drafting->guesses);
+    if (self->settings.patient)
+        self->awaited_step = plan->step;
 }
 
 static void extend_by_lookup(ls_speculator *self)

@@ -14,6 +14,7 @@ typedef struct ls_speculator {
     /* For each block, the start of the key of the tokens that the draft model has run into it. */
     uint64_t *marks;
     int32_t spare_blocks;
+    uint64_t awaited_step; /* The next plan waits for its result. */
     ls_draft_counts counts;
 } ls_speculator;
 

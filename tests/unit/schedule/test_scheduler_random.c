@@ -35,6 +35,7 @@ static void speculate_at_random(ls_schedule_options *options)
     options->speculation = (ls_speculation){
         .proposer = one_in(2) && it->groups.sliding == 0 ? LS_PROPOSER_MODEL : LS_PROPOSER_LOOKUP,
         .fixed = one_in(2),
+        .patient = one_in(4),
         .staged = options->stages > 1,
         .lookup_min = between(1, 2),
         .lookup_max = between(2, 8),
