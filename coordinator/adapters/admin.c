@@ -138,22 +138,24 @@ static void report(const char *name, const char *state, ls_buffer *out)
     ls_pack_text_field(out, "state", state);
 }
 
-ls_status ls_admin_end_load(const ls_served *served, const ls_adapter_load *load, ls_buffer *out,
+ls_status ls_admin_end_load(const ls_served *served, ls_adapter_load *load, ls_buffer *out,
                             ls_refusal *refusal)
 {
-    if (ls_catalog_add(served->catalog, load->entry, load->replace, &refusal->error) != LS_OK)
+    if (ls_catalog_add(served->catalog, load->entry, load->replace ? &load->former : NULL,
+                       &refusal->error) != LS_OK)
         return refuse_name(refusal);
     report(ls_adapter_entry_name(load->entry), "loaded", out);
     return LS_OK;
 }
 
-ls_status ls_admin_unload(const ls_served *served, const json_t *body, ls_buffer *out,
-                          ls_refusal *refusal)
+ls_status ls_admin_unload(const ls_served *served, const json_t *body, ls_adapter_entry **former,
+                          ls_buffer *out, ls_refusal *refusal)
 {
     char *name;
     LS_TRY(check_body(served, body, "lora_name", refusal));
     LS_TRY(read_text(body, "lora_name", LS_ADAPTER_NAME_MAX, &name, refusal));
-    if (!ls_catalog_remove(served->catalog, name))
+    *former = ls_catalog_remove(served->catalog, name);
+    if (!*former)
         return ls_refuse(refusal, LS_ERROR_NOT_FOUND, "model_not_found", "lora_name",
                          "there is no adapter \"%s\"; see the list of models", name);
     report(name, "unloaded", out);

@@ -6,6 +6,7 @@
 typedef struct ls_adapter_load {
     ls_adapter_entry *entry;
     bool replace;
+    ls_adapter_entry *former; /* One that has left the catalog, for the caller to release. */
 } ls_adapter_load;
 
 /* Slow. The caller releases out->entry. */
@@ -13,7 +14,7 @@ ls_status ls_admin_begin_load(const ls_served *served, const json_t *body, ls_ad
                               ls_refusal *refusal);
 
 /* Once every rank has read it. Both append the body of the `done`. */
-ls_status ls_admin_end_load(const ls_served *served, const ls_adapter_load *load, ls_buffer *out,
+ls_status ls_admin_end_load(const ls_served *served, ls_adapter_load *load, ls_buffer *out,
                             ls_refusal *refusal);
-ls_status ls_admin_unload(const ls_served *served, const json_t *body, ls_buffer *out,
-                          ls_refusal *refusal);
+ls_status ls_admin_unload(const ls_served *served, const json_t *body, ls_adapter_entry **former,
+                          ls_buffer *out, ls_refusal *refusal);

@@ -30,7 +30,7 @@ static ls_status find_root(ls_catalog *self, const char *root, ls_error *err)
 
 static ls_status add_own(ls_catalog *self, ls_adapter_entry *entry, ls_error *err)
 {
-    ls_status status = ls_catalog_add(self, entry, false, err);
+    ls_status status = ls_catalog_add(self, entry, NULL, err);
     ls_adapter_entry_release(&entry);
     return status;
 }
@@ -152,29 +152,28 @@ ls_status ls_catalog_check_name(const ls_catalog *self, const char *name, bool r
     return status;
 }
 
-ls_status ls_catalog_add(ls_catalog *self, ls_adapter_entry *entry, bool replace, ls_error *err)
+ls_status ls_catalog_add(ls_catalog *self, ls_adapter_entry *entry, ls_adapter_entry **former,
+                         ls_error *err)
 {
     const char *name = ls_adapter_entry_name(entry);
-    ls_adapter_entry *former = NULL;
     pthread_mutex_lock(self->lock);
-    ls_status status = check_name(self, name, replace, err);
+    ls_status status = check_name(self, name, former != NULL, err);
     if (status == LS_OK) {
         if (entry->made_for)
             warn_of_other_base(self, entry);
         int index = index_of(self, name);
-        if (index < self->count)
-            former = self->entries[index];
+        if (former && index < self->count)
+            *former = self->entries[index];
         else
             self->entries = ls_resize(self->entries, ++self->count, sizeof(ls_adapter_entry *));
         self->entries[index] = entry;
         hold(self, index);
     }
     pthread_mutex_unlock(self->lock);
-    ls_adapter_entry_release(&former);
     return status;
 }
 
-bool ls_catalog_remove(ls_catalog *self, const char *name)
+ls_adapter_entry *ls_catalog_remove(ls_catalog *self, const char *name)
 {
     pthread_mutex_lock(self->lock);
     int index = index_of(self, name);
@@ -183,9 +182,7 @@ bool ls_catalog_remove(ls_catalog *self, const char *name)
         memmove(self->entries + index, self->entries + index + 1,
                 (--self->count - index) * sizeof(ls_adapter_entry *));
     pthread_mutex_unlock(self->lock);
-    bool found = entry;
-    ls_adapter_entry_release(&entry);
-    return found;
+    return entry;
 }
 
 /* By its name or, without one, by its index. */

@@ -22,11 +22,13 @@ ls_status ls_catalog_read(const ls_catalog *self, const ls_adapter_module *modul
 ls_status ls_catalog_check_name(const ls_catalog *self, const char *name, bool replace,
                                 ls_error *err);
 
-/* Checks that again, and takes a reference of its own. */
-ls_status ls_catalog_add(ls_catalog *self, ls_adapter_entry *entry, bool replace, ls_error *err);
+/* Checks that again, and takes a reference of its own. With `former`, it may replace an adapter,
+ * whose reference the caller then gets. */
+ls_status ls_catalog_add(ls_catalog *self, ls_adapter_entry *entry, ls_adapter_entry **former,
+                         ls_error *err);
 
-/* False if there is none of this name. */
-bool ls_catalog_remove(ls_catalog *self, const char *name);
+/* The caller gets its reference. NULL if there is none of this name. */
+ls_adapter_entry *ls_catalog_remove(ls_catalog *self, const char *name);
 
 /* Both return a reference for the caller to release, or NULL. The oldest has index 0. */
 ls_adapter_entry *ls_catalog_find(const ls_catalog *self, const char *name);

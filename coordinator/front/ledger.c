@@ -286,6 +286,15 @@ static void start_trials(ls_ledger *self, exchange *each)
     ls_replicas_try_adapter(self->replicas, &each->load.entry->spec, each->first_sequence);
 }
 
+static void retire(ls_ledger *self, ls_adapter_entry **adapter)
+{
+    if (!*adapter)
+        return;
+    ls_replicas_retire_adapter(self->replicas, &(*adapter)->spec, self->next_sequence);
+    self->next_sequence += ls_replicas_count(self->replicas);
+    ls_adapter_entry_release(adapter);
+}
+
 /* No request can name the adapter until every replica has read it. */
 static void take_trial(ls_ledger *self, exchange *each, const ls_event *event)
 {
@@ -301,6 +310,7 @@ static void take_trial(ls_ledger *self, exchange *each, const ls_event *event)
     else
         status = ls_admin_end_load(self->served, &each->load, begin_reply(self, each->id, "done"),
                                    &refusal);
+    retire(self, &each->load.former);
     if (status == LS_OK)
         end_with_message(self, each);
     else
@@ -332,6 +342,7 @@ static void take_task(ls_ledger *self, ls_task *task)
     hold(self, task->key, -1, -(int64_t)task->body.size);
     if (!each)
         return;
+    retire(self, &task->load.former);
     each->task = NULL;
     each->request = task->request;
     each->load = task->load;

@@ -48,7 +48,7 @@ void ls_task_run(ls_task *self, const ls_served *served, bool may_compile)
     else if (self->kind == LS_TASK_LOAD_ADAPTER)
         self->status = ls_admin_begin_load(served, body, &self->load, refusal);
     else if (self->kind == LS_TASK_UNLOAD_ADAPTER)
-        self->status = ls_admin_unload(served, body, &self->answer, refusal);
+        self->status = ls_admin_unload(served, body, &self->load.former, &self->answer, refusal);
     else
         self->status = ls_request_read(served, self->kind == LS_TASK_CHAT, body, self->seed,
                                        may_compile, &self->request, refusal);
@@ -62,6 +62,7 @@ void ls_task_free(void *task)
     ls_task *self = task;
     ls_request_destroy(&self->request);
     ls_adapter_entry_release(&self->load.entry);
+    ls_adapter_entry_release(&self->load.former);
     ls_buffer_free(&self->body);
     ls_buffer_free(&self->answer);
     free(self);

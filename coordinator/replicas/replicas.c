@@ -81,16 +81,25 @@ void ls_replicas_submit(ls_replicas *self, const ls_sequence_spec *specs, int co
     free(part);
 }
 
-void ls_replicas_try_adapter(ls_replicas *self, const ls_adapter_spec *adapter, uint64_t first_id)
+static void give_trials(ls_replicas *self, ls_sequence_spec trial)
 {
     const int32_t any_token = 0;
-    ls_sequence_spec trial = {.id = first_id,
-                              .prompt = &any_token,
-                              .prompt_tokens = 1,
-                              .adapter = adapter,
-                              .trial = true};
+    trial.prompt = &any_token;
+    trial.prompt_tokens = 1;
+    trial.trial = true;
     for (int replica = 0; replica < self->count; replica++, trial.id++)
         ls_engine_submit(self->engines[replica], &trial, 1);
+}
+
+void ls_replicas_try_adapter(ls_replicas *self, const ls_adapter_spec *adapter, uint64_t first_id)
+{
+    give_trials(self, (ls_sequence_spec){.id = first_id, .adapter = adapter});
+}
+
+void ls_replicas_retire_adapter(ls_replicas *self, const ls_adapter_spec *adapter,
+                                uint64_t first_id)
+{
+    give_trials(self, (ls_sequence_spec){.id = first_id, .adapter = adapter, .last_call = true});
 }
 
 void ls_replicas_cancel(ls_replicas *self, uint64_t id)

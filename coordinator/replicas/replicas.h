@@ -20,6 +20,9 @@ void ls_replicas_cancel(ls_replicas *self, uint64_t id);
 /* Gives each replica a trial of the adapter, under the ids from first_id on. They cannot be
  * cancelled. */
 void ls_replicas_try_adapter(ls_replicas *self, const ls_adapter_spec *adapter, uint64_t first_id);
+/* Likewise, a last call. */
+void ls_replicas_retire_adapter(ls_replicas *self, const ls_adapter_spec *adapter,
+                                uint64_t first_id);
 
 /* The next batch of some replica, each in turn, or NULL. The descriptor is readable while there is
  * one. */

@@ -30,7 +30,7 @@ typedef struct ls_lane {
 struct tenant {
     ls_adapter_spec adapter;
     int32_t place, slot;
-    bool closed;
+    bool closed, last_call;
     int32_t held, inside; /* Over its lanes. */
     uint64_t asked, used; /* When it began to wait, and when a sequence last came or went. */
     lane *lanes, trials;
@@ -138,7 +138,8 @@ void ls_residence_arrive(ls_residence *self, ls_sequence *sequence)
     sequence->lane = sequence->trial ? &it->trials : lane_for(it, sequence->api_key);
     TAILQ_INSERT_TAIL(&sequence->lane->held, sequence, in_account);
     it->held += !sequence->trial;
-    if (sequence->trial && (it->slot || is_on_host(self, it)))
+    it->last_call |= sequence->last_call && it->held > 0;
+    if (sequence->last_call || (sequence->trial && (it->slot || is_on_host(self, it))))
         self->dismiss(self->context, sequence, NULL);
 }
 
@@ -205,9 +206,10 @@ static void start_read(ls_residence *self, ls_draft *draft)
 
 static void let_in(const ls_residence *self, tenant *owner, ls_turns *turns)
 {
+    const int32_t most = owner->last_call ? INT32_MAX : BATCHES_INSIDE * self->capacity.slots;
+    owner->last_call = false;
     for (lane *it = owner->lanes; it; it = it->next) {
-        for (ls_sequence *first; it->inside < BATCHES_INSIDE * self->capacity.slots &&
-                                 (first = TAILQ_FIRST(&it->held));) {
+        for (ls_sequence *first; it->inside < most && (first = TAILQ_FIRST(&it->held));) {
             TAILQ_REMOVE(&it->held, first, in_account);
             first->adapter_slot = owner->slot;
             it->inside++;
@@ -286,6 +288,10 @@ void ls_residence_plan(ls_residence *self, ls_draft *draft, ls_turns *turns)
     /* The read goes first, to take a place whose adapter has just been copied before that can lose
      * its slot and need the place again. */
     start_read(self, draft);
+    for (int32_t i = 0; i < self->capacity.adapter_slots && self->slots[i]; i++) {
+        if (self->slots[i]->last_call)
+            let_in(self, self->slots[i], turns);
+    }
     close_gates(self, give_slots(self, draft, turns));
     for (tenant **link = &self->tenants, *it; (it = *link);) {
         if (it->slot && !it->closed)

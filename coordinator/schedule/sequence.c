@@ -84,6 +84,7 @@ ls_sequence *ls_sequence_create(const ls_sequence_spec *spec, const ls_schedule_
         self->adapter = *spec->adapter;
         self->adapter.path = ls_string_copy(spec->adapter->path);
         self->trial = spec->trial;
+        self->last_call = spec->last_call;
     }
     self->drafting.barred = ls_speculation_bars(&options->speculation, spec);
     if (spec->grammar)

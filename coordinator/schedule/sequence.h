@@ -60,7 +60,7 @@ typedef struct ls_sequence {
     uint32_t api_key;
     ls_block_key root;       /* What the chain of keys starts from. */
     ls_adapter_spec adapter; /* All zeros for the base model. */
-    bool trial;
+    bool trial, last_call;
     struct ls_lane *lane; /* At its adapter's gate, until it finishes. */
 
     ls_drafting drafting;

@@ -46,6 +46,9 @@ typedef struct ls_sequence_spec {
     const ls_adapter_spec *adapter; /* Or NULL. */
     /* It runs nothing, and finishes by its length once every rank has read its adapter. */
     bool trial;
+    /* With trial: it finishes at once, and tells that the adapter's files may go. Whatever waits
+     * for that adapter now is then served in one stay on the device. */
+    bool last_call;
 } ls_sequence_spec;
 
 typedef enum ls_finish {

@@ -155,6 +155,23 @@ def test_a_running_request_outlives_its_adapter(admin, root, copy, expected):
     assert [token for it in [first, *chunks] for token in tokens_of(it["body"])] == alone
 
 
+def test_a_queue_outlives_the_files_that_are_overwritten_for_a_new_version(
+    admin, root, copy, expected
+):
+    admin.call(*load("x", copy))
+    queue = admin.send("completion", body_for("x", n=128, max_tokens=30, stream=True))
+    first = admin.next_reply(queue)
+    shutil.copytree(root / "b", copy, dirs_exist_ok=True)
+    admin.call(*load("x", copy, load_inplace=True))
+    assert answer(admin, "x") == expected["b"]
+    *chunks, last = admin.replies(queue)
+    assert last["event"] == "done"
+    answers = [[] for _ in range(128)]
+    for it in first, *chunks:
+        answers[it["body"]["choices"][0]["index"]] += tokens_of(it["body"])
+    assert [it[:8] for it in answers] == [expected["a"]] * 128
+
+
 def test_files_that_changed_never_answer_under_the_old_name(admin, root, copy, expected):
     admin.call(*load("x", copy))
     admin.call(*load("pusher", "c"))  # It takes every replica's one place.

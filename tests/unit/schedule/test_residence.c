@@ -93,7 +93,8 @@ static void read_events(rig *self)
     ls_events_free(batch);
 }
 
-/* Every prompt is the same, so only the adapters keep their blocks apart. 0 tokens: a trial. */
+/* Every prompt is the same, so only the adapters keep their blocks apart. 0 tokens: a trial;
+ * fewer: a last call. */
 static request *submit(rig *self, int32_t adapter, uint32_t key, int32_t max_tokens)
 {
     static const int32_t prompt[2 * LS_BLOCK_TOKENS + 1];
@@ -101,10 +102,11 @@ static request *submit(rig *self, int32_t adapter, uint32_t key, int32_t max_tok
     const ls_sequence_spec spec = {.id = self->count,
                                    .prompt = prompt,
                                    .prompt_tokens = LS_COUNT(prompt),
-                                   .max_tokens = max_tokens,
+                                   .max_tokens = LS_MAX(max_tokens, 0),
                                    .key = key,
                                    .adapter = adapter ? &source : NULL,
-                                   .trial = max_tokens == 0};
+                                   .trial = max_tokens <= 0,
+                                   .last_call = max_tokens < 0};
     assert_true(self->count < SEQUENCES);
     request *it = &self->requests[self->count++];
     *it = (request){.adapter = adapter, .trial = spec.trial, .submitted = self->step};
@@ -220,7 +222,7 @@ static void test_any_mix_ends_under_its_own_adapters(void **state)
             if (choice < 12)
                 submit(it, choice < 3 ? 0 : adapter, draw(it, 3), 1 + draw(it, 30));
             else if (choice < 13)
-                submit(it, adapter, 0, 0);
+                submit(it, adapter, 0, -draw(it, 2));
             else if (choice < 14 && draw(it, 3) == 0)
                 it->gone[adapter] = true;
             else if (choice < 16)
@@ -320,6 +322,23 @@ static void test_a_slow_read_holds_up_no_stream(void **state)
     rig_destroy(it);
 }
 
+static void test_a_queue_is_served_after_its_last_call_without_the_files(void **state)
+{
+    (void)state;
+    rig *it = rig_create(1, 1, BLOCKS, 0);
+    for (int i = 0; i < 10 * SLOTS; i++)
+        submit(it, 1, 0, 5);
+    while (!it->requests->began)
+        step(it);
+    submit(it, 2, 0, 5);
+    submit(it, 1, 0, -1);
+    it->gone[1] = true;
+    drain(it);
+    for (int i = 0; i < it->count; i++)
+        assert_int_equal(it->requests[i].finish, LS_FINISH_LENGTH);
+    rig_destroy(it);
+}
+
 static void test_replicas_keep_to_their_adapters_while_they_have_room(void **state)
 {
     (void)state;
@@ -345,6 +364,7 @@ int main(void)
         cmocka_unit_test(test_a_mixed_queue_runs_in_whole_batches),
         cmocka_unit_test(test_the_least_recently_used_makes_way),
         cmocka_unit_test(test_a_slow_read_holds_up_no_stream),
+        cmocka_unit_test(test_a_queue_is_served_after_its_last_call_without_the_files),
         cmocka_unit_test(test_replicas_keep_to_their_adapters_while_they_have_room),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
