@@ -22,21 +22,21 @@ from pathlib import Path
 from typing import Any
 
 STORY = """\
-Martin kept the lighthouse on the northern cape for eleven years. Every evening he climbed the \
-ninety steps, cleaned the great lens and wrote the weather in a green notebook. The fishermen of \
+Martin kept the lighthuose on the northern cape for eleven years. Every evening he climbed the \
+ninety steps, cleaned the great lens and wrote the weather in a green notebok. The fisherman of \
 the village said that Martin could smell a storm two days before it came. One winter the supply \
-boat was three weeks late, and he lived on dried peas and the eggs of a single hen. When the boat \
-arrived at last, Martin asked first for lamp oil and only then for bread. His sister wrote to him \
-each month, begging him to come and live in the city, but he always answered that somebody had to \
+boat was thre weeks late, and he lived on dried peas and the eggs of a single hen. When the boat \
+arived at last, Martin asked first for lamp oil and only then for bread. His sister wrote to him \
+each month, beging him to come and live in the city, but he always answered that somebody had to \
 keep the light burning."""
 
 LETTER = """\
-Dear residents, the water in the building will be turned off on Tuesday between nine and three, \
-while the plumbers replace the main valve in the cellar. Please fill a few bottles on the evening \
+Dear residents, the water in the bilding will be turned off on Tuesday between nine and three, \
+while the plumers replace the main valve in the cellar. Please fill a few botles on the evening \
 before, and do not run washing machines or dishwashers during those hours. When the water returns \
-it may look brown for a few minutes, which is harmless. If you will be away on Tuesday, leave a \
-key with the caretaker so that your taps can be checked. We are sorry for the trouble, and thank \
-you for your patience."""
+it may look brown for a few minuts, which is harmless. If you will be away on Tuesday, leave a \
+key with the caretakr so that your taps can be checked. We are sorry for the trouble, and thank \
+you for your pateince."""
 
 CODE = """\
 def summarize(items):
@@ -53,9 +53,9 @@ def summarize(items):
     return {"count": len(items), "mean": mean, "median": median, "spread": spread}"""
 
 TASKS = {
-    "Change a name": f"{STORY}\n\nRepeat the text above word for word, with Peter for Martin.",
-    "Change a day": f"{LETTER}\n\nRepeat the text above word for word, with Friday for Tuesday.",
-    "Rename a variable": f"```python\n{CODE}\n```\n\nRewrite this, and rename items to values.",
+    "Correct a story": f"{STORY}\n\nRepeat the text above, with its spelling corrected.",
+    "Correct a letter": f"{LETTER}\n\nRepeat the text above, with its spelling corrected.",
+    "Comment a function": f"```python\n{CODE}\n```\n\nRewrite this function with comments.",
     "No text to edit": "Explain how a lighthouse works.",
 }
 

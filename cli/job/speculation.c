@@ -29,6 +29,7 @@ ls_speculation ls_job_speculation(const ls_options *options, const ls_draft_file
     ls_speculation it = {.proposer = proposers[given->method],
                          .fixed = !given->adaptive,
                          .staged = options->pipeline_parallel_size > 1,
+                         .untrained = options->load_format == LS_LOAD_DUMMY,
                          .lookup_min = given->lookup_min,
                          .lookup_max = given->lookup_max,
                          .rows_max = given->disable_by_batch_size,

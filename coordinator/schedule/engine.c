@@ -158,12 +158,23 @@ static ls_status serve(ls_engine *self, ls_error *err)
     }
 }
 
+/* A batch job has no metrics to ask. */
+static void log_drafts(const ls_engine *self)
+{
+    const ls_draft_counts counts = ls_scheduler_stats(self->scheduler).drafts;
+    if (counts.rows > 0 && !self->options.speculation.untrained)
+        ls_log(LS_LOG_INFO, "%ju of %ju drafts were accepted: %.2f tokens from a row that had some",
+               (uintmax_t)counts.accepted, (uintmax_t)counts.drafts,
+               1 + (double)counts.accepted / (double)counts.rows);
+}
+
 static void *run_thread(void *argument)
 {
     ls_engine *self = argument;
     if (serve(self, &self->failure) != LS_OK)
         ls_log(LS_LOG_ERROR, "%s", self->failure.message);
     send_stop(self);
+    log_drafts(self);
 
     /* After a failure, whatever is still submitted gets its finish too. */
     struct pollfd inbox = {.fd = ls_queue_descriptor(self->inbox), .events = POLLIN};

@@ -19,6 +19,7 @@ typedef struct ls_speculation {
     /* No plan follows one with guesses until its result is in: for a device that has no queue to
      * keep full, and pays dearly for guesses that go on from a wrong one. */
     bool patient;
+    bool untrained;                 /* The weights are made up, so acceptance means nothing. */
     int32_t lookup_min, lookup_max; /* Tokens that must match, and that are compared at most. */
     int32_t rows_max;               /* Steps that decode more have no drafts. 0: no limit. */
     int32_t tokens_max;             /* Nor do sequences that are longer. 0: no limit. */
