@@ -155,7 +155,7 @@ ls_status ls_coordinator_start(ls_coordinator *self, const ls_schedule_options *
                                ls_queue *const *plans, ls_queue *const *results, ls_error *err)
 {
     self->served.context_tokens = schedule->capacity.context_tokens;
-    LS_TRY(ls_workers_start(self->workers, &self->served, err));
+    LS_TRY(ls_workers_start(self->workers, &self->served, replica_count, err));
     LS_TRY(ls_replicas_create(schedule, replica_count, plans, results, &self->replicas, err));
     self->backing = (ls_front_backing){
         .replicas = self->replicas, .capacity = schedule->capacity, .rank_count = rank_count};

@@ -9,6 +9,8 @@
 
 #define SMALL_BYTES_MAX (64 << 10)
 #define THREADS 6
+#define MORE_THREADS_MAX 7
+#define REPLICAS_A_THREAD 4 /* So many bring one more thread for small tasks. */
 
 typedef struct worker {
     pthread_t thread;
@@ -18,7 +20,7 @@ typedef struct worker {
 
 struct ls_workers {
     ls_queue *small, *large, *grammars, *adapters, *finished;
-    worker threads[THREADS];
+    worker threads[THREADS + MORE_THREADS_MAX];
     int started;
 };
 
@@ -97,13 +99,15 @@ ls_status ls_workers_create(ls_workers **out, ls_error *err)
     return err->status;
 }
 
-ls_status ls_workers_start(ls_workers *self, const ls_served *served, ls_error *err)
+ls_status ls_workers_start(ls_workers *self, const ls_served *served, int replica_count,
+                           ls_error *err)
 {
+    int count = THREADS + LS_MIN(replica_count / REPLICAS_A_THREAD, MORE_THREADS_MAX);
     ls_queue *const tasks[THREADS] = {self->small,    self->large,    self->large,
                                       self->grammars, self->grammars, self->adapters};
-    for (; self->started < THREADS; self->started++) {
+    for (; self->started < count; self->started++) {
         worker *each = &self->threads[self->started];
-        *each = (worker){.tasks = tasks[self->started],
+        *each = (worker){.tasks = self->started < THREADS ? tasks[self->started] : self->small,
                          .grammars = self->grammars,
                          .finished = self->finished,
                          .served = served};

@@ -1,7 +1,8 @@
 /* coordinator/front/workers.h: threads that read requests, so that no prompt, however long, delays
  * a token. Small requests have a thread of their own, and so keep their order and never wait behind
  * a large one. Nor behind a grammar: requests with one move to threads that do nothing else.
- * Adapters, whose files take long to read, have a thread too. */
+ * Adapters, whose files take long to read, have a thread too. Many replicas, among which order
+ * means nothing, get more threads for small requests. */
 #pragma once
 #include <stdatomic.h>
 
@@ -48,7 +49,8 @@ void ls_task_free(void *task);
 ls_status ls_workers_create(ls_workers **out, ls_error *err);
 
 /* From any thread, once. The model outlives the workers. */
-ls_status ls_workers_start(ls_workers *self, const ls_served *served, ls_error *err);
+ls_status ls_workers_start(ls_workers *self, const ls_served *served, int replica_count,
+                           ls_error *err);
 
 /* The task comes back through ls_workers_finished, a queue of ls_task *. */
 void ls_workers_submit(ls_workers *self, ls_task *task);
