@@ -2,9 +2,11 @@
 
 import json
 import re
+from dataclasses import replace
 
 import pytest
 
+from support.adapters import load_adapted, write_adapter
 from support.models import ARCHITECTURES, TOKENS, load_reference, write_model
 from support.program import Server, run
 from support.scores import Scored, random_prompts, reference_logprobs
@@ -12,42 +14,57 @@ from support.web import Web, await_idle
 
 CONTEXT = 256
 ENGINE = ("--device", "cpu", "--max-model-len", CONTEXT, "--max-num-batched-tokens", 50)
+NGRAM = ("--speculative-model", "[ngram]", "--no-speculative-adaptive")
+GEMMA3 = ARCHITECTURES["gemma3"]
+RECIPES = ARCHITECTURES | {
+    "gemma3_deep": replace(GEMMA3, fields=GEMMA3.fields | {"num_hidden_layers": 6, "head_dim": 32})
+}
 PROMPTS = random_prompts([9, 20, 3, 150, 31, 120], TOKENS)
 
 
-def complete_all(client, prompts, max_tokens):
-    """A Scored without the prompt's scores for each, and how many tokens were cached."""
-    fields = {"max_tokens": max_tokens, "logprobs": 0, "ignore_eos": True, "return_token_ids": True}
-    ids = [client.send("completion", {"prompt": it, "seed": len(it), **fields}) for it in prompts]
-    replies = [client.result(id) for id in ids]
-    choices = [reply["choices"][0] for reply in replies]
+def complete_all(client, prompts, max_tokens, **fields):
+    """A Scored without the prompt's scores for each, and how many tokens were cached in all. One
+    request brings them, so that they compete however busy the machine is."""
+    fields |= {"max_tokens": max_tokens, "logprobs": 0, "ignore_eos": True, "seed": 1}
+    reply = client.call("completion", {"prompt": prompts, "return_token_ids": True, **fields})
     return [
         Scored(prompt, choice["token_ids"], choice["logprobs"]["token_logprobs"])
-        for prompt, choice in zip(prompts, choices, strict=True)
-    ], [reply["usage"]["prompt_tokens_details"]["cached_tokens"] for reply in replies]
+        for prompt, choice in zip(prompts, reply["choices"], strict=True)
+    ], reply["usage"]["prompt_tokens_details"]["cached_tokens"]
 
 
-def chat(client):
-    """Two turns for each prompt. Each second turn must find all of its first."""
-    first, _ = complete_all(client, PROMPTS, 90)
+def in_whole_blocks(prompts):
+    return sum((len(prompt) - 1) // 16 * 16 for prompt in prompts)
+
+
+def chat(client, **fields):
+    """Two turns for each prompt. Each second turn must find its first, but for a last block."""
+    first, _ = complete_all(client, PROMPTS, 90, **fields)
     turns = [it.prompt + it.answer for it in first]
-    second, cached = complete_all(client, turns, 8)
-    assert all(count >= len(turn) - 32 for count, turn in zip(cached, turns, strict=True))
+    second, cached = complete_all(client, turns, 8, **fields)
+    assert cached >= in_whole_blocks(turns) - 16 * len(turns)
     return first + second
+
+
+def assert_agrees(model, sequences):
+    for it in sequences:
+        expected = reference_logprobs(model, it)[-len(it.answer) :]
+        assert it.logprobs == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.no_sanitizer
 @pytest.mark.parametrize(
     "name, blocks, layout",
     [
-        ("mistral", 9, ()),
+        ("mistral", 9, NGRAM),
         ("gemma2", 13, ("-tp", 2)),
-        ("gemma3", 12, ()),
+        ("gemma3_deep", 12, ("-pp", 2)),
+        ("gemma3_deep", 12, NGRAM),
         pytest.param("qwen2", 13, (), marks=pytest.mark.campaign),
     ],
 )
 def test_windows_hold_a_longer_context_and_answer_as_transformers(tmp_path, name, blocks, layout):
-    folder = write_model(tmp_path, ARCHITECTURES[name])
+    folder = write_model(tmp_path, RECIPES[name])
     options = (*ENGINE, "--dtype", "float32", "--num-gpu-blocks-override", blocks)
     with Server(folder, *options, "--swap-space", 0.1, *layout) as server:
         client = server.client()
@@ -55,14 +72,25 @@ def test_windows_hold_a_longer_context_and_answer_as_transformers(tmp_path, name
         status = client.call("status")
     assert status["preemptions"] > 0
     assert status["blocks_swapped_in"] > 0
-    model = load_reference(folder)
-    for it in sequences:
-        expected = reference_logprobs(model, it)[-len(it.answer) :]
-        assert it.logprobs == pytest.approx(expected, abs=1e-3)
+    assert_agrees(load_reference(folder), sequences)
 
     without = (*options, "--disable-hybrid-kv-cache-manager")
     refusal = run("generate", folder, "--prompt", "a", *without, expect=2).stderr
     assert f"pass --max-model-len {blocks * 16} " in refusal
+
+
+@pytest.mark.no_sanitizer
+def test_an_adapter_and_the_model_get_their_own_blocks_back(tmp_path):
+    folder = write_model(tmp_path / "model", RECIPES["gemma3_deep"])
+    adapter = write_adapter(folder, tmp_path / "a", target_modules=["k_proj", "v_proj"])
+    options = ("--dtype", "float32", "--num-gpu-blocks-override", 12, "--swap-space", 0.2)
+    with Server(folder, *ENGINE, *options, "--lora-modules", f"a={adapter}") as server:
+        client = server.client()
+        plain, adapted = chat(client), chat(client, model="a")
+        again, cached = complete_all(client, PROMPTS, 90)
+    assert again == plain[: len(PROMPTS)]
+    assert cached == in_whole_blocks(PROMPTS)
+    assert_agrees(load_adapted(folder, adapter), adapted)
 
 
 @pytest.fixture(scope="module")
@@ -93,15 +121,26 @@ def test_prefixes_come_back_and_show_in_status_and_metrics(stories, ample_answer
     assert f'num_cpu_blocks="{status["host_blocks_total"]}"' in metrics
 
 
+def test_a_draft_model_goes_on_after_its_sequence_was_swapped(stories, ample_answers):
+    options = ("--num-gpu-blocks-override", 16, "--swap-space", 0.01)
+    drafts = ("--speculative-model", stories, "--no-speculative-adaptive")
+    with Server(stories, *ENGINE, *options, *drafts) as server:
+        client = server.client()
+        assert chat(client) == ample_answers
+        status = client.call("status")
+    assert status["blocks_swapped_in"] > 0
+    assert status["accepted_tokens"] > 0
+
+
 @pytest.mark.parametrize("layout", [("-pp", 2), ("-dp", 2)])
 def test_preempted_sequences_are_swapped_without_a_prefix_cache(stories, ample_answers, layout):
     options = ("--num-gpu-blocks-override", 16, "--no-enable-prefix-caching", *layout)
     with Server(stories, *ENGINE, *options, "--preemption-mode", "swap") as server:
         client = server.client()
-        answers, _ = complete_all(client, PROMPTS * 2, 90)
+        answers, _ = complete_all(client, PROMPTS, 90)
         await_idle(client)
         status = client.call("status")
-    assert answers == ample_answers[: len(PROMPTS)] * 2
+    assert answers == ample_answers[: len(PROMPTS)]
     assert status["blocks_swapped_in"] > 0
     assert status["host_blocks_used"] == status["blocks_cached"] == status["cached_tokens"] == 0
 
