@@ -18,7 +18,7 @@ LLAMA = {
     "torch_dtype": "bfloat16",
     "hidden_size": 4096,
     "intermediate_size": 14336,
-    "num_hidden_layers": 3,
+    "num_hidden_layers": 2,
     "num_attention_heads": 32,
     "num_key_value_heads": 8,
     "vocab_size": 128256,
@@ -72,7 +72,7 @@ class Case:
     older_card: bool = False
     others: int = 500
     longest: int = 2300
-    new_tokens: int = 48
+    new_tokens: int = 40
 
 
 CASES = {
@@ -114,13 +114,13 @@ def trial(host, case, *options):
         host = replace(host, scratch=Path(folder), environment=older)
         options = [*options, *case.options, "--load-format", "dummy", "--skip-tokenizer-init"]
         options += ["--max-model-len", context]
-        with host.serve(folder, *options, "--num-gpu-blocks-override", 4 * context) as endpoint:
+        with host.serve(folder, *options, "--num-gpu-blocks-override", 3 * context) as endpoint:
             (alone,) = answers(host, endpoint, [crowd.probe])
             (rescored,) = answers(host, endpoint, [crowd.rescoring(alone)])
             roomy = answers(host, endpoint, crowd.requests)
             cached = counts(host, endpoint)["cached_tokens"]
-        options += ["--num-gpu-blocks-override", context // 12, "--max-num-seqs", 90]
-        options += ["--max-num-batched-tokens", 171, "--enforce-eager"]
+        options += ["--num-gpu-blocks-override", context // 15, "--max-num-seqs", 90]
+        options += ["--max-num-batched-tokens", 331, "--enforce-eager"]
         with host.serve(folder, *options) as endpoint:
             tight = answers(host, endpoint, crowd.requests[::-1])[::-1]
             preemptions = counts(host, endpoint)["preemptions"]

@@ -25,7 +25,7 @@ template <class C, int SIZE> constexpr int SLICE = LS_ROUND_UP(SIZE / WARPS, 32 
 template <class T, class C, int SIZE> struct workspace {
     C ring[RING_STAGES<C, SIZE>][WARPS][2 * PAGE * SIZE];
     turned_row<T, SIZE> row;
-    float4 scores[WARPS][2][WARP];
+    packed<float, 4> scores[WARPS][2][WARP]; /* For a lane's upper query, and its lower. */
 };
 
 /* How a row's segments are shared out among its parts. */
@@ -54,8 +54,9 @@ struct division {
     }
 };
 
-/* Weighs the traded scores of pages from `first` on, and mixes those for which present(page). */
-template <class T, class C, int SIZE, class Present, class Hide>
+/* Weighs the traded scores of pages from `first` on, and mixes those for which present(page). Every
+ * warp weighs them all, so it pays to leave out the lower eight queries where there are none. */
+template <bool LOWER, class T, class C, int SIZE, class Present, class Hide>
 __device__ void mix_pages(warp_attention<T, C, SIZE, SLICE<C, SIZE>> &state,
                           const workspace<T, C, SIZE> &shared, int stage, int first,
                           Present present, Hide hide)
@@ -63,20 +64,32 @@ __device__ void mix_pages(warp_attention<T, C, SIZE, SLICE<C, SIZE>> &state,
     constexpr int PAGES = ROUND_PAGES<SIZE>;
 #pragma unroll
     for (int round = 0; round < WARPS; round += PAGES) {
-        float scores[PAGES * 8];
+        float scores[PAGES * 8] = {};
         uint32_t weights[PAGES * 4];
 #pragma unroll
-        for (int i = 0; i < PAGES * 2; i++) {
-            const float4 four = shared.scores[round + i / 2][i % 2][threadIdx.x % WARP];
-            memcpy(scores + i * 4, &four, sizeof four);
+        for (int i = 0; i < PAGES * 8; i++) {
+            if (LOWER || !(i & 2))
+                scores[i] = shared.scores[round + i / 8][i / 2 % 2][threadIdx.x % WARP]
+                                .at[i / 4 % 2 * 2 + i % 2];
         }
-        state.weigh(scores, weights, [&](auto &it) { hide(it, first + round); });
+        state.weigh(scores, weights, [&](auto &) {
+            hide(scores, first + round);
 #pragma unroll
-        for (int i = 0; i < PAGES; i++) {
-            if (present(first + round + i))
-                state.mix(shared.ring[stage][round + i] + PAGE * SIZE, weights + i * 4,
-                          threadIdx.x / WARP * SLICE<C, SIZE>);
-        }
+            for (int i = 0; i < PAGES * 8; i++)
+                scores[i] = LOWER || !(i & 2) ? scores[i] : 0;
+        });
+        auto mix_where = [&](auto wanted) {
+#pragma unroll
+            for (int i = 0; i < PAGES; i++) {
+                if (wanted(first + round + i))
+                    state.mix(shared.ring[stage][round + i] + PAGE * SIZE, weights + i * 4,
+                              threadIdx.x / WARP * SLICE<C, SIZE>);
+            }
+        };
+        if (present(first + round) && present(first + round + PAGES - 1))
+            mix_where([](int) { return true; }); /* Without branches, the pages' loads overlap. */
+        else
+            mix_where(present);
     }
 }
 
@@ -164,11 +177,13 @@ __global__ __launch_bounds__(THREADS, SIZE > 128 ? 2 : 3) void decode_fixed(
         float scores[8] = {};
         if (present(first + warp))
             state.score(shared.ring[stage][warp], scores);
-        shared.scores[warp][0][lane] = {scores[0], scores[1], scores[2], scores[3]};
-        shared.scores[warp][1][lane] = {scores[4], scores[5], scores[6], scores[7]};
+        shared.scores[warp][0][lane] = {{scores[0], scores[1], scores[4], scores[5]}};
+        shared.scores[warp][1][lane] = {{scores[2], scores[3], scores[6], scores[7]}};
         __syncthreads();
-        if (mixes)
-            mix_pages(state, shared, stage, first, present, hide);
+        if (mixes && mine.heads <= QUERIES / 2)
+            mix_pages<false>(state, shared, stage, first, present, hide);
+        else if (mixes)
+            mix_pages<true>(state, shared, stage, first, present, hide);
         __syncthreads(); /* The stage and the scores are free. */
         fetch(later, stage);
         if (!mixes || (first + WARPS < end && !begins_segment(first + WARPS)))

@@ -9,7 +9,7 @@ namespace
 {
 
 /* Bytes for each cycle: into one multiprocessor, within its shared memory, and out of all of L2. */
-constexpr double INTAKE = 64, SHARED = 128, L2 = 5000;
+constexpr double INTAKE = 64, SHARED = 128, L2 = 9000;
 
 /* In cycles, whichever unit is the busiest. Reading the weights once costs all tilings the same. */
 double time_of(const card &self, const ls_linear_args &args, const tiling &it)
@@ -20,7 +20,7 @@ double time_of(const card &self, const ls_linear_args &args, const tiling &it)
     const double from_l2 = 2 * std::min(clusters, fit) * (rows * it.members + outputs) / L2;
     const double for_each_input =
         std::max({it.groups * outputs / 32, 2 * (rows + outputs) / INTAKE,
-                  2 * (it.groups * (GROUP_ROWS + outputs) + rows + outputs) / SHARED, from_l2});
+                  (2 * it.groups * (GROUP_ROWS + outputs) + rows + outputs) / SHARED, from_l2});
     /* Traffic costs power even where it is not the limit. */
     return LS_CEIL_DIV(clusters, fit) *
            ((for_each_input + from_l2 / 10) * args.weight.inputs + 8 * outputs);
@@ -31,10 +31,10 @@ double time_of(const card &self, const ls_linear_args &args, const tiling &it)
 tiling choose_tiling(const card &self, const ls_linear_args &args)
 {
     /* More than half of a multiprocessor's, or blocks that start early would pair up on some. */
-    const int ring_bytes = (args.rows <= 16 ? 114 : 216) << 10;
+    const int ring_bytes = 216 << 10;
     tiling best = {};
     double least = INFINITY;
-    for (int shape = 0; shape < 8; shape++) {
+    for (int shape = 0; shape < (int)std::size(TILE_SHAPES); shape++) {
         for (auto [groups, members] : {std::pair{1, 1}, {1, 2}, {2, 1}, {2, 2}}) {
             const tiling it = {shape, groups, members, ring_bytes};
             const double time = time_of(self, args, it);

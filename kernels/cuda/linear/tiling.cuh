@@ -11,8 +11,7 @@ constexpr int GROUP_ROWS = 64;
 /* A block's outputs, and how many tiles of inputs arrive together. */
 constexpr struct {
     int outputs, depth;
-} TILE_SHAPES[] = {{16, 4},  {32, 4}, {48, 4}, {64, 2}, {96, 1}, {128, 1}, {192, 1},
-                   {256, 1}, {32, 8}, {48, 2}, {64, 4}, {96, 2}, {128, 2}};
+} TILE_SHAPES[] = {{16, 4}, {32, 4}, {48, 2}, {64, 2}, {96, 1}, {128, 1}, {192, 1}, {256, 1}};
 
 struct tiling {
     int shape;   /* Of TILE_SHAPES. */
