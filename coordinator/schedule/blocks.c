@@ -67,6 +67,11 @@ static int32_t *link_for(const ls_blocks *self, const ls_block_key *key)
     return link;
 }
 
+void ls_blocks_prefetch(const ls_blocks *self, const ls_block_key *key)
+{
+    __builtin_prefetch(bucket_for(self, key));
+}
+
 ls_blocks *ls_blocks_create(int count)
 {
     ls_blocks *self = LS_NEW(ls_blocks, 1);
@@ -126,7 +131,7 @@ int32_t ls_blocks_take(ls_blocks *self)
     /* What the next call touches was last used long ago. */
     const entry *next = &self->entries[LS_MAX(ls_blocks_next(self, LS_WORTH_NOTHING), 0)];
     __builtin_prefetch(&self->entries[next->after]);
-    __builtin_prefetch(bucket_for(self, &next->key));
+    ls_blocks_prefetch(self, &next->key);
     return block;
 }
 

@@ -68,3 +68,6 @@ uint64_t ls_blocks_step(const ls_blocks *self, int32_t block);
 
 /* Afterwards no block has the key. */
 void ls_blocks_forget(ls_blocks *self, const ls_block_key *key);
+
+/* A hint that the key will soon be sought or published. */
+void ls_blocks_prefetch(const ls_blocks *self, const ls_block_key *key);

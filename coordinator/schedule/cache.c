@@ -90,9 +90,17 @@ int32_t ls_cache_owed(const ls_cache *self, const ls_sequence *sequence)
     return tokens <= room ? groups : LS_MAX(ls_blocks_needed(self->groups, tokens) - held, groups);
 }
 
+static int32_t complete_entries(const ls_sequence *sequence)
+{
+    return LS_MIN(sequence->position, sequence->token_count) / LS_BLOCK_TOKENS;
+}
+
 static void publish(ls_cache *self, ls_sequence *sequence)
 {
-    int32_t complete = LS_MIN(sequence->position, sequence->token_count) / LS_BLOCK_TOKENS;
+    int32_t complete = complete_entries(sequence);
+    /* A bucket arrives while the next key is hashed. */
+    for (int32_t entry = sequence->blocks_published; entry < complete; entry++)
+        ls_blocks_prefetch(self->blocks, ls_sequence_key(sequence, entry));
     for (; sequence->blocks_published < complete; sequence->blocks_published++) {
         int32_t entry = sequence->blocks_published;
         for (int32_t group = 0; group < groups_at(self, entry, sequence->blocks_passed); group++) {
@@ -105,7 +113,7 @@ static void publish(ls_cache *self, ls_sequence *sequence)
 
 void ls_cache_publish(ls_cache *self, ls_sequence *sequence)
 {
-    if (self->prefix_caching)
+    if (self->prefix_caching && sequence->blocks_published < complete_entries(sequence))
         publish(self, sequence);
 }
 

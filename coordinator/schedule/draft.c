@@ -113,7 +113,7 @@ void ls_draft_give_back(ls_draft *self, int32_t held_back)
 static ls_range append_entries(ls_draft *self, const ls_sequence *sequence, int32_t end)
 {
     ls_range range = {COUNT(self->blocks, int32_t), end - sequence->blocks_sent};
-    for (int32_t group = 0; group < sequence->groups; group++) {
+    for (int32_t group = 0; range.count > 0 && group < sequence->groups; group++) {
         for (int32_t entry = sequence->blocks_sent; entry < end; entry++)
             append_ids(&self->blocks, ls_sequence_entry(sequence, entry) + group, 1);
     }

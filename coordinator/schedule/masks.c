@@ -24,13 +24,14 @@ void ls_mask_debts_note(ls_mask_debts *self, const ls_draft *draft)
     for (int32_t i = 0, outputs = 0; i < draft->row_count; i++) {
         const ls_row *row = &draft->rows[i];
         outputs += row->output_count;
+        if (!row->sample || !draft->owners[i]->matcher)
+            continue;
         debt added = {.sequence = draft->owners[i],
                       .position = row->position + row->token_count - row->draft_count,
                       .output = outputs - ls_row_samples(row),
                       .draft_count = row->draft_count,
                       .speculates = row->slack > 0 || row->draft_count > 0};
-        if (row->sample && added.sequence->matcher)
-            ls_buffer_append(&self->owed, &added, sizeof added);
+        ls_buffer_append(&self->owed, &added, sizeof added);
     }
 }
 

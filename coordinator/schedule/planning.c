@@ -18,7 +18,8 @@ static void run(ls_scheduler *self, ls_sequence *sequence)
     if (room == 0 || awaits_verdict(self, sequence))
         return;
     int32_t end = sequence->position + LS_MIN(ls_sequence_backlog(sequence), room);
-    end = ls_cache_extend(&self->cache, sequence, end);
+    if (end > sequence->block_count * LS_BLOCK_TOKENS)
+        end = ls_cache_extend(&self->cache, sequence, end);
     ls_draft_add_row(&self->draft, sequence, end - sequence->position);
     ls_cache_publish(&self->cache, sequence);
 }
@@ -121,6 +122,24 @@ static void admit(ls_scheduler *self, ls_sequence *sequence, ls_prefix found)
     run(self, sequence);
 }
 
+/* Whether so many are free besides those owed to running sequences. Those are counted into *owed,
+ * which is -1 until then, only if it is a close call: without windows none is owed over an entry.
+ */
+static bool has_blocks(const ls_scheduler *self, int32_t needed, int32_t *owed)
+{
+    int32_t spare = ls_blocks_free(self->cache.blocks) - needed;
+    int32_t most = self->lines[LS_SEQUENCE_RUNNING].count * ls_group_count(self->cache.groups);
+    if (self->cache.groups.sliding == 0 && spare >= most)
+        return true;
+    if (*owed < 0) {
+        *owed = 0;
+        for (ls_sequence *it = first_in(self, LS_SEQUENCE_RUNNING); it;
+             it = TAILQ_NEXT(it, in_line))
+            *owed += ls_cache_owed(&self->cache, it);
+    }
+    return spare >= *owed;
+}
+
 /* Nobody overtakes a sequence that lacks room. One that waits for a sibling's blocks, or for its
  * own from the swap space, is passed, but its place is kept. Blocks are left for each running
  * sequence that may need more, or else the newcomer would be preempted before it had paid for its
@@ -128,10 +147,7 @@ static void admit(ls_scheduler *self, ls_sequence *sequence, ls_prefix found)
  * Returns whether one is left waiting for room that only a running sequence can give up. */
 static bool plan_admissions(ls_scheduler *self)
 {
-    int32_t kept_slots = 0, kept_blocks = 0;
-    for (ls_sequence *it = first_in(self, LS_SEQUENCE_RUNNING); it; it = TAILQ_NEXT(it, in_line))
-        kept_blocks += ls_cache_owed(&self->cache, it);
-
+    int32_t kept_slots = 0, kept_blocks = 0, owed = -1;
     const ls_draft *draft = &self->draft;
     ls_turns_restart(&self->turns);
     for (ls_sequence *it; (it = ls_turns_offer(&self->turns));) {
@@ -147,7 +163,7 @@ static bool plan_admissions(ls_scheduler *self)
             kept_slots++;
             continue;
         }
-        if (found.needed + kept_blocks > ls_blocks_free(self->cache.blocks))
+        if (!has_blocks(self, found.needed + kept_blocks, &owed))
             return true;
         if (self->lines[LS_SEQUENCE_RUNNING].count > 0 && ls_cache_is_far(&self->cache, found)) {
             self->expected[self->expected_count++] = it;
@@ -158,7 +174,7 @@ static bool plan_admissions(ls_scheduler *self)
         if (!can_begin(self, it, found))
             return false;
         admit(self, it, found);
-        kept_blocks += ls_cache_owed(&self->cache, it);
+        owed += owed < 0 ? 0 : ls_cache_owed(&self->cache, it);
     }
     return false;
 }

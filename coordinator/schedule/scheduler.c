@@ -1,6 +1,7 @@
 /* Sequences' way through the scheduler, and steps' way back. planning.c decides what runs. */
 #include <assert.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/memory.h"
 #include "common/random.h"
@@ -124,11 +125,10 @@ bool ls_scheduler_plan(ls_scheduler *self, ls_buffer *out)
     flight *sent = flight_of(self, draft->step);
     sent->prompt_tokens = 0;
     sent->row_count = draft->row_count;
-    for (int i = 0; i < draft->row_count; i++) {
-        sent->owners[i] = draft->owners[i];
-        sent->rows[i] = draft->rows[i];
+    memcpy(sent->owners, draft->owners, draft->row_count * sizeof(ls_sequence *));
+    memcpy(sent->rows, draft->rows, draft->row_count * sizeof *draft->rows);
+    for (int i = draft->short_rows; i < draft->row_count; i++)
         sent->prompt_tokens += ls_row_is_short(&draft->rows[i]) ? 0 : draft->rows[i].token_count;
-    }
     ls_mask_debts_note(&self->debts, draft);
     ls_draft_send(draft, out);
     return true;
