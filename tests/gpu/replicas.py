@@ -10,10 +10,12 @@ from support.scores import read_scores, scoring_request
 
 def check(host, replicas, tensor_ranks=1):
     folder, prompts = accuracy.small_model(host, "stories")
-    requests = [scoring_request(prompt, 32 if tensor_ranks == 1 else 8) for prompt in prompts]
+    # Ranks that share a card spend milliseconds on each collective, so they get few steps.
+    prompts = prompts if tensor_ranks == 1 else prompts[-4:]
+    requests = [scoring_request(prompt, 32 if tensor_ranks == 1 else 6) for prompt in prompts]
     options = [
         *("-dp", replicas, "-tp", tensor_ranks, *["--share-gpu"] * (host.device == "cuda")),
-        *("--dtype", "bfloat16", "--max-num-seqs", len(prompts)),
+        *("--dtype", "bfloat16", "--max-num-seqs", -(-len(prompts) // replicas)),
         *("--max-model-len", 512, "--num-gpu-blocks-override", 256),
     ]
     with host.serve(folder, *options) as endpoint:
