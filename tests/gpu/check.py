@@ -58,7 +58,7 @@ SMALL_LANE = {
     ),
     "ranks1/smollm-cut-fp8": partial(accuracy.check_fp8, name="smollm-cut"),
     "ranks2/smollm-cut-fp8": partial(accuracy.check_fp8, name="smollm-cut", ranks=2),
-    "replicas/3": partial(replicas.check, replicas=3),
+    "replicas/2x1": partial(replicas.check, replicas=2),
     "replicas/2x2": partial(replicas.check, replicas=2, tensor_ranks=2),
     "stages/3-stories": partial(stages.check_accuracy, name="stories", stages=3),
     "stages/2-smollm-cut": partial(stages.check_accuracy, name="smollm-cut", stages=2),
