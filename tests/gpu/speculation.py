@@ -1,5 +1,5 @@
-"""Speculative decoding. Under --deterministic, answers must be those of plain decoding, bit for bit,
-with drafts both accepted and rejected on the way."""
+"""Speculative decoding. Under --deterministic, answers must be those of plain decoding, bit for
+bit, with drafts both accepted and rejected on the way."""
 
 import functools
 import json
@@ -63,6 +63,7 @@ def answer(host, name, options, drafting=()):
     if shared:  # A collective then takes milliseconds.
         bodies = [body | {"max_tokens": 14} for body in bodies]
         options += ("--share-gpu",) * (host.device == "cuda")
+        drafting += ("--num-speculative-tokens", 2) * bool(drafting)
     if name in MADE_UP:
         options += ("--load-format", "dummy")
     sizes = (*SIZES, "--max-model-len", 512) if name == "stories" else SIZES

@@ -30,7 +30,7 @@ def requests(vocabulary, rounds=1, text=True, longest=90):
     for sampler in (SAMPLERS + NEEDING_TEXT * text) * rounds:
         refrain = [rng.randrange(3, vocabulary) for _ in range(rng.randrange(1, 9))]
         prompt = start * rng.randrange(2) + (refrain * longest)[: rng.randrange(1, longest)]
-        body = {"prompt": prompt, "max_tokens": rng.randrange(2, 80), "seed": len(bodies)}
+        body = {"prompt": prompt, "max_tokens": rng.randrange(9, 80), "seed": len(bodies)}
         bodies.append(body | {"ignore_eos": True, "return_token_ids": True} | sampler)
     return bodies
 
@@ -38,6 +38,8 @@ def requests(vocabulary, rounds=1, text=True, longest=90):
 def first_difference(bodies, got, expected):
     """Of two lists of replies; None if their choices are the same to the last bit."""
     for body, *pair in zip(bodies, got, expected, strict=True):
+        if len({it["usage"]["completion_tokens"] for it in pair}) > 1:
+            return f"{body}: the usage"
         if pair[0]["choices"] != pair[1]["choices"]:
             tokens = [[choice["token_ids"] for choice in it["choices"]] for it in pair]
             settings = {key: value for key, value in body.items() if key != "prompt"}

@@ -168,6 +168,53 @@ static void test_groups_and_swaps_keep_within_the_capacity(void **state)
     }
 }
 
+static void test_drafts_keep_within_the_capacity(void **state)
+{
+    (void)state;
+    static const struct {
+        size_t offset;
+        int32_t value;
+    } cases[] = {
+        {AT(rows[0].slack), 1}, /* As it is. The others are wrong. */
+        {AT(rows[0].slack), 17},
+        {AT(rows[0].slack), 2}, /* It then lacks a guess. */
+        {AT(rows[0].draft_count), 1},
+        {AT(rows[0].draft_count), -1},
+        {AT(rows[0].output_count), 2},
+        {AT(rows[0].sample), 0},
+        {AT(rows[0].guesses.first), 3},
+        {AT(rows[0].proposals), 3},
+        {AT(rows[0].proposals), 0}, /* Only proposals may follow tokens that are not yet known. */
+        {AT(rows[0].feed.first), 17},
+        {AT(rows[1].feed.count), 1},
+        {AT(rows[1].slack), 1},
+    };
+    ls_capacity wider = capacity;
+    wider.row_drafts = wider.step_drafts = 2;
+    wider.step_outputs = 6;
+    for (size_t i = 0; i < LS_COUNT(cases); i++) {
+        sample sent;
+        sample_init(&sent);
+        ls_row *row = &sent.rows[0];
+        row->token_count = row->output_count = 3;
+        row->draft_count = row->proposals = 2;
+        row->slack = 1;
+        row->guesses = (ls_range){1, 3};
+        row->feed = (ls_range){18, 2};
+        memcpy((char *)&sent + cases[i].offset, &cases[i].value, sizeof(int32_t));
+        ls_buffer bytes = {0};
+        ls_plan_encode(&sent.plan, &bytes);
+        ls_error err;
+        ls_plan got;
+        ls_status status = ls_plan_decode(bytes.data, bytes.size, &wider, &got, &err);
+        if (i > 0)
+            LS_EXPECT_FAILURE(status, LS_ERR_RANK, "bad rows");
+        else
+            LS_EXPECT_OK(status);
+        ls_buffer_free(&bytes);
+    }
+}
+
 static void test_a_result_comes_back_if_its_counts_add_up(void **state)
 {
     (void)state;
@@ -254,6 +301,7 @@ int main(void)
         cmocka_unit_test(test_a_plan_comes_back_and_no_other_length_does),
         cmocka_unit_test(test_a_plan_that_exceeds_the_capacity_is_refused),
         cmocka_unit_test(test_groups_and_swaps_keep_within_the_capacity),
+        cmocka_unit_test(test_drafts_keep_within_the_capacity),
         cmocka_unit_test(test_a_result_comes_back_if_its_counts_add_up),
         cmocka_unit_test(test_masks_come_back_if_they_name_what_is_there),
         cmocka_unit_test(test_buckets_hold_their_rows_within_the_slots),
