@@ -8,14 +8,14 @@
  */
 #define TRIMMED_ENTRIES 4
 
-void ls_cache_init(ls_cache *self, const ls_schedule_options *options, ls_draft *draft)
+void ls_cache_init(ls_cache *self, const ls_schedule_options *options, ls_sketch *sketch)
 {
     const ls_capacity *capacity = &options->capacity;
     *self = (ls_cache){.groups = capacity->groups,
                        .prefix_caching = options->prefix_caching,
                        .swaps_preempted = capacity->host_blocks > 0 && !options->recompute,
                        .blocks = ls_blocks_create(capacity->blocks)};
-    ls_swap_init(&self->swap, self->blocks, draft);
+    ls_swap_init(&self->swap, self->blocks, sketch);
 }
 
 void ls_cache_free(ls_cache *self)
@@ -184,7 +184,7 @@ ls_prefix ls_cache_find(ls_cache *self, ls_sequence *sequence)
             if (block == LS_NO_BLOCK)
                 continue;
             found.needed -= ls_blocks_is_held(self->blocks, block);
-            found.unwritten |= ls_blocks_step(self->blocks, block) == self->swap.draft->step;
+            found.unwritten |= ls_blocks_step(self->blocks, block) == self->swap.sketch->step;
         }
     }
     return found;
@@ -229,7 +229,7 @@ void ls_cache_attach(ls_cache *self, ls_sequence *sequence, ls_prefix prefix)
 
 bool ls_cache_is_far(const ls_cache *self, ls_prefix prefix)
 {
-    return prefix.away > self->swap.draft->capacity.hidden_copies / NEAR_PART;
+    return prefix.away > self->swap.sketch->capacity.hidden_copies / NEAR_PART;
 }
 
 /* Leaves the prefix on the device, or so many more blocks of it, for the sequence to find. */
@@ -242,9 +242,9 @@ static void prefetch(ls_cache *self, ls_sequence *sequence, int32_t copies)
 void ls_cache_settle(ls_cache *self, ls_sequence *const *expected, int32_t count)
 {
     ls_swap *swap = &self->swap;
-    const ls_capacity *capacity = &swap->draft->capacity;
-    if (swap->host && swap->draft->row_count > 0) {
-        int64_t steps = (capacity->step_tokens - swap->draft->tokens_left) / SHORT_STEP_TOKENS;
+    const ls_capacity *capacity = &swap->sketch->capacity;
+    if (swap->host && swap->sketch->row_count > 0) {
+        int64_t steps = (capacity->step_tokens - swap->sketch->tokens_left) / SHORT_STEP_TOKENS;
         int32_t copies = (int32_t)LS_MIN(capacity->hidden_copies * LS_MAX(steps, 1), INT32_MAX);
         swap->beside = true;
         for (int32_t i = 0; i < count && copies > 0; i++) {

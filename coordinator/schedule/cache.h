@@ -15,8 +15,8 @@ typedef struct ls_cache {
     int32_t awaiting; /* Sequences whose blocks are kept for them while they wait. */
 } ls_cache;
 
-/* The draft outlives it. */
-void ls_cache_init(ls_cache *self, const ls_schedule_options *options, ls_draft *draft);
+/* The sketch outlives it. */
+void ls_cache_init(ls_cache *self, const ls_schedule_options *options, ls_sketch *sketch);
 void ls_cache_free(ls_cache *self);
 
 /* Running sequences. */

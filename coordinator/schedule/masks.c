@@ -16,17 +16,17 @@ typedef struct debt {
     bool speculates;
 } debt;
 
-void ls_mask_debts_note(ls_mask_debts *self, const ls_draft *draft)
+void ls_mask_debts_note(ls_mask_debts *self, const ls_sketch *sketch)
 {
-    self->step = draft->step;
+    self->step = sketch->step;
     self->paid = 0;
     ls_buffer_truncate(&self->owed, 0);
-    for (int32_t i = 0, outputs = 0; i < draft->row_count; i++) {
-        const ls_row *row = &draft->rows[i];
+    for (int32_t i = 0, outputs = 0; i < sketch->row_count; i++) {
+        const ls_row *row = &sketch->rows[i];
         outputs += row->output_count;
-        if (!row->sample || !draft->owners[i]->matcher)
+        if (!row->sample || !sketch->owners[i]->matcher)
             continue;
-        debt added = {.sequence = draft->owners[i],
+        debt added = {.sequence = sketch->owners[i],
                       .position = row->position + row->token_count - row->draft_count,
                       .output = outputs - ls_row_samples(row),
                       .draft_count = row->draft_count,

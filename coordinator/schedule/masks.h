@@ -1,7 +1,7 @@
 /* coordinator/schedule/masks.h: the masks that the latest plan is owed, and the message that is
  * being written. {0} owes none. Private to this folder. */
 #pragma once
-#include "coordinator/schedule/draft.h"
+#include "coordinator/schedule/sketch.h"
 
 typedef struct ls_mask_debts {
     uint64_t step;
@@ -12,7 +12,7 @@ typedef struct ls_mask_debts {
 } ls_mask_debts;
 
 /* Notes what a plan that is about to be sent needs. Nothing is owed or unsent before. */
-void ls_mask_debts_note(ls_mask_debts *self, const ls_draft *draft);
+void ls_mask_debts_note(ls_mask_debts *self, const ls_sketch *sketch);
 
 /* Whether some mask is yet to be built or sent. */
 bool ls_mask_debts_are_open(const ls_mask_debts *self);

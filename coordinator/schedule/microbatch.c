@@ -4,7 +4,7 @@
 
 static int32_t age_of(const ls_scheduler *scheduler, const ls_sequence *sequence)
 {
-    return (int32_t)LS_MIN(scheduler->draft.step - sequence->last_step, INT32_MAX);
+    return (int32_t)LS_MIN(scheduler->sketch.step - sequence->last_step, INT32_MAX);
 }
 
 /* The higher goes first; -1 does not go. */
@@ -71,12 +71,12 @@ int32_t ls_microbatch_prompt_tokens(const ls_scheduler *scheduler)
     if (options->stages <= 1 || options->microbatch_tokens == 0 || !options->chunked_prefill)
         return INT32_MAX;
     int64_t tokens = 0;
-    for (uint64_t step = scheduler->totals.steps + 1; step < scheduler->draft.step; step++)
+    for (uint64_t step = scheduler->totals.steps + 1; step < scheduler->sketch.step; step++)
         tokens += flight_of(scheduler, step)->prompt_tokens;
     for (const ls_sequence *it = first_in(scheduler, LS_SEQUENCE_RUNNING); it;
          it = TAILQ_NEXT(it, in_line))
         tokens += is_decoding(it) ? 0 : ls_sequence_backlog(it);
-    int32_t slots = scheduler->draft.slots_left;
+    int32_t slots = scheduler->sketch.slots_left;
     for (const ls_sequence *it = first_in(scheduler, LS_SEQUENCE_WAITING); it && slots-- > 0;
          it = TAILQ_NEXT(it, in_line))
         tokens += ls_sequence_backlog(it);

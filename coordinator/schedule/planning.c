@@ -14,13 +14,13 @@
 /* Runs as much of the backlog as there is room for, in the plan and in the cache. */
 static void run(ls_scheduler *self, ls_sequence *sequence)
 {
-    int32_t room = ls_draft_room(&self->draft, sequence, sequence->position);
+    int32_t room = ls_sketch_room(&self->sketch, sequence, sequence->position);
     if (room == 0 || awaits_verdict(self, sequence))
         return;
     int32_t end = sequence->position + LS_MIN(ls_sequence_backlog(sequence), room);
     if (end > sequence->block_count * LS_BLOCK_TOKENS)
         end = ls_cache_extend(&self->cache, sequence, end);
-    ls_draft_add_row(&self->draft, sequence, end - sequence->position);
+    ls_sketch_add_row(&self->sketch, sequence, end - sequence->position);
     ls_cache_publish(&self->cache, sequence);
 }
 
@@ -57,7 +57,7 @@ static void share_room(ls_scheduler *self)
 {
     bool unfair = self->crowded && ls_turns_favour_neediest(&self->turns);
     self->unfair_steps = unfair ? LS_MIN(self->unfair_steps + 1, PATIENCE) : 0;
-    if (self->unfair_steps == PATIENCE && self->draft.releases.size == 0)
+    if (self->unfair_steps == PATIENCE && self->sketch.releases.size == 0)
         preempt(self, victim(self));
 }
 
@@ -93,7 +93,7 @@ static bool plan_decoding(ls_scheduler *self, ls_microbatch batch)
 static void plan_begun_prompts(ls_scheduler *self)
 {
     for (ls_sequence *it = first_in(self, LS_SEQUENCE_RUNNING); it; it = TAILQ_NEXT(it, in_line)) {
-        if (it->last_step != self->draft.step && !is_decoding(it))
+        if (it->last_step != self->sketch.step && !is_decoding(it))
             run(self, it);
     }
 }
@@ -106,7 +106,7 @@ static bool can_begin(const ls_scheduler *self, const ls_sequence *sequence, ls_
     bool fits_a_step =
         end - first <= capacity->step_tokens && end - sequence->asked <= capacity->step_outputs;
     int32_t least = !self->options.chunked_prefill && fits_a_step ? end - first : 1;
-    return ls_draft_room(&self->draft, sequence, first) >= least;
+    return ls_sketch_room(&self->sketch, sequence, first) >= least;
 }
 
 static void admit(ls_scheduler *self, ls_sequence *sequence, ls_prefix found)
@@ -118,7 +118,7 @@ static void admit(ls_scheduler *self, ls_sequence *sequence, ls_prefix found)
         self->totals.prompt_tokens += sequence->prompt_tokens;
     }
     ls_scheduler_move(self, sequence, LS_SEQUENCE_RUNNING);
-    ls_draft_admit(&self->draft, sequence);
+    ls_sketch_admit(&self->sketch, sequence);
     run(self, sequence);
 }
 
@@ -148,15 +148,15 @@ static bool has_blocks(const ls_scheduler *self, int32_t needed, int32_t *owed)
 static bool plan_admissions(ls_scheduler *self)
 {
     int32_t kept_slots = 0, kept_blocks = 0, owed = -1;
-    const ls_draft *draft = &self->draft;
+    const ls_sketch *sketch = &self->sketch;
     ls_turns_restart(&self->turns);
     for (ls_sequence *it; (it = ls_turns_offer(&self->turns));) {
-        if (draft->slots_left == 0 ||
+        if (sketch->slots_left == 0 ||
             self->lines[LS_SEQUENCE_RUNNING].count >= self->options.capacity.step_tokens)
             return true;
         /* An admission lists every token, so one that was preempted waits for its last results. */
-        if (draft->slots_left == kept_slots || draft->tokens_left == 0 ||
-            !ls_draft_can_carry(draft, it) || it->rows_in_flight > 0)
+        if (sketch->slots_left == kept_slots || sketch->tokens_left == 0 ||
+            !ls_sketch_can_carry(sketch, it) || it->rows_in_flight > 0)
             return false;
         ls_prefix found = ls_cache_find(&self->cache, it);
         if (found.unwritten) {
@@ -192,13 +192,13 @@ void ls_scheduler_choose_rows(ls_scheduler *self)
     share_room(self);
     grow(self);
     bool begun = plan_decoding(self, ls_microbatch_of_ripe(self));
-    int32_t held_back = ls_draft_hold_back(&self->draft, ls_microbatch_prompt_tokens(self));
+    int32_t held_back = ls_sketch_hold_back(&self->sketch, ls_microbatch_prompt_tokens(self));
     if (begun)
         plan_begun_prompts(self);
     self->expected_count = 0;
     self->crowded = plan_admissions(self);
-    ls_draft_give_back(&self->draft, held_back);
-    if (self->draft.row_count == 0)
+    ls_sketch_give_back(&self->sketch, held_back);
+    if (self->sketch.row_count == 0)
         plan_decoding(self, ls_microbatch_of_early(self));
     ls_speculator_extend_rows(&self->speculator, spare_blocks(self));
     ls_cache_settle(&self->cache, self->expected, self->expected_count);

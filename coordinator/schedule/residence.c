@@ -159,10 +159,10 @@ void ls_residence_leave(ls_residence *self, ls_sequence *sequence)
     sequence->lane = NULL;
 }
 
-static void command(ls_residence *self, ls_draft *draft, ls_command order)
+static void command(ls_residence *self, ls_sketch *sketch, ls_command order)
 {
-    ls_draft_command(draft, order);
-    self->commanded_step = draft->step;
+    ls_sketch_command(sketch, order);
+    self->commanded_step = sketch->step;
 }
 
 static int32_t choose_place(const ls_residence *self)
@@ -178,7 +178,7 @@ static int32_t choose_place(const ls_residence *self)
     return best;
 }
 
-static void start_read(ls_residence *self, ls_draft *draft)
+static void start_read(ls_residence *self, ls_sketch *sketch)
 {
     tenant *first = NULL;
     for (tenant *it = self->tenants; it && !self->reading; it = it->next) {
@@ -192,15 +192,15 @@ static void start_read(ls_residence *self, ls_draft *draft)
         self->places[place]->place = NO_PLACE;
     self->places[place] = self->reading = first;
     first->place = place;
-    self->read_step = draft->step;
+    self->read_step = sketch->step;
     self->reads++;
 
     const ls_adapter_spec *adapter = &first->adapter;
     memcpy(self->source.hash, adapter->hash, sizeof adapter->hash);
     memset(self->source.path, 0, sizeof self->source.path);
     snprintf(self->source.path, sizeof self->source.path, "%s", adapter->path);
-    draft->adapter = &self->source;
-    command(self, draft,
+    sketch->adapter = &self->source;
+    command(self, sketch,
             (ls_command){LS_COMMAND_READ_ADAPTER, {place, adapter->rank, adapter->seed}});
 }
 
@@ -236,7 +236,7 @@ static tenant **choose_slot(const ls_residence *self)
 }
 
 /* Returns how many adapters on the host are left without. */
-static int32_t give_slots(ls_residence *self, ls_draft *draft, ls_turns *turns)
+static int32_t give_slots(ls_residence *self, ls_sketch *sketch, ls_turns *turns)
 {
     for (;;) {
         tenant *first = NULL;
@@ -257,7 +257,7 @@ static int32_t give_slots(ls_residence *self, ls_draft *draft, ls_turns *turns)
         *slot = first;
         first->slot = (int32_t)(slot - self->slots) + 1;
         self->copies++;
-        command(self, draft, (ls_command){LS_COMMAND_USE_ADAPTER, {first->slot, first->place}});
+        command(self, sketch, (ls_command){LS_COMMAND_USE_ADAPTER, {first->slot, first->place}});
         let_in(self, first, turns);
     }
 }
@@ -283,16 +283,16 @@ static void close_gates(ls_residence *self, int32_t wanted)
     }
 }
 
-void ls_residence_plan(ls_residence *self, ls_draft *draft, ls_turns *turns)
+void ls_residence_plan(ls_residence *self, ls_sketch *sketch, ls_turns *turns)
 {
     /* The read goes first, to take a place whose adapter has just been copied before that can lose
      * its slot and need the place again. */
-    start_read(self, draft);
+    start_read(self, sketch);
     for (int32_t i = 0; i < self->capacity.adapter_slots && self->slots[i]; i++) {
         if (self->slots[i]->last_call)
             let_in(self, self->slots[i], turns);
     }
-    close_gates(self, give_slots(self, draft, turns));
+    close_gates(self, give_slots(self, sketch, turns));
     for (tenant **link = &self->tenants, *it; (it = *link);) {
         if (it->slot && !it->closed)
             let_in(self, it, turns);
@@ -303,13 +303,13 @@ void ls_residence_plan(ls_residence *self, ls_draft *draft, ls_turns *turns)
     }
 }
 
-bool ls_residence_await(ls_residence *self, ls_draft *draft, bool any_in_flight)
+bool ls_residence_await(ls_residence *self, ls_sketch *sketch, bool any_in_flight)
 {
-    bool bare = draft->row_count == 0;
-    bool asks = bare ? self->commanded_step == draft->step || (self->reading && !any_in_flight)
+    bool bare = sketch->row_count == 0;
+    bool asks = bare ? self->commanded_step == sketch->step || (self->reading && !any_in_flight)
                      : self->reading != NULL;
     if (asks)
-        ls_draft_command(draft, (ls_command){.kind = LS_COMMAND_AWAIT_ADAPTER});
+        ls_sketch_command(sketch, (ls_command){.kind = LS_COMMAND_AWAIT_ADAPTER});
     return asks;
 }
 

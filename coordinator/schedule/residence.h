@@ -5,7 +5,7 @@
  * adapter has a slot. From then until its finish, through any preemption, it keeps the slot, so it
  * ends on the weights that it began with whatever becomes of the files. */
 #pragma once
-#include "coordinator/schedule/draft.h"
+#include "coordinator/schedule/sketch.h"
 #include "coordinator/schedule/turns.h"
 
 typedef struct ls_residence ls_residence;
@@ -24,10 +24,10 @@ void ls_residence_arrive(ls_residence *self, ls_sequence *sequence);
 void ls_residence_leave(ls_residence *self, ls_sequence *sequence);
 
 /* Before a plan's rows are chosen: moves adapters, and lets sequences through. */
-void ls_residence_plan(ls_residence *self, ls_draft *draft, ls_turns *turns);
+void ls_residence_plan(ls_residence *self, ls_sketch *sketch, ls_turns *turns);
 
 /* After that: asks how a read stands. Returns whether the plan must go out even without rows. */
-bool ls_residence_await(ls_residence *self, ls_draft *draft, bool any_in_flight);
+bool ls_residence_await(ls_residence *self, ls_sketch *sketch, bool any_in_flight);
 
 void ls_residence_commit(ls_residence *self, const ls_result *result);
 

@@ -18,7 +18,7 @@ static void leave_line(ls_scheduler *self, ls_sequence *sequence)
 void ls_scheduler_move(ls_scheduler *self, ls_sequence *sequence, ls_sequence_state state)
 {
     if (sequence->state == LS_SEQUENCE_RUNNING) {
-        ls_draft_release(&self->draft, sequence);
+        ls_sketch_release(&self->sketch, sequence);
         ls_drafting_rewind(&sequence->drafting);
         ls_cache_release(&self->cache, sequence, state == LS_SEQUENCE_WAITING);
     } else {
@@ -102,7 +102,7 @@ void ls_scheduler_cancel_all(ls_scheduler *self)
 
 static int32_t steps_in_flight(const ls_scheduler *self)
 {
-    return (int32_t)(self->draft.step - 1 - self->totals.steps);
+    return (int32_t)(self->sketch.step - 1 - self->totals.steps);
 }
 
 bool ls_scheduler_plan(ls_scheduler *self, ls_buffer *out)
@@ -112,25 +112,25 @@ bool ls_scheduler_plan(ls_scheduler *self, ls_buffer *out)
         ls_mask_debts_are_open(&self->debts) || self->speculator.awaited_step > self->totals.steps)
         return false;
     /* The line of running sequences is a list, on which each miss would wait for the last. */
-    const flight *last = flight_of(self, self->draft.step - 1);
+    const flight *last = flight_of(self, self->sketch.step - 1);
     for (int i = 0; i < last->row_count; i++)
         ls_sequence_prefetch(last->owners[i]);
-    ls_residence_plan(self->residence, &self->draft, &self->turns);
+    ls_residence_plan(self->residence, &self->sketch, &self->turns);
     ls_scheduler_choose_rows(self);
 
-    ls_draft *draft = &self->draft;
-    bool asks = ls_residence_await(self->residence, draft, steps_in_flight(self) > 0);
-    if (draft->row_count == 0 && !asks)
+    ls_sketch *sketch = &self->sketch;
+    bool asks = ls_residence_await(self->residence, sketch, steps_in_flight(self) > 0);
+    if (sketch->row_count == 0 && !asks)
         return false;
-    flight *sent = flight_of(self, draft->step);
+    flight *sent = flight_of(self, sketch->step);
     sent->prompt_tokens = 0;
-    sent->row_count = draft->row_count;
-    memcpy(sent->owners, draft->owners, draft->row_count * sizeof(ls_sequence *));
-    memcpy(sent->rows, draft->rows, draft->row_count * sizeof *draft->rows);
-    for (int i = draft->short_rows; i < draft->row_count; i++)
-        sent->prompt_tokens += ls_row_is_short(&draft->rows[i]) ? 0 : draft->rows[i].token_count;
-    ls_mask_debts_note(&self->debts, draft);
-    ls_draft_send(draft, out);
+    sent->row_count = sketch->row_count;
+    memcpy(sent->owners, sketch->owners, sketch->row_count * sizeof(ls_sequence *));
+    memcpy(sent->rows, sketch->rows, sketch->row_count * sizeof *sketch->rows);
+    for (int i = sketch->short_rows; i < sketch->row_count; i++)
+        sent->prompt_tokens += ls_row_is_short(&sketch->rows[i]) ? 0 : sketch->rows[i].token_count;
+    ls_mask_debts_note(&self->debts, sketch);
+    ls_sketch_send(sketch, out);
     return true;
 }
 
@@ -306,9 +306,9 @@ ls_status ls_scheduler_create(const ls_schedule_options *options, ls_scheduler *
 
     ls_scheduler *self = *out = LS_NEW(ls_scheduler, 1);
     self->options = *options;
-    ls_draft_init(&self->draft, capacity);
-    ls_cache_init(&self->cache, options, &self->draft);
-    ls_speculator_init(&self->speculator, &options->speculation, &self->draft, &self->cache);
+    ls_sketch_init(&self->sketch, capacity);
+    ls_cache_init(&self->cache, options, &self->sketch);
+    ls_speculator_init(&self->speculator, &options->speculation, &self->sketch, &self->cache);
     self->expected = LS_NEW(ls_sequence *, capacity->slots);
     TAILQ_INIT(&self->turns);
     self->residence = ls_residence_create(capacity, dismiss, self);
@@ -343,7 +343,7 @@ void ls_scheduler_destroy(ls_scheduler **self)
     ls_residence_destroy(&it->residence);
     ls_mask_debts_free(&it->debts);
     ls_speculator_free(&it->speculator);
-    ls_draft_free(&it->draft);
+    ls_sketch_free(&it->sketch);
     ls_cache_free(&it->cache);
     free(it->expected);
     free(it);

@@ -26,7 +26,7 @@ typedef struct flight {
 
 struct ls_scheduler {
     ls_schedule_options options;
-    ls_draft draft;
+    ls_sketch sketch;
     ls_cache cache;
     ls_sequence **expected; /* Those passed over in this plan, while their prefixes are fetched. */
     int32_t expected_count;
@@ -70,5 +70,5 @@ static inline flight *flight_of(const ls_scheduler *self, uint64_t step)
 /* One that stops running gives up its slot and blocks. */
 void ls_scheduler_move(ls_scheduler *self, ls_sequence *sequence, ls_sequence_state state);
 
-/* Fills the draft. */
+/* Fills the sketch. */
 void ls_scheduler_choose_rows(ls_scheduler *self);

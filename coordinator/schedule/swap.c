@@ -1,10 +1,10 @@
 #include "coordinator/schedule/swap.h"
 
-void ls_swap_init(ls_swap *self, ls_blocks *device, ls_draft *draft)
+void ls_swap_init(ls_swap *self, ls_blocks *device, ls_sketch *sketch)
 {
-    int32_t count = draft->capacity.host_blocks;
+    int32_t count = sketch->capacity.host_blocks;
     *self = (ls_swap){
-        .device = device, .host = count > 0 ? ls_blocks_create(count) : NULL, .draft = draft};
+        .device = device, .host = count > 0 ? ls_blocks_create(count) : NULL, .sketch = sketch};
 }
 
 void ls_swap_free(ls_swap *self)
@@ -15,7 +15,7 @@ void ls_swap_free(ls_swap *self)
 
 static void copy(ls_swap *self, ls_command_kind kind, int32_t block, int32_t twin)
 {
-    ls_draft_command(self->draft, (ls_command){kind, {block, twin, self->beside}});
+    ls_sketch_command(self->sketch, (ls_command){kind, {block, twin, self->beside}});
     ++*(kind == LS_COMMAND_SWAP_OUT ? &self->blocks_out : &self->blocks_in);
 }
 
@@ -69,7 +69,7 @@ int32_t ls_swap_fetch(ls_swap *self, const ls_block_key *key)
 void ls_swap_save_ahead(ls_swap *self, ls_worth most, int32_t copies)
 {
     /* What is saved ahead is in both pools, so it may not have much of the host's. */
-    const ls_capacity *capacity = &self->draft->capacity;
+    const ls_capacity *capacity = &self->sketch->capacity;
     int32_t entries = LS_CEIL_DIV(capacity->step_tokens, LS_BLOCK_TOKENS);
     int32_t wanted = LS_MIN(ls_group_count(capacity->groups) * entries, capacity->host_blocks / 4);
     int32_t ready = ls_blocks_count(self->device, LS_WORTH_NOTHING) +

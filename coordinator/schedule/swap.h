@@ -2,18 +2,18 @@
  * goes there when the device needs its place, and is found there by the same key.
  * Private to this folder. */
 #pragma once
-#include "coordinator/schedule/draft.h"
+#include "coordinator/schedule/sketch.h"
 
 typedef struct ls_swap {
     ls_blocks *device; /* Borrowed. */
     ls_blocks *host;   /* NULL without a swap space. */
-    ls_draft *draft;   /* Gets the copies. */
+    ls_sketch *sketch; /* Gets the copies. */
     ls_buffer kept;    /* Host blocks that the plan being written may read. */
     bool beside;       /* The plan's rows do not wait for the copies made now. */
     uint64_t blocks_out, blocks_in;
 } ls_swap;
 
-void ls_swap_init(ls_swap *self, ls_blocks *device, ls_draft *draft);
+void ls_swap_init(ls_swap *self, ls_blocks *device, ls_sketch *sketch);
 void ls_swap_free(ls_swap *self);
 
 /* As ls_blocks_take on the device, but first saves what the block holds. */

@@ -18,7 +18,7 @@
 /* Catching up must pay for itself within so many steps. */
 #define PAYBACK_STEPS 128
 
-void ls_speculator_init(ls_speculator *self, const ls_speculation *settings, ls_draft *plan,
+void ls_speculator_init(ls_speculator *self, const ls_speculation *settings, ls_sketch *plan,
                         ls_cache *cache)
 {
     *self = (ls_speculator){.settings = *settings, .plan = plan, .cache = cache};
@@ -69,7 +69,7 @@ static bool decodes(const ls_row *row, const ls_sequence *sequence)
            (row->table_first > 0 || row->blocks.count == 0);
 }
 
-static ls_load load_of(const ls_draft *plan)
+static ls_load load_of(const ls_sketch *plan)
 {
     ls_load load = {
         .room = LS_MIN(plan->capacity.step_drafts, LS_MIN(plan->tokens_left, plan->outputs_left))};
@@ -129,7 +129,7 @@ static bool look_up(ls_speculator *self, ls_sequence *sequence, ls_candidate *ou
 
 static void add_guesses(ls_speculator *self, int32_t index, int32_t count)
 {
-    ls_draft *plan = self->plan;
+    ls_sketch *plan = self->plan;
     ls_sequence *sequence = plan->owners[index];
     ls_drafting *drafting = &sequence->drafting;
     const int32_t slack = plan->rows[index].slack;
@@ -145,14 +145,14 @@ static void add_guesses(ls_speculator *self, int32_t index, int32_t count)
                 : ls_lookup_guess(&drafting->lookup, sequence->tokens,
                                   position - sequence->token_count);
     }
-    ls_draft_add_drafts(plan, index, count, drafting->guesses);
+    ls_sketch_add_drafts(plan, index, count, drafting->guesses);
     if (self->settings.patient)
         self->awaited_step = plan->step;
 }
 
 static void extend_by_lookup(ls_speculator *self)
 {
-    const ls_draft *plan = self->plan;
+    const ls_sketch *plan = self->plan;
     const ls_load load = load_of(plan);
     int count = 0;
     for (int32_t i = 0; i < plan->short_rows; i++) {
@@ -233,7 +233,7 @@ static void add_feed(ls_speculator *self, int32_t index, int32_t proposals, int3
         self->marks[*ls_sequence_entry(sequence, entry)] = 0;
     it->fed = feed.first + feed.count - row->slack - row->draft_count;
     it->proposed = proposals;
-    ls_draft_add_feed(self->plan, index, feed, proposals);
+    ls_sketch_add_feed(self->plan, index, feed, proposals);
 }
 
 /* A first stage has no draft model, so the plan brings it the proposals. */
@@ -245,13 +245,13 @@ static int32_t verify_proposals(ls_speculator *self, int32_t index, int32_t room
     int32_t count = LS_MIN(it->proposed, brought ? LS_MIN(room, self->plan->admitted_left) : room);
     it->proposed = 0;
     if (count > 0 && (count = reserve(self, sequence, count)) > 0)
-        ls_draft_add_drafts(self->plan, index, count, brought ? it->guesses : NULL);
+        ls_sketch_add_drafts(self->plan, index, count, brought ? it->guesses : NULL);
     return count;
 }
 
 static void extend_by_model(ls_speculator *self)
 {
-    const ls_draft *plan = self->plan;
+    const ls_sketch *plan = self->plan;
     const ls_load load = load_of(plan);
     int32_t room = load.room, tokens_left = plan->capacity.step_tokens;
     int count = 0;

@@ -6,7 +6,7 @@
 
 typedef struct ls_speculator {
     ls_speculation settings;
-    ls_draft *plan;
+    ls_sketch *plan;
     ls_cache *cache;
     ls_candidate *candidates;
     ls_match_odds match_odds;
@@ -19,7 +19,7 @@ typedef struct ls_speculator {
 } ls_speculator;
 
 /* The plan and the cache outlive it. */
-void ls_speculator_init(ls_speculator *self, const ls_speculation *settings, ls_draft *plan,
+void ls_speculator_init(ls_speculator *self, const ls_speculation *settings, ls_sketch *plan,
                         ls_cache *cache);
 void ls_speculator_free(ls_speculator *self);
 

@@ -47,7 +47,7 @@ void audit_blocks(const simulation *sim)
 {
     const ls_cache *cache = &sim->scheduler->cache;
     const ls_capacity *capacity = &sim->model.options.capacity;
-    if (sim->scheduler->draft.commands.size > 0)
+    if (sim->scheduler->sketch.commands.size > 0)
         return; /* The records are ahead, by copies that go with the next plan. */
     pool pools[] = {{cache->blocks, sim->model.cache.device, .size = capacity->blocks},
                     {cache->swap.host, sim->model.cache.host, .size = capacity->host_blocks}};

@@ -1,4 +1,4 @@
-#include "coordinator/schedule/draft.h"
+#include "coordinator/schedule/sketch.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -7,7 +7,7 @@
 
 #define COUNT(buffer, type) ((int32_t)((buffer).size / sizeof(type)))
 
-static void start_plan(ls_draft *self)
+static void start_plan(ls_sketch *self)
 {
     self->step++;
     self->tokens_left = self->capacity.step_tokens;
@@ -24,19 +24,19 @@ static void start_plan(ls_draft *self)
     ls_buffer_truncate(&self->commands, 0);
 }
 
-void ls_draft_init(ls_draft *self, const ls_capacity *capacity)
+void ls_sketch_init(ls_sketch *self, const ls_capacity *capacity)
 {
-    *self = (ls_draft){.capacity = *capacity,
-                       .owners = LS_NEW(ls_sequence *, capacity->slots),
-                       .free_slots = LS_NEW(int32_t, capacity->slots),
-                       .generations = LS_NEW(uint32_t, capacity->slots),
-                       .rows = LS_NEW(ls_row, capacity->slots)};
+    *self = (ls_sketch){.capacity = *capacity,
+                        .owners = LS_NEW(ls_sequence *, capacity->slots),
+                        .free_slots = LS_NEW(int32_t, capacity->slots),
+                        .generations = LS_NEW(uint32_t, capacity->slots),
+                        .rows = LS_NEW(ls_row, capacity->slots)};
     for (int32_t slot = capacity->slots - 1; slot >= 0; slot--)
         self->free_slots[self->slots_left++] = slot;
     start_plan(self);
 }
 
-void ls_draft_free(ls_draft *self)
+void ls_sketch_free(ls_sketch *self)
 {
     free(self->owners);
     free(self->free_slots);
@@ -57,15 +57,15 @@ static ls_range append_ids(ls_buffer *to, const int32_t *ids, int32_t count)
     return range;
 }
 
-bool ls_draft_can_carry(const ls_draft *self, const ls_sequence *sequence)
+bool ls_sketch_can_carry(const ls_sketch *self, const ls_sequence *sequence)
 {
     return sequence->token_count <= self->admitted_left &&
            ls_rule_words(sequence->rule_sizes) <= self->rules_left;
 }
 
-void ls_draft_admit(ls_draft *self, ls_sequence *sequence)
+void ls_sketch_admit(ls_sketch *self, ls_sequence *sequence)
 {
-    assert(self->slots_left > 0 && ls_draft_can_carry(self, sequence));
+    assert(self->slots_left > 0 && ls_sketch_can_carry(self, sequence));
     sequence->slot = self->free_slots[--self->slots_left];
     self->admitted_left -= sequence->token_count;
     self->rules_left -= ls_rule_words(sequence->rule_sizes);
@@ -84,33 +84,33 @@ void ls_draft_admit(ls_draft *self, ls_sequence *sequence)
     ls_buffer_append(&self->admissions, &admission, sizeof admission);
 }
 
-void ls_draft_release(ls_draft *self, const ls_sequence *sequence)
+void ls_sketch_release(ls_sketch *self, const ls_sequence *sequence)
 {
     assert(sequence->last_step != self->step);
     self->free_slots[self->slots_left++] = sequence->slot;
     append_ids(&self->releases, &sequence->slot, 1);
 }
 
-int32_t ls_draft_room(const ls_draft *self, const ls_sequence *sequence, int32_t position)
+int32_t ls_sketch_room(const ls_sketch *self, const ls_sequence *sequence, int32_t position)
 {
     int32_t without_output = sequence->asked - position;
     return LS_MIN(self->tokens_left, without_output + self->outputs_left);
 }
 
-int32_t ls_draft_hold_back(ls_draft *self, int32_t tokens)
+int32_t ls_sketch_hold_back(ls_sketch *self, int32_t tokens)
 {
     int32_t held_back = LS_MAX(self->tokens_left - tokens, 0);
     self->tokens_left -= held_back;
     return held_back;
 }
 
-void ls_draft_give_back(ls_draft *self, int32_t held_back)
+void ls_sketch_give_back(ls_sketch *self, int32_t held_back)
 {
     self->tokens_left += held_back;
 }
 
 /* The entries before `end` that the slot lacks, table after table. */
-static ls_range append_entries(ls_draft *self, const ls_sequence *sequence, int32_t end)
+static ls_range append_entries(ls_sketch *self, const ls_sequence *sequence, int32_t end)
 {
     ls_range range = {COUNT(self->blocks, int32_t), end - sequence->blocks_sent};
     for (int32_t group = 0; range.count > 0 && group < sequence->groups; group++) {
@@ -120,7 +120,7 @@ static ls_range append_entries(ls_draft *self, const ls_sequence *sequence, int3
     return range;
 }
 
-void ls_draft_add_row(ls_draft *self, ls_sequence *sequence, int32_t token_count)
+void ls_sketch_add_row(ls_sketch *self, ls_sequence *sequence, int32_t token_count)
 {
     int32_t end = sequence->position + token_count;
     int32_t table_end = LS_MAX(LS_CEIL_DIV(end, LS_BLOCK_TOKENS), sequence->blocks_sent);
@@ -157,7 +157,7 @@ void ls_draft_add_row(ls_draft *self, ls_sequence *sequence, int32_t token_count
 }
 
 /* Has the row bring the blocks for the tokens before `end`. */
-static void reach(ls_draft *self, ls_row *row, ls_sequence *sequence, int32_t end)
+static void reach(ls_sketch *self, ls_row *row, ls_sequence *sequence, int32_t end)
 {
     int32_t table_end = LS_CEIL_DIV(end, LS_BLOCK_TOKENS);
     assert(table_end <= sequence->block_count);
@@ -168,7 +168,7 @@ static void reach(ls_draft *self, ls_row *row, ls_sequence *sequence, int32_t en
     sequence->blocks_sent = table_end;
 }
 
-void ls_draft_add_drafts(ls_draft *self, int32_t index, int32_t count, const int32_t *guesses)
+void ls_sketch_add_drafts(ls_sketch *self, int32_t index, int32_t count, const int32_t *guesses)
 {
     ls_row *row = &self->rows[index];
     ls_sequence *sequence = self->owners[index];
@@ -187,7 +187,7 @@ void ls_draft_add_drafts(ls_draft *self, int32_t index, int32_t count, const int
     reach(self, row, sequence, sequence->position);
 }
 
-void ls_draft_add_feed(ls_draft *self, int32_t index, ls_range feed, int32_t proposals)
+void ls_sketch_add_feed(ls_sketch *self, int32_t index, ls_range feed, int32_t proposals)
 {
     ls_row *row = &self->rows[index];
     row->feed = feed;
@@ -195,12 +195,12 @@ void ls_draft_add_feed(ls_draft *self, int32_t index, ls_range feed, int32_t pro
     reach(self, row, self->owners[index], self->owners[index]->position + proposals);
 }
 
-void ls_draft_command(ls_draft *self, ls_command command)
+void ls_sketch_command(ls_sketch *self, ls_command command)
 {
     ls_buffer_append(&self->commands, &command, sizeof command);
 }
 
-void ls_draft_send(ls_draft *self, ls_buffer *out)
+void ls_sketch_send(ls_sketch *self, ls_buffer *out)
 {
     ls_plan plan = {.step = self->step,
                     .bucket = ls_plan_bucket(self->rows, self->row_count, &self->capacity),
