@@ -54,6 +54,7 @@ def settings_by_kind(config):
     if any("experts" in key for key in config):
         stacked = ["mlp.experts.gate_up_proj", "mlp.experts.down_proj", "mlp.gate.weight"]
         kinds["experts"] = {"r": 3, "target_modules": [value], "target_parameters": stacked}
+        kinds["wide"] |= {"r": 128, "lora_alpha": 128}  # peft doubles it for gate_up_proj.
         kinds["dora"]["target_modules"] = [value, out, *tables]  # peft has none for experts.
     return kinds
 
