@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "cli/job/fault_hook.h"
 #include "cli/job/launcher.h"
@@ -13,6 +14,7 @@
 #include "common/memory.h"
 #include "common/random.h"
 
+#define MANY_RANKS 64
 #define OWN_RANKS_MAX 1024 /* For the mpirun that lockstep starts. */
 #define PATIENCE 2         /* Seconds for which a rank that has failed waits for the others. */
 
@@ -118,6 +120,9 @@ ls_status ls_session_open(const ls_options *options, const ls_watchdog_options *
     if (!launch.launched && ranks > 1)
         return ls_launcher_relaunch(options, (int)ranks, err);
     ls_launcher_unbind();
+    struct rlimit files; /* Rank 0 has a socket for each rank, and queues for each replica. */
+    if (launch.size > MANY_RANKS && getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
 
     ls_watchdog_options watch = hooks ? *hooks : (ls_watchdog_options){0};
     watch.progress = &progress;

@@ -211,10 +211,12 @@ ls_verdict ls_judge(const ls_sighting *ranks, int count, double timeout)
     ls_verdict verdict = ls_judge_presence(ranks, count, timeout);
     if (verdict.fault != LS_FAULT_NONE)
         return verdict;
+    bool overdue = false;
     for (int rank = 0; rank < count; rank++) {
+        overdue |= ranks[rank].still >= timeout;
         /* Its counters are old: it will soon be heard again, or be named for its silence. */
         if (ranks[rank].silent >= timeout / 2)
             return verdict;
     }
-    return judge_replicas(ranks, count, timeout);
+    return overdue ? judge_replicas(ranks, count, timeout) : verdict;
 }
