@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "cli/doctor/checks.h"
-#include "cli/job/topology.h"
+#include "cli/job/placement/topology.h"
 #include "kernels/backend.h"
 #include "kernels/probe/probe.h"
 

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "cli/doctor/checks.h"
-#include "cli/job/cpus.h"
+#include "cli/job/placement/cpus.h"
 #include "common/file.h"
 
 #define MEBIBYTE (1 << 20)

@@ -1,7 +1,7 @@
 /* cli/job/device.h: gives each rank its device, and proves that they can talk. Every function but
  * close is collective; call them in this order. */
 #pragma once
-#include "cli/job/placement.h"
+#include "cli/job/placement/placement.h"
 #include "kernels/backend.h"
 
 /* Start from {0}. */

@@ -7,9 +7,9 @@
 #include <string.h>
 
 #include "checkpoint/hub/hub.h"
+#include "cli/commands/bench/http.h"
 #include "cli/commands/bench/null_model.h"
 #include "cli/commands/bench/planning.h"
-#include "cli/commands/bench_http.h"
 #include "cli/commands/commands.h"
 #include "cli/job/http.h"
 #include "common/clock.h"

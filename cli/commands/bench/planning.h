@@ -1,6 +1,6 @@
 /* cli/commands/bench/planning.h: a scheduler's own time for a step, with every slot in use. */
 #pragma once
-#include "cli/commands/bench.h"
+#include "cli/commands/bench/bench.h"
 #include "coordinator/schedule/terms.h"
 
 typedef struct ls_planning_costs {

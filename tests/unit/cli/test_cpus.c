@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "cli/job/cpus.h"
+#include "cli/job/placement/cpus.h"
 
 static char root[64];
 

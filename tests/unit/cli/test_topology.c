@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "cli/job/topology.h"
+#include "cli/job/placement/topology.h"
 
 /* `expected` is NULL if the ranks are to stay unbound. */
 static void expect_share(const char *host, const char *allowed, int index, int count,

@@ -1,4 +1,4 @@
-/* cli/job/cpus.h: how many threads a rank may run. */
+/* cli/job/placement/cpus.h: how many threads a rank may run. */
 #pragma once
 #include <sched.h>
 

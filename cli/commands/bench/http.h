@@ -1,4 +1,4 @@
-/* cli/commands/bench_http.h: streamed completions through the HTTP gateway, on a connection each,
+/* cli/commands/bench/http.h: streamed completions through the HTTP gateway, on a connection each,
  * as ls_client would deliver them. For `bench throughput`. */
 #pragma once
 #include "transport/zmq/client.h"

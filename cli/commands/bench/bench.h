@@ -1,4 +1,4 @@
-/* cli/commands/bench.h: what `bench step` and `bench throughput` share. */
+/* cli/commands/bench/bench.h: what `bench step` and `bench throughput` share. */
 #pragma once
 #include <jansson.h>
 

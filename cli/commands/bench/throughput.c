@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cli/commands/bench.h"
-#include "cli/commands/bench_http.h"
+#include "cli/commands/bench/bench.h"
+#include "cli/commands/bench/http.h"
 #include "cli/commands/commands.h"
 #include "common/clock.h"
 #include "common/memory.h"

@@ -1,4 +1,4 @@
-#include "cli/job/topology.h"
+#include "cli/job/placement/topology.h"
 
 #include <stdlib.h>
 

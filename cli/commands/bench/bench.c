@@ -1,4 +1,4 @@
-#include "cli/commands/bench.h"
+#include "cli/commands/bench/bench.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -1,5 +1,6 @@
-/* cli/job/placement.h: keeps a rank's threads and memory near its card, within what the launcher
- * and the control group allow. Without cards, the ranks of a host divide its NUMA nodes. */
+/* cli/job/placement/placement.h: keeps a rank's threads and memory near its card, within what the
+ * launcher and the control group allow. Without cards, the ranks of a host divide its NUMA nodes.
+ */
 #pragma once
 #include "cli/job/session.h"
 

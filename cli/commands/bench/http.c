@@ -1,4 +1,4 @@
-#include "cli/commands/bench_http.h"
+#include "cli/commands/bench/http.h"
 
 #include <curl/curl.h>
 #include <math.h>

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/commands/bench.h"
+#include "cli/commands/bench/bench.h"
 #include "cli/commands/commands.h"
 #include "common/clock.h"
 #include "common/memory.h"

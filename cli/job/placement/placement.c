@@ -1,12 +1,12 @@
-#include "cli/job/placement.h"
+#include "cli/job/placement/placement.h"
 
 #include <hwloc/glibc-sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/job/cpus.h"
-#include "cli/job/topology.h"
+#include "cli/job/placement/cpus.h"
+#include "cli/job/placement/topology.h"
 #include "common/buffer.h"
 #include "common/log.h"
 #include "common/memory.h"

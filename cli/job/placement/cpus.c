@@ -1,4 +1,4 @@
-#include "cli/job/cpus.h"
+#include "cli/job/placement/cpus.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
-/* cli/job/topology.h: which of a host's CPUs and memory a rank should use. It binds nothing, so it
- * works on any topology that hwloc can describe. */
+/* cli/job/placement/topology.h: which of a host's CPUs and memory a rank should use. It binds
+ * nothing, so it works on any topology that hwloc can describe. */
 #pragma once
 #include <hwloc.h>
 
