@@ -25,7 +25,7 @@
 /* What the backends take for themselves. */
 #define CUDA_CONTEXT (600 * MIB)
 #define NCCL_BUFFERS (512 * MIB)
-#define NCCL_STAGE_BUFFERS (256 * MIB)
+#define NCCL_STAGE_BUFFERS (384 * MIB)
 #define CUDA_SCRATCH (48 * MIB)
 #define CUDA_GRAPH (2 * MIB)
 #define SLOT_BYTES_A_TOKEN 8 /* Tokens, and their staging. */

@@ -241,10 +241,13 @@ static ls_status load_model(ls_rank *self, ls_error *err)
     LS_TRY(allocate(self, self->loader.size, &self->weight_memory, err));
     LS_TRY(ls_loader_run(&self->loader, backend, self->weight_memory, self->options.progress, err));
     const char *format = ls_quantization_name(&config->quantization);
+    ls_dtype dtype = self->weights->layers[self->model.shard.layers.first].qkv.weight.dtype;
+    if (ls_shard_is_first(&self->model.shard))
+        dtype = self->weights->embedding.dtype;
     ls_log(news_level(self), "%s %s of %s weights (%s) in %.2f s",
            self->options.dummy_weights ? "made up" : "loaded",
            ls_size_format((double)self->loader.size).text, config->architecture->model_type,
-           format ? format : ls_dtype_name(self->weights->embedding.dtype), ls_clock_now() - start);
+           format ? format : ls_dtype_name(dtype), ls_clock_now() - start);
     if (self->capacity.adapter_slots > 0)
         return take_adapter_slots(self, err);
     ls_tensors_close(&self->loader.source.tensors);
