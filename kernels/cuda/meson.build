@@ -50,7 +50,6 @@ cuda_sources = [
 hopper_sources = [
   'attention/prefill_hopper.cu',
   'linear/fp8_hopper.cu',
-  'linear/gate_hopper.cu',
   'linear/lone_hopper.cu',
   'linear/packed_hopper.cu',
   'linear/stream_hopper.cu',

@@ -91,10 +91,8 @@ ls_status linear_dense(card &self, const ls_linear_args &args, ls_error *err)
         result_width(args) % 8 == 0) {
         if (args.rows <= STREAM_ROWS_MAX && !(self.deterministic && stream_splits(self, args)))
             return linear_stream(self, args, err);
-        if (self.deterministic)
+        if (self.deterministic || gated)
             return linear_tiles_hopper(self, args, choose_tiling(self, args), err);
-        if (gated && !args.bias && args.rows > 128) /* Fewer would idle a block of each pair. */
-            return linear_gate(self, args, err);
     }
     if (!activates(args.epilogue))
         return linear_plain(self, args, args.weight.outputs, err);

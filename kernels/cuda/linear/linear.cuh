@@ -9,12 +9,11 @@
 namespace ls
 {
 
-/* Hopper. Each needs inputs % 8 == 0 and a result whose width is a multiple of 8. */
+/* Hopper. It needs inputs % 8 == 0 and a result whose width is a multiple of 8. */
 constexpr int STREAM_ROWS_MAX = 64;
 ls_status linear_stream(card &self, const ls_linear_args &args, ls_error *err);
 /* Whether that would split its sums among blocks. */
 bool stream_splits(const card &self, const ls_linear_args &args);
-ls_status linear_gate(card &self, const ls_linear_args &args, ls_error *err); /* No bias. */
 
 /* Hopper; where ls_suits_rounding(). */
 ls_status linear_fp8(card &self, const ls_linear_args &args, ls_error *err);

@@ -224,6 +224,17 @@ __global__ __launch_bounds__(MULTIPLIERS + FEEDERS<ROWS>, ROWS <= 32 ? 2 : 1) vo
     finish<T>(job, plan, mine, (const float *)ring.memory, ROWS);
 }
 
+int bounded_parts(const ls_weight &weight, int wanted)
+{
+    return std::clamp(std::min(wanted, weight.inputs / 512), 1, PARTS_MAX);
+}
+
+int fixed_parts(const card &self, const stack_job &job, const ls_weight &weight)
+{
+    return bounded_parts(weight,
+                         parts_to_fill(self, LS_CEIL_DIV(warps_of_one(job, weight), WARPS_MAX)));
+}
+
 template <class T, int ROWS>
 ls_status run(card &self, const stack_job &job, const ls_weight &weight, ls_error *err)
 {
@@ -236,14 +247,10 @@ ls_status run(card &self, const stack_job &job, const ls_weight &weight, ls_erro
     const bool pairs = ROWS <= 32; /* Two blocks share a multiprocessor. */
     dim3 blocks = lay_out_blocks(job, weight, ROWS, plan);
     const int busy = blocks.y * (job.routed.tiles ? job.routed.tiles_likely : blocks.z);
-    auto bounded = [&](int wanted) {
-        return std::clamp(std::min(wanted, weight.inputs / 512), 1, PARTS_MAX);
-    };
-    int parts = bounded(pairs ? parts_to_fill(self, busy)
-                              : self.properties.multiProcessorCount * 3 / 4 / busy);
+    int parts = bounded_parts(weight, pairs ? parts_to_fill(self, busy)
+                                            : self.properties.multiProcessorCount * 3 / 4 / busy);
     if (self.deterministic) {
-        plan.fixed_parts =
-            bounded(parts_to_fill(self, LS_CEIL_DIV(warps_of_one(job, weight), WARPS_MAX)));
+        plan.fixed_parts = fixed_parts(self, job, weight);
         parts = SERIAL<ROWS> && parts == 1 ? 1 : plan.fixed_parts;
     }
     blocks.x = parts;
@@ -269,6 +276,19 @@ bool hopper_unpacks(const ls_matrix &matrix)
             std::all_of(matrix.runs, matrix.runs + matrix.run_count, [](const ls_run &run) {
                 return run.group % 128 == 0 || run.group >= run.inputs;
             }));
+}
+
+bool packed_hopper_equals_dense(const card &self, const stack_job &job, const ls_weight &weight)
+{
+    /* fragments.cuh and unpack.cuh round offsets and 8-bit codes differently. */
+    auto has_same_values = [](const ls_matrix &it) {
+        return it.coding == LS_CODING_INTEGER &&
+               (it.scaling == LS_SCALING_PLAIN || it.scaling == LS_SCALING_ZERO) &&
+               std::all_of(it.runs, it.runs + it.run_count,
+                           [](const ls_run &run) { return run.bits < 8; });
+    };
+    return self.hopper && fixed_parts(self, job, weight) == 1 &&
+           std::ranges::all_of(all_matrices(job, weight), has_same_values);
 }
 
 ls_status multiply_packed_hopper(card &self, const stack_job &job, const ls_weight &weight,

@@ -183,8 +183,10 @@ ls_status linear_stacked(card &self, const ls_linear_args &args, const routing *
         job.routed.pairs_per_input = 1;
     }
 
-    const bool expands = tuned && !self.deterministic && !routed && suits_expansion(job, weight) &&
-                         ls_expansion_scratch(&weight, args.rows, self.dtype) > 0;
+    const bool expands =
+        tuned && !routed && suits_expansion(job, weight) &&
+        ls_expansion_scratch(&weight, args.rows, self.dtype) > 0 &&
+        (!self.deterministic || (!ordered && packed_hopper_equals_dense(self, job, weight)));
     if (expands && !ordered)
         return expand_together(self, args, room, err);
     const bool separate =

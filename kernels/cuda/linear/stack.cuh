@@ -93,6 +93,9 @@ bool hopper_unpacks(const ls_matrix &matrix);
 ls_status multiply_packed_hopper(card &self, const stack_job &job, const ls_weight &weight,
                                  ls_error *err);
 
+/* Whether, under --deterministic, it has the bits of a dense product with what expand() writes. */
+bool packed_hopper_equals_dense(const card &self, const stack_job &job, const ls_weight &weight);
+
 /* Writes matrix `index` of a stack as dense [outputs, stored inputs]. */
 ls_status expand(card &self, const ls_weight &weight, int index, void *out, ls_error *err);
 

@@ -22,37 +22,55 @@ struct tile_shape {
     static constexpr int STAGES = (96 << 10) / (16 * STAGE_CHUNKS); /* Small cards have 99 KB. */
 
     /* Eight neighbouring lines have a chunk in different banks. */
-    static __device__ int place(int line, int chunk)
+    static __device__ int place(unsigned line, unsigned chunk)
     {
         return line * CHUNKS + (chunk ^ line % 8);
     }
 };
 
-/* Starts to copy a tile of a matrix. What lies outside it becomes zeros. */
-template <class Shape, int LINES>
-__device__ void fetch(uint4 *to, const void *matrix, int lines, int inputs, int first_line,
-                      int first_input)
-{
-    const bool aligned = ((uintptr_t)matrix | 2 * inputs) % 16 == 0;
+/* A thread's chunks of a tile of a matrix. Lines past its end repeat the last. */
+template <class Shape, int LINES> struct tile_source {
+    static constexpr int APART = Shape::THREADS / Shape::CHUNKS, COUNT = LINES / APART;
+    const uint16_t *lines[COUNT];
+    int inputs;
+    bool aligned;
+
+    __device__ tile_source(const void *matrix, int line_count, int inputs_, int first_line)
+        : inputs(inputs_), aligned(((uintptr_t)matrix | 2 * inputs) % 16 == 0)
+    {
 #pragma unroll
-    for (int first = 0; first < LINES * Shape::CHUNKS; first += Shape::THREADS) {
-        const int i = first + threadIdx.x, line = i / Shape::CHUNKS, chunk = i % Shape::CHUNKS;
-        const int input = first_input + chunk * 8;
-        const int present = first_line + line < lines ? min(inputs - input, 8) : 0;
-        const uint16_t *from = (const uint16_t *)matrix;
-        from += present > 0 ? (size_t)(first_line + line) * inputs + input : 0;
-        uint4 *place = to + Shape::place(line, chunk);
-        if (aligned) {
-            copy_chunk(place, from, present > 0);
-            continue;
+        for (int i = 0; i < COUNT; i++) {
+            const size_t line = min(first_line + own_line(i), line_count - 1);
+            lines[i] = (const uint16_t *)matrix + line * inputs;
         }
-        packed<uint16_t, 8> eight;
-#pragma unroll
-        for (int e = 0; e < 8; e++)
-            eight.at[e] = e < present ? from[e] : 0;
-        *(packed<uint16_t, 8> *)place = eight;
     }
-}
+
+    static __device__ int own_line(int i)
+    {
+        return threadIdx.x / Shape::CHUNKS + i * APART;
+    }
+
+    /* Starts to copy them. Inputs past the last become zeros. */
+    __device__ void fetch(uint4 *to, int first_input) const
+    {
+        const int chunk = threadIdx.x % Shape::CHUNKS, input = first_input + chunk * 8;
+        if (aligned) {
+#pragma unroll
+            for (int i = 0; i < COUNT; i++)
+                copy_chunk(to + Shape::place(own_line(i), chunk), lines[i] + min(input, inputs - 8),
+                           input < inputs);
+            return;
+        }
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            packed<uint16_t, 8> eight;
+#pragma unroll
+            for (int e = 0; e < 8; e++)
+                eight.at[e] = input + e < inputs ? lines[i][input + e] : 0;
+            *(packed<uint16_t, 8> *)(to + Shape::place(own_line(i), chunk)) = eight;
+        }
+    }
+};
 
 template <class T, class Shape>
 __global__ __launch_bounds__(Shape::THREADS) void multiply(ls_linear_args args, int pitch)
@@ -69,6 +87,9 @@ __global__ __launch_bounds__(Shape::THREADS) void multiply(ls_linear_args args, 
     const int warp_row = warp / Shape::ACROSS * Shape::WARP_ROWS;
     const int warp_output = warp % Shape::ACROSS * Shape::WARP_OUTPUTS;
     const int steps = LS_CEIL_DIV(inputs, Shape::INPUTS);
+    const tile_source<Shape, Shape::ROWS> row_source(args.in, args.rows, inputs, first_row);
+    const tile_source<Shape, Shape::OUTPUTS> weight_source(args.weight.data, outputs, inputs,
+                                                           first_output);
     await_inputs();
 
     float sums[DOWN][ACROSS][4] = {};
@@ -78,10 +99,8 @@ __global__ __launch_bounds__(Shape::THREADS) void multiply(ls_linear_args args, 
         __syncthreads(); /* This step's stage has arrived, and the last one's is free. */
         if (const int later = step + Shape::STAGES - 1; later < steps) {
             uint4 *to = ring + later % Shape::STAGES * Shape::STAGE_CHUNKS;
-            fetch<Shape, Shape::ROWS>(to, args.in, args.rows, inputs, first_row,
-                                      later * Shape::INPUTS);
-            fetch<Shape, Shape::OUTPUTS>(to + Shape::ROWS * Shape::CHUNKS, args.weight.data,
-                                         outputs, inputs, first_output, later * Shape::INPUTS);
+            row_source.fetch(to, later * Shape::INPUTS);
+            weight_source.fetch(to + Shape::ROWS * Shape::CHUNKS, later * Shape::INPUTS);
         }
         copies_commit();
         if (step < 0)
