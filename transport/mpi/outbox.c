@@ -36,6 +36,7 @@ ls_status ls_mpi_post(ls_world *world, MPI_Comm among, int rank, const void *byt
     ls_mpi_stop_if_frozen(world);
     letter *added = ls_buffer_extend(&world->mpi->outbox, sizeof *added);
     *added = (letter){MPI_REQUEST_NULL, memcpy(ls_alloc(size, 1), bytes, size)};
+    // NOLINTNEXTLINE(clang-analyzer-optin.mpi.MPI-Checker): a later sweep completes it
     LS_TRY(ls_mpi_check(
         MPI_Isend(added->bytes, (int)size, MPI_BYTE, rank, 0, among, &added->request), err));
     return sweep(&world->mpi->outbox, err);

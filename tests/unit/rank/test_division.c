@@ -34,8 +34,7 @@ static void expect_layers(ls_setup setup, int64_t card, const int32_t *expected)
 {
     ls_error err;
     LS_EXPECT_OK(ls_divide(&setup, card, &err));
-    for (int stage = 0; stage < setup.limits.stages; stage++)
-        assert_int_equal(setup.stage_layers[stage], expected[stage]);
+    assert_memory_equal(setup.stage_layers, expected, setup.limits.stages * sizeof *expected);
 }
 
 /* The embedding and the head each weigh 2.4 layers. */

@@ -74,7 +74,8 @@ static void test_decoding_keeps_every_stage_busy(void **state)
         }
         run_until_finished(&it, NULL);
         /* A round lasts as long as its largest microbatch takes through all the stages. */
-        double possible = (double)count / (double)LS_ROUND_UP(count, stages);
+        int largest = LS_CEIL_DIV(count, stages);
+        double possible = (double)count / (largest * stages);
         if (it.busy < 0.95 * possible * it.now)
             fail_msg("%d sequences keep %d stages busy for %.2f of the time", count, stages,
                      it.busy / it.now);
