@@ -91,7 +91,9 @@ class Server:
         body = {"messages": [{"role": "user", "content": task}], "max_tokens": 160}
         now = self.cpu_seconds if clock == "cpu" else time.perf_counter
         before, start = self.counts(), now()
-        reply = self.get("/v1/chat/completions", body | {"temperature": 0, "return_token_ids": True})
+        reply = self.get(
+            "/v1/chat/completions", body | {"temperature": 0, "return_token_ids": True}
+        )
         seconds = now() - start
         drafts, accepted = (new - old for new, old in zip(self.counts(), before, strict=True))
         return Answer(json.loads(reply)["choices"][0]["token_ids"], seconds, drafts, accepted)

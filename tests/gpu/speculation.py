@@ -13,6 +13,7 @@ from support import drafts
 SIZES = ("--max-model-len", 1024, "--max-num-seqs", 8, "--num-gpu-blocks-override", 200)
 LOOKUP = ("--speculative-method", "ngram", drafts.FIXED)
 MADE_UP = MODELS | {
+    "mixtral": SMALL | {"model_type": "mixtral", "num_local_experts": 4, "num_experts_per_tok": 2},
     # Its heads, RoPE and vocabulary all differ from the others'.
     "narrow": SMALL
     | {"model_type": "qwen3", "head_dim": 64, "num_attention_heads": 6, "num_key_value_heads": 2}
@@ -41,6 +42,8 @@ CASES = {
     "model-smollm-cut": Case("smollm-cut", "smollm-cut", ROUNDED, least_accepted=0.4),
     "model-mistral-eager": Case("mistral", "mistral", ("--enforce-eager",), least_accepted=0.95),
     "model-other-shape": Case("llama", "narrow", least_accepted=0),
+    "model-moe-4bit": Case("mixtral", "mixtral", options=("--load-in-4bit",)),
+    "model-adapters": Case("llama", "llama", options=("--lora-random", 2, "--max-loras", 2)),
     "model-on-2-ranks": Case("smollm-cut", "smollm-cut", ROUNDED, ("-tp", 2), 0.4),
     "model-on-2-stages": Case("smollm-cut", "smollm-cut", ROUNDED, ("-pp", 2), 0.4),
 }
@@ -64,6 +67,10 @@ def answer(host, name, options, drafting=()):
         bodies = [body | {"max_tokens": 14} for body in bodies]
         options += ("--share-gpu",) * (host.device == "cuda")
         drafting += ("--num-speculative-tokens", 2) * bool(drafting)
+    if "--lora-random" in options:
+        bodies = [
+            it | {"model": f"random-{i % 3}"} if i % 3 < 2 else it for i, it in enumerate(bodies)
+        ]
     if name in MADE_UP:
         options += ("--load-format", "dummy")
     sizes = (*SIZES, "--max-model-len", 512) if name == "stories" else SIZES

@@ -117,7 +117,9 @@ def test_a_model_that_drafts_for_itself_is_always_right(stories):
     assert "".join(it["choices"][0]["text"] for it in chunks) == whole["choices"][0]["text"]
 
     def figures(name):
-        return [int(n) for n in re.findall(rf"^vllm:spec_decode_num_{name}{{.*}} (\d+)$", text, re.M)]
+        return [
+            int(n) for n in re.findall(rf"^vllm:spec_decode_num_{name}{{.*}} (\d+)$", text, re.M)
+        ]
 
     assert figures("drafts_total") == [20]
     assert figures("draft_tokens_total") == figures("accepted_tokens_total") == [60]
