@@ -328,15 +328,16 @@ static const char *sizing_option(const ls_limits *limits)
 
 static ls_status refuse_model(const ls_setup *setup, ls_block_offer offer, ls_error *err)
 {
-    return ls_fail(err, LS_ERR_MEMORY,
-                   "the model does not fit: a rank needs %s for weights and %s to work in, which "
-                   "leaves no memory for a KV cache; %s, or lower --max-model-len, --max-num-seqs "
-                   "or --max-num-batched-tokens",
-                   ls_size_format((double)offer.weights).text,
-                   ls_size_format((double)offer.working).text,
-                   setup->on_gpu ? "use more cards (`lockstep plan` tells how many), free those in "
-                                   "use, raise --gpu-memory-utilization"
-                                 : "use more hosts or a smaller model");
+    return ls_fail(
+        err, LS_ERR_MEMORY,
+        "the model does not fit: a rank needs %s for weights and %s to work in, which "
+        "leaves no memory for a KV cache; %s, or lower %s--max-model-len, --max-num-seqs "
+        "or --max-num-batched-tokens",
+        ls_size_format((double)offer.weights).text, ls_size_format((double)offer.working).text,
+        setup->on_gpu ? "use more cards (`lockstep plan` tells how many), free those in "
+                        "use, raise --gpu-memory-utilization"
+                      : "use more hosts or a smaller model",
+        setup->limits.lora.slots > 0 ? "--max-loras, --max-lora-rank, " : "");
 }
 
 ls_status ls_capacity_settle(const ls_setup *setup, ls_block_offer offer, ls_capacity *capacity,

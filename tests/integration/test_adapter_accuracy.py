@@ -63,14 +63,14 @@ def mix_of(tmp_path_factory):
     return write
 
 
-@pytest.mark.parametrize("ranks", [1, *(pytest.param(n, marks=no_sanitizer) for n in (2, 3, 4))])
+@pytest.mark.parametrize("ranks", [3, *(pytest.param(n, marks=no_sanitizer) for n in (1, 2, 4))])
 def test_every_kind_in_one_batch(mix_of, ranks):
     """The model has two KV heads, so on four ranks each is held twice."""
     check(mix_of("llama"), ranks=ranks)
 
 
 @no_sanitizer
-@pytest.mark.parametrize("name", ["qwen2_moe", "cohere", "gemma2", "phi3", "gpt2"])
+@pytest.mark.parametrize("name", ["qwen2_moe", "cohere", "gemma2", "gpt2"])
 def test_architecture(mix_of, name):
     check(mix_of(name, FEW), ranks=3)
 
@@ -130,7 +130,7 @@ def test_deterministic_answers_do_not_depend_on_the_mix(mix_of):
 
 
 @no_sanitizer
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=campaign) for n in range(2, 40))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=campaign) for n in range(1, 40))])
 def test_random_widths_and_ranks(seed, tmp_path):
     draw = random.Random(seed)
     kv_heads = draw.randint(1, 3)

@@ -4,7 +4,7 @@ The CPU's test and the GPU's checks both run them. The base is the kind None.
 """
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from support.adapters import load_adapted, write_adapter
@@ -63,6 +63,7 @@ def settings_by_kind(config):
 class Mix:
     model: Path  # The plain one, which peft runs.
     folders: dict
+    followed: dict = field(default_factory=dict)  # Other layouts of ranks give the same tokens.
 
     @classmethod
     def write(cls, model, folder, kinds=None):
@@ -99,8 +100,11 @@ class Mix:
         return load_adapted(self.model, self.folders[kind], dtype, device)
 
     def follow(self, kind, sequences, dtype="float32", device="cpu"):
-        model = self.reference(kind, dtype, device)
-        return [reference_logprobs(model, scored) for scored in sequences]
+        key = (kind, dtype, device, repr([it.prompt + it.answer for it in sequences]))
+        if key not in self.followed:
+            model = self.reference(kind, dtype, device)
+            self.followed[key] = [reference_logprobs(model, scored) for scored in sequences]
+        return self.followed[key]
 
     def by_kind(self, sequences):
         """Sorts the answers to `requests`."""

@@ -175,19 +175,12 @@ static void test_drafts_keep_within_the_capacity(void **state)
         size_t offset;
         int32_t value;
     } cases[] = {
-        {AT(rows[0].slack), 1}, /* As it is. The others are wrong. */
-        {AT(rows[0].slack), 17},
-        {AT(rows[0].slack), 2}, /* It then lacks a guess. */
-        {AT(rows[0].draft_count), 1},
-        {AT(rows[0].draft_count), -1},
-        {AT(rows[0].output_count), 2},
-        {AT(rows[0].sample), 0},
-        {AT(rows[0].guesses.first), 3},
-        {AT(rows[0].proposals), 3},
+        {AT(rows[0].slack), 1},                               /* As it is. The others are wrong. */
+        {AT(rows[0].slack), 17},      {AT(rows[0].slack), 2}, /* It then lacks a guess. */
+        {AT(rows[0].draft_count), 1}, {AT(rows[0].draft_count), -1},  {AT(rows[0].output_count), 2},
+        {AT(rows[0].sample), 0},      {AT(rows[0].guesses.first), 3}, {AT(rows[0].proposals), 3},
         {AT(rows[0].proposals), 0}, /* Only proposals may follow tokens that are not yet known. */
-        {AT(rows[0].feed.first), 17},
-        {AT(rows[1].feed.count), 1},
-        {AT(rows[1].slack), 1},
+        {AT(rows[0].feed.first), 17}, {AT(rows[1].feed.count), 1},    {AT(rows[1].slack), 1},
     };
     ls_capacity wider = capacity;
     wider.row_drafts = wider.step_drafts = 2;
@@ -295,12 +288,62 @@ static void test_buckets_hold_their_rows_within_the_slots(void **state)
     assert_int_equal(ls_plan_bucket(mixed.rows, 2, &capacity), 0);
 }
 
+static void test_adapters_keep_within_the_capacity(void **state)
+{
+    (void)state;
+    static const struct {
+        ls_command command;
+        int32_t row_adapter;
+        const char *path, *words; /* Without a path there is no source. */
+    } cases[] = {
+        {{LS_COMMAND_USE_ADAPTER, {2, 2}}, 2, NULL, NULL},
+        {{LS_COMMAND_USE_ADAPTER, {0, 0}}, 0, NULL, "bad commands"},
+        {{LS_COMMAND_USE_ADAPTER, {3, 0}}, 0, NULL, "bad commands"},
+        {{LS_COMMAND_USE_ADAPTER, {1, 3}}, 0, NULL, "bad commands"},
+        {{LS_COMMAND_AWAIT_ADAPTER, {0}}, 3, NULL, "bad rows"},
+        {{LS_COMMAND_READ_ADAPTER, {2}}, 0, "sql", NULL},
+        {{LS_COMMAND_READ_ADAPTER, {2}}, 0, NULL, "bad commands"},
+        {{LS_COMMAND_READ_ADAPTER, {0, 8}}, 0, "", NULL},
+        {{LS_COMMAND_READ_ADAPTER, {0, 9}}, 0, "", "bad commands"},
+    };
+    ls_capacity adapted = capacity;
+    adapted.adapter_slots = 2;
+    adapted.adapter_places = 3;
+    adapted.adapter_rank = 8;
+    for (size_t i = 0; i < LS_COUNT(cases); i++) {
+        sample sent;
+        sample_init(&sent);
+        ls_adapter_source source = {.hash = {7}};
+        if (cases[i].path) {
+            memcpy(source.path, cases[i].path, strlen(cases[i].path));
+            sent.plan.adapter = &source;
+        }
+        sent.plan.command_count = 1;
+        sent.command = cases[i].command;
+        sent.rows[1].adapter = cases[i].row_adapter;
+        ls_buffer bytes = {0};
+        ls_plan_encode(&sent.plan, &bytes);
+        ls_error err;
+        ls_plan got;
+        if (cases[i].words) {
+            LS_EXPECT_FAILURE(ls_plan_decode(bytes.data, bytes.size, &adapted, &got, &err),
+                              LS_ERR_RANK, cases[i].words);
+        } else {
+            LS_EXPECT_OK(ls_plan_decode(bytes.data, bytes.size, &adapted, &got, &err));
+            assert_true(cases[i].path ? memcmp(got.adapter, &source, sizeof source) == 0
+                                      : !got.adapter);
+        }
+        ls_buffer_free(&bytes);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_plan_comes_back_and_no_other_length_does),
         cmocka_unit_test(test_a_plan_that_exceeds_the_capacity_is_refused),
         cmocka_unit_test(test_groups_and_swaps_keep_within_the_capacity),
+        cmocka_unit_test(test_adapters_keep_within_the_capacity),
         cmocka_unit_test(test_drafts_keep_within_the_capacity),
         cmocka_unit_test(test_a_result_comes_back_if_its_counts_add_up),
         cmocka_unit_test(test_masks_come_back_if_they_name_what_is_there),
