@@ -1,6 +1,7 @@
 """Replicas behind one endpoint answer as one rank does, share the work, and fail by name."""
 
 import json
+import os
 import random
 import re
 import signal
@@ -94,10 +95,10 @@ def test_a_second_key_gets_its_turn_and_a_drain_waits_for_all(small):
         greedy.send("cancel", id=flood)
         idle_status(modest)
 
-        last = modest.send("completion", {**SHORT, "max_tokens": 1500, "n": 2})
-        wait_until(lambda: by_replica(modest, "running") == [1, 1], "both to run", interval=0)
+        last = modest.send("completion", {**ENDLESS, "max_tokens": 1000, "n": 2})
+        modest.next_reply(last)
         server.process.send_signal(signal.SIGUSR1)
-        assert modest.result(last)["usage"]["completion_tokens"] == 3000
+        assert modest.result(last)["usage"]["completion_tokens"] == 2000
         assert server.wait(20) == 0 and not errors(server.stderr)
 
 
@@ -109,7 +110,8 @@ def test_no_replica_waits_for_the_step_of_rank_0(small):
         wait_until(lambda: "test fault:" in server.stderr, "the stall")
         assert client.call("completion", SHORT)["usage"]["completion_tokens"] == 8
         assert by_replica(client, "steps") == [0, 8]
-        server.process.terminate()
+        os.kill(server.info["ranks"][0]["pid"], signal.SIGKILL)
+        server.wait(20)
 
 
 def inject(model, kind, rank, streams):

@@ -241,30 +241,30 @@ static ls_status measure(bench *self, json_t *report, ls_error *err)
     return ls_bench_flush(err);
 }
 
-ls_status ls_command_bench_coordinator(const ls_options *given, ls_error *err)
+ls_status ls_command_bench_coordinator(const ls_options *options, ls_error *err)
 {
-    bench self = {.options = *given,
-                  .replicas = LS_NEW(ls_null_replica, given->data_parallel_size)};
-    ls_options *options = &self.options;
-    if (!ls_options_given(given, "max-num-seqs"))
-        options->max_num_seqs = SLOTS;
-    if (!ls_options_given(given, "num-prompts"))
-        options->num_prompts = PROMPTS;
-    options->max_model_len = options->input_len + options->output_len;
-    options->max_connections = 2 * (open_requests(options) + CLIENTS);
-    options->max_reply_backlog = (int64_t)1 << 40; /* The model may outrun its clients. */
+    bench self = {.options = *options,
+                  .replicas = LS_NEW(ls_null_replica, options->data_parallel_size)};
+    ls_options *sized = &self.options;
+    if (!ls_options_given(options, "max-num-seqs"))
+        sized->max_num_seqs = SLOTS;
+    if (!ls_options_given(options, "num-prompts"))
+        sized->num_prompts = PROMPTS;
+    sized->max_model_len = sized->input_len + sized->output_len;
+    sized->max_connections = 2 * (open_requests(sized) + CLIENTS);
+    sized->max_reply_backlog = (int64_t)1 << 40; /* The model may outrun its clients. */
 
-    json_t *report = json_pack("{s:s, s:i, s:i, s:i, s:s}", "model", options->model, "replicas",
-                               options->data_parallel_size, "input_len", options->input_len,
-                               "output_len", options->output_len, "transport",
-                               options->transport == LS_TRANSPORT_HTTP ? "http" : "zmq");
+    json_t *report = json_pack("{s:s, s:i, s:i, s:i, s:s}", "model", sized->model, "replicas",
+                               sized->data_parallel_size, "input_len", sized->input_len,
+                               "output_len", sized->output_len, "transport",
+                               sized->transport == LS_TRANSPORT_HTTP ? "http" : "zmq");
     ls_status status = measure(&self, report, err);
     json_decref(report);
     if (self.gateway)
         ls_coordinator_stop(self.coordinator, 0);
     ls_gateway_destroy(&self.gateway);
     (void)ls_coordinator_destroy(&self.coordinator, &(ls_error){0}); /* It has logged any. */
-    for (int i = 0; i < options->data_parallel_size; i++)
+    for (int i = 0; i < sized->data_parallel_size; i++)
         ls_null_replica_stop(&self.replicas[i]);
     free(self.replicas);
     free(self.folder);

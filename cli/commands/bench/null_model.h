@@ -7,7 +7,7 @@
 #include "common/queue.h"
 
 /* Appends the plan's encoded result to an empty buffer, unless the plan has no rows. */
-ls_status ls_null_model_answer(const ls_capacity *capacity, const ls_buffer *plan, ls_buffer *out,
+ls_status ls_null_model_answer(const ls_capacity *capacity, const ls_buffer *bytes, ls_buffer *out,
                                ls_error *err);
 
 /* A thread that stands for a replica, at the far end of an engine's queues. */

@@ -39,7 +39,7 @@ static void test_groups_keep_to_a_host_in_any_launch_order(void **state)
         ls_grid grid = {1 + (int)(ls_random(seed, 100) % 4), 1 + (int)(ls_random(seed, 101) % 4),
                         1 + (int)(ls_random(seed, 102) % 4)};
         int count = (int)ls_grid_ranks(grid), width = grid.tensor_ranks;
-        int leaders[5] = {-1, -1, -1, -1, -1}, sizes[RANKS_MAX] = {0}, host_at[RANKS_MAX];
+        int leaders[5] = {-1, -1, -1, -1, -1}, sizes[RANKS_MAX] = {0}, host_at[RANKS_MAX] = {0};
         int32_t hosts[RANKS_MAX];
         for (int rank = 0; rank < count; rank++) {
             int *leader = &leaders[ls_random(seed, rank) % (1 + seed % 5)];
