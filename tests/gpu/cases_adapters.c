@@ -234,7 +234,7 @@ static void experts_script(rig *device, const void *spec, trace *out)
     up[1] = up[0];
     float *logits = rig_allocate(device, ROWS_MAX * EXPERTS, LS_F32);
     RIG_CALL(device, fill_random, logits, LS_F32, ROWS_MAX * EXPERTS, 1, 0, 1);
-    step it = {&self, .targets = {targets[0], targets[1]}};
+    step it = {&self, .targets = {.up = targets[0], .down = targets[1]}};
     it.experts = (ls_experts_args){.logits = logits,
                                    .expert_count = EXPERTS,
                                    .chosen = CHOSEN,

@@ -145,7 +145,10 @@ def test_random_widths_and_ranks(seed, tmp_path):
     }
     recipe = replace(ARCHITECTURES["llama"], fields=ARCHITECTURES["llama"].fields | fields)
     model = write_model(tmp_path / "model", recipe)
-    modules = [f"{it}_proj" for it in "q k v o gate up down".split()] + ["embed_tokens", "lm_head"]
+    modules = [f"{it}_proj" for it in ["q", "k", "v", "o", "gate", "up", "down"]] + [
+        "embed_tokens",
+        "lm_head",
+    ]
     folders = {}
     for number in range(draw.randint(1, 3)):
         ranks = {it: draw.randint(1, 256) for it in draw.sample(modules, draw.randint(1, 9))}
