@@ -259,7 +259,11 @@ static bool command_fits(const ls_command *it, const ls_plan *plan, const ls_cap
     case LS_COMMAND_SWAP_OUT:
     case LS_COMMAND_SWAP_IN:
         return fits(arguments[0], 1, capacity->blocks) &&
-               fits(arguments[1], 1, capacity->host_blocks) && fits(arguments[2], 1, 2);
+               fits(arguments[1], 1, capacity->host_blocks) &&
+               fits(arguments[2], 1,
+                    LS_SWAP_BEHIND + (it->kind == LS_COMMAND_SWAP_OUT && plan->bucket == 0
+                                          ? ls_group_count(capacity->groups)
+                                          : 0));
     default:
         return false;
     }

@@ -145,11 +145,19 @@ typedef enum ls_command_kind {
     LS_COMMAND_AWAIT_ADAPTER,
     /* {adapter slot, place}: copy an adapter that was ready. Earlier steps keep the former one. */
     LS_COMMAND_USE_ADAPTER,
-    /* {block, host block, beside}: copy a block to or from the swap space, as ls_swap_args says.
-     * With `beside` 1 the plan's rows do not wait for it; all of those come last. */
+    /* {block, host block, ls_swap_time}: copy a block to or from the swap space, as ls_swap_args
+     * says. They come in the order of their times. */
     LS_COMMAND_SWAP_OUT,
     LS_COMMAND_SWAP_IN,
 } ls_command_kind;
+
+typedef enum ls_swap_time {
+    LS_SWAP_BEFORE, /* The plan's rows wait for it. */
+    LS_SWAP_BESIDE, /* They do not touch its block. */
+    /* Plus the block's group: one that a row which is not short completes goes out, each layer's
+     * piece once that layer has written it. */
+    LS_SWAP_BEHIND,
+} ls_swap_time;
 
 typedef struct ls_command {
     int32_t kind;

@@ -157,7 +157,8 @@ typedef struct ls_gather_args {
 /* A KV block's pieces, one for each layer: `stride` apart on the device, adjacent on the host. */
 typedef struct ls_block_copy {
     char *device;
-    char *host; /* From allocate_staging. */
+    char *host;
+    const void *slab; /* What allocate_staging gave, and `host` lies in. */
     size_t size, stride;
     int32_t count;
     bool to_host;
@@ -169,7 +170,12 @@ typedef struct ls_swap_args {
     const ls_block_copy *copies;
     int32_t count;
     int32_t awaited; /* The next step waits for the first so many, and runs beside the others. */
+    /* The call is within a step: it follows the operations so far, and those to come wait for none.
+     */
+    bool within_step;
+    char *scratch; /* On a GPU, LS_SWAP_SCRATCH bytes that only copies use. */
 } ls_swap_args;
+#define LS_SWAP_SCRATCH ((size_t)64 << 20)
 
 /* What the last pipeline stage tells the first of one output. */
 typedef struct ls_handed_token {
@@ -208,7 +214,7 @@ typedef struct ls_backend_ops {
     ls_status (*fill_random)(void *context, void *to, ls_dtype dtype, size_t count, uint64_t seed,
                              float mean, float deviation, ls_error *err);
 
-    /* With a swap space, before every step: what follows waits for the last call's copies. Keeps
+    /* With a swap space, before every step: what follows waits for all earlier calls' copies. Keeps
      * no pointer into the arguments. */
     ls_status (*swap)(void *context, const ls_swap_args *args, ls_error *err);
 

@@ -32,7 +32,7 @@
 
 /* A step takes at least the time to read the weights, in which PCIe moves about this part of them.
  */
-#define PCIE_PART 64
+#define PCIE_PART 128
 #define PCIE_BYTES_LEAST (16 * MIB)
 
 ls_size_text ls_size_format(double bytes)
@@ -163,6 +163,8 @@ void ls_memory_plan_resize(const ls_setup *setup, const ls_capacity *capacity, l
     size_t slot = (size_t)SLOT_BYTES_A_TOKEN * capacity->context_tokens +
                   (rule_words + entries) * sizeof(int32_t);
     plan->backend = capacity->slots * slot + (setup->on_gpu ? CUDA_SCRATCH : 0);
+    if (setup->on_gpu && ls_swap_space_wanted(setup) > 0)
+        plan->backend += LS_SWAP_SCRATCH;
     if (setup->on_gpu) /* Each draft keeps the model's own logits too. */
         plan->backend += (size_t)capacity->step_drafts *
                              (capacity->context_tokens + LS_BIASES_MAX) * sizeof(float) +

@@ -343,7 +343,7 @@ static ls_status take_swap_space(ls_rank *self, ls_error *err)
     LS_TRY(least_over_ranks(self, &offer, err));
 
     int32_t allowed = offer.host;
-    LS_TRY(ls_swap_space_create(&self->model, allowed, self->options.progress, &self->swap, err));
+    LS_TRY(ls_swap_space_fill(self->swap, allowed, self->options.progress, err));
     offer.host = ls_swap_space_blocks(self->swap);
     LS_TRY(least_over_ranks(self, &offer, err));
     if (speaks(self) && (offer.host < capacity->host_blocks || offer.host == 0))
@@ -400,6 +400,8 @@ static ls_status start_draft(ls_rank *self, ls_error *err)
 
 ls_status ls_rank_start(ls_rank *self, ls_error *err)
 {
+    if (ls_swap_space_wanted(&self->setup) > 0)
+        LS_TRY(ls_swap_space_create(&self->model, self->setup.on_gpu, &self->swap, err));
     LS_TRY(agree_on_blocks(self, err));
     LS_TRY(take_cache(self, err));
     LS_TRY(take_swap_space(self, err));

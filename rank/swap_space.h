@@ -11,10 +11,14 @@ size_t ls_host_memory_free(void);
 /* The bytes that each of the ranks on a host may have, if it takes so many for other things. */
 double ls_swap_space_room(size_t free, int ranks, double taken);
 
-/* For the model's KV cache, which outlives it. Takes so many blocks or, if the host refuses, fewer.
- * The caller owns *out, even on failure. */
-ls_status ls_swap_space_create(const ls_transformer *model, int32_t blocks, ls_progress *progress,
-                               ls_swap_space **out, ls_error *err);
+/* Takes what copies need of the device. It listens to the model, which outlives it. The caller owns
+ * *out, even on failure. */
+ls_status ls_swap_space_create(ls_transformer *model, bool on_gpu, ls_swap_space **out,
+                               ls_error *err);
+
+/* Once the model has its KV cache: takes so many blocks or, if the host refuses, fewer. */
+ls_status ls_swap_space_fill(ls_swap_space *self, int32_t blocks, ls_progress *progress,
+                             ls_error *err);
 
 int32_t ls_swap_space_blocks(const ls_swap_space *self);
 

@@ -239,6 +239,22 @@ static void prefetch(ls_cache *self, ls_sequence *sequence, int32_t copies)
     let_go(self, sequence, true);
 }
 
+/* Where nearly all blocks are held, the next to be evicted are among those that are being written.
+ * Saves at most so many of them, the last first. */
+static void save_prompts(ls_cache *self, int32_t count)
+{
+    const ls_sketch *sketch = self->swap.sketch;
+    for (int32_t i = sketch->row_count - 1;
+         count > 0 && i >= 0 && !ls_row_is_short(&sketch->rows[i]); i--) {
+        const ls_sequence *sequence = sketch->owners[i];
+        int32_t first = sketch->rows[i].position / LS_BLOCK_TOKENS;
+        for (int32_t entry = sequence->blocks_published - 1; entry >= first; entry--) {
+            for (int32_t group = 0; group < ls_group_count(self->groups) && count-- > 0; group++)
+                ls_swap_save_behind(&self->swap, ls_sequence_entry(sequence, entry)[group], group);
+        }
+    }
+}
+
 void ls_cache_settle(ls_cache *self, ls_sequence *const *expected, int32_t count)
 {
     ls_swap *swap = &self->swap;
@@ -246,13 +262,16 @@ void ls_cache_settle(ls_cache *self, ls_sequence *const *expected, int32_t count
     if (swap->host && swap->sketch->row_count > 0) {
         int64_t steps = (capacity->step_tokens - swap->sketch->tokens_left) / SHORT_STEP_TOKENS;
         int32_t copies = (int32_t)LS_MIN(capacity->hidden_copies * LS_MAX(steps, 1), INT32_MAX);
-        swap->beside = true;
+        swap->time = LS_SWAP_BESIDE;
         for (int32_t i = 0; i < count && copies > 0; i++) {
             uint64_t before = swap->blocks_in;
             prefetch(self, expected[i], copies);
             copies -= (int32_t)(swap->blocks_in - before);
         }
-        ls_swap_save_ahead(swap, count > 0 ? LS_WORTH_CACHED : LS_WORTH_AWAITED, copies);
+        uint64_t before = swap->blocks_out;
+        int32_t lacking =
+            ls_swap_save_ahead(swap, count > 0 ? LS_WORTH_CACHED : LS_WORTH_AWAITED, copies);
+        save_prompts(self, LS_MIN(lacking, copies - (int32_t)(swap->blocks_out - before)));
     }
     ls_swap_settle(swap);
 }

@@ -15,7 +15,7 @@ void ls_swap_free(ls_swap *self)
 
 static void copy(ls_swap *self, ls_command_kind kind, int32_t block, int32_t twin)
 {
-    ls_sketch_command(self->sketch, (ls_command){kind, {block, twin, self->beside}});
+    ls_sketch_command(self->sketch, (ls_command){kind, {block, twin, self->time}});
     ++*(kind == LS_COMMAND_SWAP_OUT ? &self->blocks_out : &self->blocks_in);
 }
 
@@ -66,22 +66,49 @@ int32_t ls_swap_fetch(ls_swap *self, const ls_block_key *key)
     return block;
 }
 
-void ls_swap_save_ahead(ls_swap *self, ls_worth most, int32_t copies)
+/* A step's worth. What is saved ahead is in both pools, so it may not have much of the host's. */
+static int32_t reserve_wanted(const ls_swap *self)
 {
-    /* What is saved ahead is in both pools, so it may not have much of the host's. */
     const ls_capacity *capacity = &self->sketch->capacity;
     int32_t entries = LS_CEIL_DIV(capacity->step_tokens, LS_BLOCK_TOKENS);
-    int32_t wanted = LS_MIN(ls_group_count(capacity->groups) * entries, capacity->host_blocks / 4);
-    int32_t ready = ls_blocks_count(self->device, LS_WORTH_NOTHING) +
-                    ls_blocks_count(self->device, LS_WORTH_SPARE);
+    return LS_MIN(ls_group_count(capacity->groups) * entries, capacity->host_blocks / 4);
+}
+
+static int32_t count_ready(const ls_blocks *pool)
+{
+    return ls_blocks_count(pool, LS_WORTH_NOTHING) + ls_blocks_count(pool, LS_WORTH_SPARE);
+}
+
+int32_t ls_swap_save_ahead(ls_swap *self, ls_worth most, int32_t copies)
+{
+    int32_t wanted = reserve_wanted(self), ready = count_ready(self->device);
     for (uint64_t end = self->blocks_out + copies; ready < wanted && self->blocks_out < end;
          ready++) {
         int32_t block = ls_blocks_next(self->device, LS_WORTH_CACHED);
         if (block == LS_NO_BLOCK || ls_blocks_worth(self->device, block) > most)
-            return;
+            break;
         save(self, block);
         ls_blocks_rate(self->device, block, LS_WORTH_SPARE);
     }
+    return wanted - ls_blocks_free(self->device);
+}
+
+void ls_swap_save_behind(ls_swap *self, int32_t block, int32_t group)
+{
+    const ls_block_key *key = ls_blocks_key(self->device, block);
+    if (!key || ls_swap_has(self, key))
+        return;
+    /* It may displace the only copy of another while the host has few second copies. */
+    int32_t ready = count_ready(self->host) + (int32_t)(self->kept.size / sizeof(int32_t));
+    int32_t twin = ls_blocks_next(self->host, LS_WORTH_NOTHING);
+    ls_worth most = ready < reserve_wanted(self) ? LS_WORTH_CACHED : LS_WORTH_SPARE;
+    if (twin == LS_NO_BLOCK || ls_blocks_worth(self->host, twin) > most)
+        return;
+    twin = ls_blocks_take(self->host);
+    self->time = LS_SWAP_BEHIND + group;
+    copy(self, LS_COMMAND_SWAP_OUT, block, twin);
+    ls_blocks_publish(self->host, twin, key, 0);
+    ls_buffer_append(&self->kept, &twin, sizeof twin);
 }
 
 void ls_swap_settle(ls_swap *self)
@@ -93,5 +120,5 @@ void ls_swap_settle(ls_swap *self)
         ls_blocks_let_go(self->host, kept[i], fetched ? LS_WORTH_SPARE : LS_WORTH_AWAITED);
     }
     ls_buffer_truncate(&self->kept, 0);
-    self->beside = false;
+    self->time = LS_SWAP_BEFORE;
 }

@@ -9,7 +9,7 @@ typedef struct ls_swap {
     ls_blocks *host;   /* NULL without a swap space. */
     ls_sketch *sketch; /* Gets the copies. */
     ls_buffer kept;    /* Host blocks that the plan being written may read. */
-    bool beside;       /* The plan's rows do not wait for the copies made now. */
+    int32_t time;      /* The ls_swap_time of the copies made now. */
     uint64_t blocks_out, blocks_in;
 } ls_swap;
 
@@ -28,8 +28,12 @@ void ls_swap_keep(ls_swap *self, const ls_block_key *key);
 int32_t ls_swap_fetch(ls_swap *self, const ls_block_key *key);
 
 /* Saves the next blocks to be evicted, of at most this worth and in at most so many copies, so
- * that the next step can take its blocks without waiting. */
-void ls_swap_save_ahead(ls_swap *self, ls_worth most, int32_t copies);
+ * that the next step can take its blocks without waiting. Returns how many more it would have
+ * saved, had they been free. */
+int32_t ls_swap_save_ahead(ls_swap *self, ls_worth most, int32_t copies);
+
+/* Saves a held block that a row of the plan completes, if the host has room to spare. */
+void ls_swap_save_behind(ls_swap *self, int32_t block, int32_t group);
 
 /* Once the plan has all its copies. */
 void ls_swap_settle(ls_swap *self);

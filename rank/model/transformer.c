@@ -1,7 +1,6 @@
 #include "rank/model/transformer.h"
 
 #include "kernels/scratch.h"
-#include "rank/layer_groups.h"
 
 _Static_assert(LS_MIXTURE_COUNT_MAX <= LS_EXPERTS_MAX && LS_MIXTURE_CHOSEN_MAX <= LS_CHOSEN_MAX,
                "the backends can route whatever a config may ask for");
@@ -248,7 +247,8 @@ static ls_status attend(const pass *self, ls_error *err)
         args.key_scale = weights->cache_scales.key;
         args.value_scale = weights->cache_scales.value;
     }
-    return self->backend.ops->attention(self->backend.context, &args, err);
+    LS_TRY(self->backend.ops->attention(self->backend.context, &args, err));
+    return model->on_stored ? model->on_stored(model->listener, home, err) : LS_OK;
 }
 
 static ls_status apply_mlp(const pass *self, void *out, ls_error *err)

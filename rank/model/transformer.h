@@ -1,5 +1,6 @@
 /* rank/model/transformer.h: the forward pass of every architecture, on any backend. */
 #pragma once
+#include "rank/layer_groups.h"
 #include "rank/model/amend.h"
 #include "rank/model/weights.h"
 
@@ -33,6 +34,9 @@ typedef struct ls_transformer {
     void *workspace[LS_WORKSPACE_COUNT];
     char *cache;         /* Of the shard's layers. */
     size_t cache_stride; /* From one of its planes to the next. */
+    /* Optional: hears of each layer whose keys and values have been submitted. */
+    ls_status (*on_stored)(void *listener, ls_layer_home home, ls_error *err);
+    void *listener;
 } ls_transformer;
 
 ls_heads ls_transformer_heads(const ls_transformer *self);

@@ -123,7 +123,7 @@ def check_restore(host):
     kept, other, *strangers = random_prompts([PREFIX_TOKENS + 1] * 5, 5000)
 
     with serve(host, config, *options) as client:
-        expected = client.complete(kept, 32)[0]
+        expected = client.complete(kept, 31)[0]
         recomputed = statistics.median(client.complete(it, 1)[2] for it in strangers)
 
     def fetch(client, prompt, max_tokens):
@@ -134,7 +134,7 @@ def check_restore(host):
             raise Failure(f"{cached} tokens were cached, and {blocks} blocks came from the host")
         return answer, ms
 
-    with serve(host, config, *options, "--swap-space", 6) as client:
+    with serve(host, config, *options, "--swap-space", 4) as client:
         client.complete(kept, 1)
         client.complete(other, 1)
         both_ways, one_way = [], []
@@ -142,12 +142,12 @@ def check_restore(host):
             client.complete(stranger, 1)
             both_ways.append(fetch(client, kept, 1)[1])
             one_way.append(fetch(client, other, 1)[1])
-        same = fetch(client, kept, 32)[0] == expected
+        same = fetch(client, kept, 31)[0] == expected
     times = [statistics.median(it) for it in (one_way, both_ways)]
     figures = (
         f"recomputed in {recomputed:.1f} ms; from the host in {times[0]:.1f} ms "
         f"({recomputed / times[0]:.1f}x), or {times[1]:.1f} ms ({recomputed / times[1]:.1f}x) "
-        f"while as much goes out; {'the same' if same else 'OTHER'} 32 tokens and log-probabilities"
+        f"while as much goes out; {'the same' if same else 'OTHER'} 31 tokens and log-probabilities"
     )
     if not same or recomputed < SPEED_UP_MIN * max(times):
         raise Failure(figures)

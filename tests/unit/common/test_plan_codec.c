@@ -144,7 +144,9 @@ static void test_groups_and_swaps_keep_within_the_capacity(void **state)
         {{LS_COMMAND_SWAP_IN, {9, 2, 1}}, 1, NULL},
         {{LS_COMMAND_SWAP_OUT, {10, 2, 0}}, 1, "bad commands"},
         {{LS_COMMAND_SWAP_OUT, {9, 3, 0}}, 1, "bad commands"},
-        {{LS_COMMAND_SWAP_IN, {9, 2, 2}}, 1, "bad commands"},
+        {{LS_COMMAND_SWAP_IN, {9, 2, LS_SWAP_BEHIND}}, 1, "bad commands"},
+        {{LS_COMMAND_SWAP_OUT, {9, 2, LS_SWAP_BEHIND}}, 1, NULL},
+        {{LS_COMMAND_SWAP_OUT, {9, 2, LS_SWAP_BEHIND + 1}}, 1, "bad commands"},
         {{LS_COMMAND_SWAP_IN, {9, 2, 1}}, 2, "bad rows"}, /* The last row lacks a group's block. */
     };
     for (size_t i = 0; i < LS_COUNT(cases); i++) {

@@ -21,18 +21,25 @@ void fake_cache_free(fake_cache *self)
 
 void fake_cache_copy(fake_cache *self, const ls_plan *plan, bool beside)
 {
-    bool late = false;
+    self->step = plan->step;
+    int32_t time = LS_SWAP_BEFORE;
     for (int i = 0; i < plan->command_count; i++) {
         const ls_command *it = &plan->commands[i];
         bool in = it->kind == LS_COMMAND_SWAP_IN;
         if (!in && it->kind != LS_COMMAND_SWAP_OUT)
             continue;
-        assert_true(it->arguments[2] || !late);
-        late = it->arguments[2];
-        if (late != beside)
+        assert_true(it->arguments[2] >= time);
+        time = LS_MIN(it->arguments[2], LS_SWAP_BEHIND);
+        if ((time != LS_SWAP_BEFORE) != beside)
             continue;
         fake_block *block = &self->device[it->arguments[0]], *twin = &self->host[it->arguments[1]];
-        assert_true(!beside || block->tables == 0);
+        assert_true(time != LS_SWAP_BESIDE || block->tables == 0);
+        if (time == LS_SWAP_BEHIND) {
+            assert_true(block->stored == plan->step && twin->stored != plan->step);
+            assert_int_equal(block->group, it->arguments[2] - LS_SWAP_BEHIND);
+            twin->stored = plan->step; /* Such copies keep no order among themselves. */
+            self->trailed++;
+        }
         if (in)
             block->fetched = twin->fetched = plan->step;
         else
@@ -88,6 +95,8 @@ void fake_cache_store(fake_cache *self, const fake_tables *tables, int32_t posit
     for (int group = 0; group < ls_group_count(self->groups); group++) {
         fake_block *block = &self->device[tables->blocks[position / LS_BLOCK_TOKENS][group]];
         assert_int_equal(block->tables, 1);
+        block->stored = self->step;
+        block->group = group;
         block->values[position % LS_BLOCK_TOKENS] = in_group(value, group);
     }
 }

@@ -10,6 +10,8 @@ typedef struct fake_block {
     uint64_t values[LS_BLOCK_TOKENS];
     int32_t tables;   /* That list it, and have not passed it. */
     uint64_t fetched; /* The last step with a copy from the host that touched it. */
+    uint64_t stored;  /* The last that stored in it, */
+    int32_t group;    /* and for which group. */
 } fake_block;
 
 typedef struct fake_tables {
@@ -21,6 +23,8 @@ typedef struct fake_cache {
     ls_groups groups;
     fake_block *device, *host;
     uint64_t awaited_in, awaited_out; /* Copies that rows waited for. */
+    uint64_t trailed;                 /* Copies behind the layers. */
+    uint64_t step;
 } fake_cache;
 
 void fake_cache_init(fake_cache *self, const ls_capacity *capacity);

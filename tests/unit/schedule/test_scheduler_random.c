@@ -115,8 +115,8 @@ static void test_every_sequence_gets_its_own_answer(void **state)
     (void)state;
     const char *wanted = getenv("LOCKSTEP_SIMULATIONS");
     runs = wanted ? strtoull(wanted, NULL, 10) : 1000;
-    uint64_t preemptions = 0, cached_tokens = 0, fetched = 0, awaited = 0, accepted = 0,
-             rejected = 0;
+    uint64_t preemptions = 0, cached_tokens = 0, fetched = 0, awaited = 0, trailed = 0,
+             accepted = 0, rejected = 0;
     uint64_t finishes[LS_FINISH_GRAMMAR + 1] = {0};
     for (seed = 0; seed < runs; seed++) {
         draws = 0;
@@ -141,6 +141,7 @@ static void test_every_sequence_gets_its_own_answer(void **state)
         simulation_drain(sim);
         for (int i = 0; i < sim->count; i++)
             finishes[sim->sequences[i].answer.finish]++;
+        trailed += sim->model.cache.trailed;
         awaited += sim->model.cache.awaited_in;
         ls_schedule_stats stats = simulation_finish(sim);
         fetched += stats.blocks_swapped_in;
@@ -154,7 +155,7 @@ static void test_every_sequence_gets_its_own_answer(void **state)
     /* The workloads reach what they are meant to. */
     assert_true(preemptions > runs && cached_tokens > 16 * runs);
     assert_true(accepted > 10 * runs && rejected > 10 * runs);
-    assert_true(awaited > runs && fetched - awaited > runs / 2);
+    assert_true(trailed > runs && awaited > runs && fetched - awaited > runs / 2);
     for (ls_finish finish = LS_FINISH_STOP; finish <= LS_FINISH_GRAMMAR; finish++)
         assert_true(finishes[finish] > runs / 2);
 }

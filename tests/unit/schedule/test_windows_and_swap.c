@@ -114,6 +114,18 @@ TEST(test_an_evicted_prefix_comes_back_from_the_host)
     }
 }
 
+TEST(test_a_prompt_that_fills_the_device_is_saved_as_it_is_written)
+{
+    ls_schedule_options options = with_blocks(10, 64);
+    options.capacity.hidden_copies = 16;
+    simulation *sim = simulation_create(&options);
+    simulation_run(sim, simulation_spec(1, 150, 1));
+    simulation_run(sim, simulation_spec(2, 150, 1));
+    assert_int_equal(simulation_run(sim, simulation_spec(1, 150, 1)), 144);
+    assert_true(sim->model.cache.trailed == 18 && sim->model.cache.awaited_out == 0);
+    simulation_finish(sim);
+}
+
 /* Of two sequences that outgrow the device. */
 static uint64_t tokens_recomputed(const ls_schedule_options *options)
 {
@@ -201,6 +213,7 @@ int main(void)
         cmocka_unit_test(test_a_prefix_is_found_by_its_last_window),
         cmocka_unit_test(test_a_long_answer_does_not_flush_the_prefix_cache),
         cmocka_unit_test(test_an_evicted_prefix_comes_back_from_the_host),
+        cmocka_unit_test(test_a_prompt_that_fills_the_device_is_saved_as_it_is_written),
         cmocka_unit_test(test_a_preempted_sequence_recomputes_at_most_its_last_block),
         cmocka_unit_test(test_other_prefixes_do_not_push_a_preempted_sequence_off_the_host),
         cmocka_unit_test(test_running_sequences_wait_for_no_copy),
