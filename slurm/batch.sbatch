@@ -32,11 +32,12 @@ export SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1} # Not every release passes i
 # number has left. So use up the old numbers.
 for ((old = 0; old < ${SLURM_RESTART_COUNT:-0}; old++)); do srun --mpi=none true; done
 
-# Passes the signal on, again and again, since ranks that have yet to start would miss it.
+# Passes the signal on, again and again, since ranks that have yet to start would miss it. Either
+# signal stops a batch, and some builds of mpirun pass on only the second.
 # shellcheck disable=SC2317
 stop() {
-    for _ in {1..120}; do
-        kill -USR1 "$step" 2>/dev/null || return
+    for try in {0..119}; do
+        kill "-USR$((1 + try % 2))" "$step" 2>/dev/null || return
         sleep 0.5
     done
     kill -KILL "$step"

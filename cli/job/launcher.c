@@ -1,5 +1,6 @@
 #include "cli/job/launcher.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <limits.h>
 #include <sched.h>
@@ -9,10 +10,12 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "common/file.h"
 #include "common/log.h"
 #include "common/memory.h"
 
@@ -110,6 +113,38 @@ static _Noreturn void become_mpirun(const ls_options *options, char *program, in
     _exit(NOT_STARTED);
 }
 
+/* Whether the process runs this program, as a child of mpirun. */
+static bool is_rank(pid_t process, pid_t mpirun)
+{
+    char path[64], parent[32];
+    struct stat ours, its;
+    snprintf(path, sizeof path, "/proc/%d/exe", process);
+    if (stat("/proc/self/exe", &ours) != 0 || stat(path, &its) != 0 || ours.st_dev != its.st_dev ||
+        ours.st_ino != its.st_ino)
+        return false;
+    snprintf(path, sizeof path, "/proc/%d/status", process);
+    snprintf(parent, sizeof parent, "\nPPid:\t%d\n", mpirun);
+    ls_buffer text = {0};
+    bool child = ls_file_read(path, 1 << 20, &text, &(ls_error){0}) == LS_OK &&
+                 strstr(ls_buffer_text(&text), parent);
+    ls_buffer_free(&text);
+    return child;
+}
+
+/* Some builds of mpirun swallow SIGUSR1, so the ranks of this host get the signal from here too. */
+static void signal_ranks(pid_t mpirun, int number)
+{
+    kill(mpirun, number);
+    DIR *processes = opendir("/proc");
+    for (const struct dirent *it; processes && (it = readdir(processes));) {
+        pid_t process = (pid_t)strtol(it->d_name, NULL, 10);
+        if (process > 0 && is_rank(process, mpirun))
+            kill(process, number);
+    }
+    if (processes)
+        closedir(processes);
+}
+
 /* mpirun answers SIGTERM by killing its ranks within two seconds and exiting with 1, but hands
  * SIGUSR1 and SIGUSR2 on, and waits. Returns its wait status. */
 static int pass_signals(pid_t mpirun, const sigset_t *taken)
@@ -121,7 +156,7 @@ static int pass_signals(pid_t mpirun, const sigset_t *taken)
             passed = number == SIGUSR1 ? SIGUSR1 : SIGUSR2;
         /* Again and again, since one that comes before the ranks have started is lost. */
         if (passed && number != SIGCHLD)
-            kill(mpirun, passed);
+            signal_ranks(mpirun, passed);
     }
     return outcome;
 }

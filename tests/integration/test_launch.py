@@ -324,6 +324,16 @@ def test_a_signal_stops_a_server_in_order(model, number, ranks, target):
         await_no_process(server)
 
 
+def test_ranks_drain_even_if_our_mpirun_passes_no_signal_on(model, tmp_path):
+    deaf = tmp_path / "mpirun"
+    deaf.write_text(f'#!/bin/sh\ntrap "" USR1\nexec {shutil.which("mpirun")} "$@"\n')
+    deaf.chmod(0o755)
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "OMPI_MCA_ess_base_forward_signals": "none"}
+    with Server(model, *SMALL, "-tp", 2, env=env) as server:
+        server.process.send_signal(signal.SIGUSR1)
+        assert server.wait(10) == 0 and "have 30 s to finish" in server.stderr
+
+
 def test_sigusr1_lets_requests_finish_until_sigterm(model):
     with Server(model, *SMALL, ranks=2) as server:
         client = server.client()

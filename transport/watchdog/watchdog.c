@@ -376,7 +376,6 @@ ls_status ls_watchdog_create(const ls_watchdog_options *options, ls_watchdog **o
 
 void ls_watchdog_connect(ls_watchdog *self, ls_world *world)
 {
-    mask_signals(SIG_BLOCK); /* MPI's plugins may have set handlers of their own. */
     ls_channel *channel = NULL;
     ls_error err;
     size_t payload_max = LS_MAX(sizeof(ls_error), world->size * sizeof(ls_sighting));
