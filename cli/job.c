@@ -266,7 +266,7 @@ static ls_status preflight(job *self, ls_error *err)
     ls_dtype dtype;
     LS_TRY(ls_device_choose(&self->device, session, err));
     LS_TRY(ls_dtype_choose(options->dtype, &self->config, self->device.is_gpu, &dtype, err));
-    LS_TRY(ls_device_open(&self->device, session, dtype, err));
+    LS_TRY(ls_device_open(&self->device, session, &self->config, dtype, err));
     return ls_device_connect(&self->device, session, err);
 }
 

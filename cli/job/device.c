@@ -126,6 +126,8 @@ static ls_status introduce(const ls_device *self, ls_session *session, ls_error 
 {
     ls_world *world = session->world;
     char label[sizeof self->info.name + sizeof self->info.id + 32];
+    if (self->is_gpu && self->options.deterministic && world->rank == 0)
+        ls_log(LS_LOG_INFO, "deterministic: a request's results do not depend on its batch");
     if (self->is_gpu)
         snprintf(label, sizeof label, "cuda:%d %s, %s", self->options.device, self->info.name,
                  self->info.id);
@@ -138,7 +140,39 @@ static ls_status introduce(const ls_device *self, ls_session *session, ls_error 
     return LS_OK;
 }
 
-ls_status ls_device_open(ls_device *self, ls_session *session, ls_dtype dtype, ls_error *err)
+/* Whether --deterministic costs next to nothing, if the card is a Hopper. */
+static bool determinism_is_free(const ls_device *self, const ls_session *session,
+                                const ls_config *config)
+{
+    return self->is_gpu && config && !ls_quantization_name(&config->quantization) &&
+           config->experts.count == 0 && ls_dtype_size(self->options.cache_dtype) != 1 &&
+           session->world->grid.tensor_ranks == 1 && !session->options->enable_lora;
+}
+
+static ls_status open_backend(ls_device *self, ls_error *err)
+{
+    void *context;
+    LS_TRY(self->backend.ops->open(&self->options, &context, err));
+    self->backend.context = context;
+    self->backend.ops->describe(context, &self->info);
+    return LS_OK;
+}
+
+/* Only an open card tells whether it has Hopper's kernels, as FP8 products are. */
+static ls_status open_deterministic_if_free(ls_device *self, ls_error *err)
+{
+    self->options.deterministic = true;
+    LS_TRY(open_backend(self, err));
+    if (self->info.fp8_products)
+        return LS_OK;
+    self->backend.ops->close(self->backend.context);
+    self->backend.context = NULL;
+    self->options.deterministic = false;
+    return open_backend(self, err);
+}
+
+ls_status ls_device_open(ls_device *self, ls_session *session, const ls_config *config,
+                         ls_dtype dtype, ls_error *err)
 {
     ls_world *world = session->world;
     const char *asked = session->options->dtype;
@@ -159,11 +193,12 @@ ls_status ls_device_open(ls_device *self, ls_session *session, ls_dtype dtype, l
     };
     LS_TRY(ls_session_check(session, err));
     LS_TRY(place(self, session, err));
-    const ls_backend_ops *ops = self->backend.ops = ls_fault_hook_backend(self->backend.ops);
-    void *context;
-    LS_TRY(ops->open(&self->options, &context, err));
-    self->backend.context = context;
-    ops->describe(context, &self->info);
+    self->backend.ops = ls_fault_hook_backend(self->backend.ops);
+    if (!ls_options_given(session->options, "deterministic") &&
+        determinism_is_free(self, session, config))
+        LS_TRY(open_deterministic_if_free(self, err));
+    else
+        LS_TRY(open_backend(self, err));
     LS_TRY(ls_session_check(session, err));
 
     self->sharers = world->local_size;

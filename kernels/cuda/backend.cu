@@ -135,7 +135,7 @@ ls_status configure(void *context, const ls_backend_shape *shape, ls_error *err)
     LS_TRY(attention_configure(self, err));
     LS_TRY(packed_configure(self, err));
     LS_TRY(reserve(self, raws, &self.raw_logits, err));
-    return self.options.general_only ? LS_OK : cublas_open(self, err);
+    return self.general_only || self.deterministic ? LS_OK : cublas_open(self, err);
 }
 
 ls_status open_drafter(void *context, const ls_backend_shape *shape, void **out, ls_error *err)

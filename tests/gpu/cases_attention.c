@@ -45,6 +45,8 @@ static const attention_spec specs[] = {
     {"size80", MEDIUM, {8, 2, 80}, .longest = 1500, .batch_max = 64},
     {"size96", MEDIUM, {6, 2, 96}, .longest = 1500, .batch_max = 64},
     {"size256", LARGE, {4, 2, 256}, .longest = 2500, .batch_max = 64},
+    /* Its parts have more segments than room for them. */
+    {"size256-group16", LARGE, {16, 1, 256}, .longest = 5000, .batch_max = 256},
     {"size512", MEDIUM, {2, 1, 512}, .longest = 700, .batch_max = 8},
     {"window1", MEDIUM, {4, 2, 64}, .longest = 700, .batch_max = 20, .window = 1},
     {"window16", MEDIUM, {8, 2, 128}, .longest = 700, .batch_max = 64, .window = 16},

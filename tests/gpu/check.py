@@ -85,8 +85,8 @@ SMALL_LANE = {
         for name, case in determinism.CASES.items()
     },
     "deterministic/control": determinism.check_control,
-    "deterministic/accuracy": partial(
-        accuracy.check_small, name="smollm-cut", options=["--deterministic"]
+    "ranks1/smollm-cut-nondeterministic": partial(
+        accuracy.check_small, name="smollm-cut", options=["--no-deterministic"]
     ),
     **{
         f"speculation/{name}": partial(speculation.check_bits, case=case)

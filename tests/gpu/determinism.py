@@ -70,13 +70,14 @@ class Case:
     config: dict
     options: list = field(default_factory=list)
     older_card: bool = False
+    by_default: bool = False
     others: int = 500
     longest: int = 2300
     new_tokens: int = 40
 
 
 CASES = {
-    "bf16": Case(LLAMA),
+    "bf16": Case(LLAMA, by_default=True),
     "awq": Case(LLAMA | AWQ),
     "gptq": Case(LLAMA | GPTQ),
     "moe": Case(QWEN_MOE),
@@ -85,7 +86,7 @@ CASES = {
     "windows": Case(GEMMA),
     "older-bf16": Case(LLAMA, older_card=True),
     "older-moe-awq": Case(MIXTRAL | AWQ, older_card=True),
-    "ranks3": Case(LLAMA | SMALL, ["-tp", 3, "--share-gpu"], others=20, longest=200, new_tokens=4),
+    "ranks3": Case(LLAMA | SMALL, ["-tp", 3, "--share-gpu"], others=16, longest=200, new_tokens=2),
 }
 
 
@@ -114,12 +115,14 @@ def trial(host, case, *options):
         host = replace(host, scratch=Path(folder), environment=older)
         options = [*options, *case.options, "--load-format", "dummy", "--skip-tokenizer-init"]
         options += ["--max-model-len", context]
-        with host.serve(folder, *options, "--num-gpu-blocks-override", 3 * context) as endpoint:
+        slots = 256 if case.others >= 500 else 4  # Start-up runs a step of each bucket.
+        room = ["--num-gpu-blocks-override", 3 * context, "--max-num-seqs", slots]
+        with host.serve(folder, *options, *room) as endpoint:
             (alone,) = answers(host, endpoint, [crowd.probe])
             (rescored,) = answers(host, endpoint, [crowd.rescoring(alone)])
             roomy = answers(host, endpoint, crowd.requests)
             cached = counts(host, endpoint)["cached_tokens"]
-        options += ["--num-gpu-blocks-override", context // 15, "--max-num-seqs", 90]
+        options += ["--num-gpu-blocks-override", context // 15, "--max-num-seqs", slots // 3 + 2]
         options += ["--max-num-batched-tokens", 331, "--enforce-eager"]
         with host.serve(folder, *options) as endpoint:
             tight = answers(host, endpoint, crowd.requests[::-1])[::-1]
@@ -137,15 +140,15 @@ def trial(host, case, *options):
 
 
 def check(host, case):
-    figures, alike = trial(host, case, "--deterministic")
+    figures, alike = trial(host, case, *["--deterministic"] * (not case.by_default))
     if not alike:
         raise Failure(figures)
     return figures
 
 
 def check_control(host):
-    """The same trial must tell when the option is left out. The CPU needs none."""
-    figures, alike = trial(host, CASES["bf16"])
+    """The same trial must tell when the option is off, which changes nothing on the CPU."""
+    figures, alike = trial(host, CASES["bf16"], "--no-deterministic")
     if alike != (host.device == "cpu"):
         raise Failure(figures)
     return figures

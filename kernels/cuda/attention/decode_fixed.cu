@@ -4,6 +4,8 @@
  * scores; then each mixes some elements of all four pages' values. A row's first part folds its
  * segments as it goes. The others store each of theirs, for the last to finish.
  * Numerics: as in segments.cuh, whatever the parts. Cost: the bytes of the cache. */
+#include <algorithm>
+
 #include "kernels/cuda/attention/row.cuh"
 #include "kernels/cuda/attention/segments.cuh"
 #include "kernels/cuda/attention/warp.cuh"
@@ -16,8 +18,14 @@ namespace
 constexpr int WARPS = 4, THREADS = WARPS * WARP;
 static_assert(SEGMENT_PAGES_MIN % WARPS == 0);
 
-/* That a part after the first has room to store. The first takes any that are left over. */
-constexpr int PART_SEGMENTS_MAX = 32;
+/* The segments that a part after the first has room to store, within the scratch that the memory
+ * plan allows. The first part takes any that are left over. */
+int part_room(const device &self)
+{
+    const ls_heads &heads = self.shape.heads;
+    const size_t each = decode_extra_parts(self) * heads.heads * (heads.size + 4) * sizeof(float);
+    return std::clamp<size_t>((36 << 20) / std::max<size_t>(each, 1), 2, 33) - 1;
+}
 
 /* Elements of the values that a warp mixes. Some heads have too few for all warps. */
 template <class C, int SIZE> constexpr int SLICE = LS_ROUND_UP(SIZE / WARPS, 32 / sizeof(C));
@@ -33,12 +41,12 @@ struct division {
     int first, folded, stored; /* The first part has `folded` segments, and the others the rest. */
     int parts;
 
-    __device__ division(int oldest_page, int newest_page, int parts_max)
+    __device__ division(int oldest_page, int newest_page, int parts_max, int room)
         : first(segment_of(oldest_page))
     {
         const int all = segment_of(newest_page) + 1 - first;
         parts = min(parts_max, all);
-        stored = min(all - all / parts, (parts - 1) * PART_SEGMENTS_MAX);
+        stored = min(all - all / parts, (parts - 1) * room);
         folded = all - stored;
     }
 
@@ -111,7 +119,8 @@ __device__ void write_slice(const attention_job &job, const row_share &mine,
 
 template <class T, class C, int SIZE>
 __global__ __launch_bounds__(THREADS, SIZE > 128 ? 2 : 3) void decode_fixed(
-    const __grid_constant__ attention_job job, partial<SIZE> *partials, unsigned *arrivals)
+    const __grid_constant__ attention_job job, partial<SIZE> *partials, int room,
+    unsigned *arrivals)
 {
     extern __shared__ __align__(128) char memory[];
     auto &shared = *(workspace<T, C, SIZE> *)memory;
@@ -124,7 +133,7 @@ __global__ __launch_bounds__(THREADS, SIZE > 128 ? 2 : 3) void decode_fixed(
         return;
     }
     const int oldest = job.first_seen(part.position) / PAGE, newest = part.position / PAGE;
-    const division segments(oldest, newest, part.count);
+    const division segments(oldest, newest, part.count, room);
     part.count = segments.parts;
     if (part.index >= part.count)
         return;
@@ -151,7 +160,7 @@ __global__ __launch_bounds__(THREADS, SIZE > 128 ? 2 : 3) void decode_fixed(
         fetch(first_blocks[stage], stage);
 
     /* Each part after a row's first brings room, and rows before this one have one first each. */
-    partials += (blockIdx.y - part.index - part.row) * (PART_SEGMENTS_MAX + 1) * job.heads.heads;
+    partials += (blockIdx.y - part.index - part.row) * (room + 1) * job.heads.heads;
     int place = part.index > 0 ? 1 + segments.stored_before(part.index) : 0;
     await_inputs();
     take_row<C, THREADS>(job, mine, own_block, shared.row);
@@ -213,7 +222,7 @@ __global__ __launch_bounds__(THREADS, SIZE > 128 ? 2 : 3) void decode_fixed(
 
 size_t decode_fixed_partials(const device &self)
 {
-    return (size_t)decode_extra_parts(self) * (PART_SEGMENTS_MAX + 1);
+    return (size_t)decode_extra_parts(self) * (part_room(self) + 1);
 }
 
 ls_status attend_decode_fixed(device &self, const attention_job &job, dim3 blocks, ls_error *err)
@@ -221,7 +230,7 @@ ls_status attend_decode_fixed(device &self, const attention_job &job, dim3 block
     return with_head(self, [&]<class T, class C, int SIZE>(T, C, head_size<SIZE>) {
         size_t bytes = sizeof(workspace<T, C, SIZE>);
         return launch(self, err, decode_fixed<T, C, SIZE>, {blocks, THREADS, bytes}, job,
-                      (partial<SIZE> *)self.decode_partials, self.decode_arrivals);
+                      (partial<SIZE> *)self.decode_partials, part_room(self), self.decode_arrivals);
     });
 }
 
