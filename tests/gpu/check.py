@@ -116,6 +116,7 @@ SMALL_LANE = {
 FAULT_LANE = {f"faults/{case.name}": partial(faults.check, case=case) for case in faults.CASES}
 LARGE_LANE = {
     "swap/restore": swap.check_restore,
+    "swap/overlap": swap.check_overlap,
     "adapters/qwen1.5-14b": adapters.check_qwen,
     "large/serve": large.serve,
     "large/accuracy": large.check_accuracy,
