@@ -95,7 +95,7 @@ def check_bits(host, case):
 
 
 def check_accuracy(host, name):
-    """Without --deterministic, verifying rows take other kernels."""
+    """With --no-deterministic, verifying rows take other kernels."""
     folder, _ = accuracy.small_model(host, name)
-    options = ["--speculative-model", folder, *ROUNDED, drafts.FIXED]
+    options = ["--speculative-model", folder, *ROUNDED, drafts.FIXED, "--no-deterministic"]
     return accuracy.check_small(host, name, options=options)
