@@ -2,6 +2,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "kernels/cuda/adapters/adapters.cuh"
 #include "kernels/cuda/operations.cuh"
 
 namespace ls
@@ -168,7 +169,9 @@ void describe(void *context, ls_device_info *out)
 
 ls_status apply_linear(void *context, const ls_linear_args *args, ls_error *err)
 {
-    return linear(device_of(context), *args, err);
+    device &self = device_of(context);
+    return self.sizes.adapter_reach == LS_REACH_NONE ? linear(self, *args, err)
+                                                     : linear_before_amend(self, *args, err);
 }
 
 ls_status apply_experts(void *context, const ls_experts_args *args, ls_error *err)

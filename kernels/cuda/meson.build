@@ -17,6 +17,7 @@ endif
 cuda_sources = [
   'adapters/adapters.cu',
   'adapters/amend.cu',
+  'adapters/shrink.cu',
   'attention/attention.cu',
   'attention/decode.cu',
   'attention/decode_fixed.cu',

@@ -24,7 +24,10 @@ STAND_IN = QWEN_14B | {"hidden_size": 160, "intermediate_size": 428, "vocab_size
 
 @functools.cache
 def mix_for(host, name):
-    return Mix.write(accuracy.small_model(host, name)[0], host.scratch / f"{name}-adapters")
+    # A trained model's tokenizer is too large for the kind that cuts the vocabulary.
+    kinds = None if name in models.ARCHITECTURES else ("one", "patterns", "dora", "saved")
+    model, _ = accuracy.small_model(host, name)
+    return Mix.write(model, host.scratch / f"{name}-adapters", kinds)
 
 
 def score(host, model, requests, *options):

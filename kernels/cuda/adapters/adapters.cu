@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "kernels/cuda/linear/experts.cuh"
+#include "kernels/cuda/linear/settling.cuh"
 #include "kernels/cuda/operations.cuh"
 
 namespace ls
@@ -13,6 +14,7 @@ namespace ls
 struct adapter_state {
     assigned_rows rows[LS_ROW_KINDS];
     cudaEvent_t installed;
+    bool settled; /* The last product's inputs are. */
 };
 
 namespace
@@ -176,7 +178,9 @@ const assigned_rows &rows_of(void *context, ls_row_kind kind)
 
 ls_status amend_product(void *context, const ls_amend_args *args, ls_error *err)
 {
-    return amend(device_of(context), *args, rows_of(context, args->kind), {nullptr, 1, 1}, err);
+    device &self = device_of(context);
+    return amend(self, *args, rows_of(context, args->kind), {nullptr, 1, 1}, self.adapters->settled,
+                 err);
 }
 
 ls_status amend_embed(void *context, const ls_amend_embed_args *args, ls_error *err)
@@ -214,7 +218,7 @@ ls_status adapted_experts(void *context, const ls_experts_args *args,
         if (amended.target.count == 0)
             return LS_OK;
         return amend(self, amended, rows_of(context, targets->kind),
-                     {routed.experts, args->chosen, routed.pairs_per_input}, err);
+                     {routed.experts, args->chosen, routed.pairs_per_input}, false, err);
     };
     return experts_by(self, *args, &self.state.header->tokens, multiply, err);
 }
@@ -232,6 +236,11 @@ const ls_adapter_ops adapter_ops = {
     .widen = widen,
     .experts = adapted_experts,
 };
+
+ls_status linear_before_amend(device &self, const ls_linear_args &args, ls_error *err)
+{
+    return linear_settling(self, args, &self.adapters->settled, err);
+}
 
 void adapters_close(device &self)
 {

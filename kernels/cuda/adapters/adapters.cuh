@@ -23,7 +23,13 @@ struct expert_pairs {
     int chosen, pairs_per_input;
 };
 
+struct device;
+
+/* The backend's linear, in a step with adapters. */
+ls_status linear_before_amend(device &self, const ls_linear_args &args, ls_error *err);
+
+/* `settled` is as linear_settling has it for the product. */
 ls_status amend(card &self, const ls_amend_args &args, const assigned_rows &assigned,
-                const expert_pairs &pairs, ls_error *err);
+                const expert_pairs &pairs, bool settled, ls_error *err);
 
 } // namespace ls

@@ -1,4 +1,5 @@
 /* kernels/cuda/linear/linear.cu: chooses a kernel for a product. */
+#include "kernels/cuda/linear/settling.cuh"
 #include "kernels/cuda/linear/stack.cuh"
 #include "kernels/cuda/linear/tiling.cuh"
 #include "kernels/cuda/primitives.cuh"
@@ -7,6 +8,8 @@ namespace ls
 {
 namespace
 {
+
+constexpr int SETTLING_ROWS_MAX = 256;
 
 template <class T, int COUNT>
 __global__ void activate_rows(const T *in, int width, ls_epilogue epilogue, T *out)
@@ -25,6 +28,24 @@ __global__ void activate_rows(const T *in, int width, ls_epilogue epilogue, T *o
     for (int e = 0; e < COUNT; e++)
         values.at[e] = T(activation(epilogue)(float(values.at[e])) * (gated ? float(up.at[e]) : 1));
     *(unit *)(out + row * width + column) = values;
+}
+
+bool suits_hopper(const card &self, const ls_linear_args &args)
+{
+    return self.hopper && args.weight.inputs >= TILE_INPUTS && args.weight.inputs % 8 == 0 &&
+           result_width(args) % 8 == 0;
+}
+
+bool streams(const card &self, const ls_linear_args &args)
+{
+    return suits_hopper(self, args) && args.rows <= STREAM_ROWS_MAX &&
+           !(self.deterministic && stream_splits(self, args));
+}
+
+/* Unless it streams. */
+bool takes_tiles(const card &self, const ls_linear_args &args)
+{
+    return suits_hopper(self, args) && (self.deterministic || ls_epilogue_gates(args.epilogue));
 }
 
 } // namespace
@@ -87,13 +108,10 @@ ls_status map_matrix(const void *data, int rows, int columns, int tile_rows, CUt
 ls_status linear_dense(card &self, const ls_linear_args &args, ls_error *err)
 {
     const bool gated = ls_epilogue_gates(args.epilogue);
-    if (self.hopper && args.weight.inputs >= TILE_INPUTS && args.weight.inputs % 8 == 0 &&
-        result_width(args) % 8 == 0) {
-        if (args.rows <= STREAM_ROWS_MAX && !(self.deterministic && stream_splits(self, args)))
-            return linear_stream(self, args, err);
-        if (self.deterministic || gated)
-            return linear_tiles_hopper(self, args, choose_tiling(self, args), err);
-    }
+    if (streams(self, args))
+        return linear_stream(self, args, err);
+    if (takes_tiles(self, args))
+        return linear_tiles_hopper(self, args, choose_tiling(self, args), err);
     if (!activates(args.epilogue))
         return linear_plain(self, args, args.weight.outputs, err);
     ls_linear_args plain = args;
@@ -111,6 +129,21 @@ ls_status linear(card &self, const ls_linear_args &args, ls_error *err)
         return linear_fp8(self, args, err);
     return args.weight.layout == LS_LAYOUT_DENSE ? linear_dense(self, args, err)
                                                  : linear_stacked(self, args, nullptr, err);
+}
+
+ls_status linear_settling(card &self, const ls_linear_args &args, bool *settled, ls_error *err)
+{
+    /* A product of more rows leaves no room beside it. */
+    *settled = args.rows > 0 && args.rows <= SETTLING_ROWS_MAX && args.weight.outputs > 0 &&
+               args.weight.layout == LS_LAYOUT_DENSE &&
+               (streams(self, args) || takes_tiles(self, args));
+    if (!*settled)
+        return linear(self, args, err);
+    if (streams(self, args))
+        return linear_stream_settling(self, args, err);
+    tiling chosen = choose_tiling(self, args);
+    chosen.settles = true;
+    return linear_tiles_hopper(self, args, chosen, err);
 }
 
 } // namespace ls

@@ -9,6 +9,7 @@
 
 #include "kernels/cuda/hopper.cuh"
 #include "kernels/cuda/linear/linear.cuh"
+#include "kernels/cuda/linear/settling.cuh"
 
 namespace ls
 {
@@ -69,6 +70,7 @@ __device__ void feed(const ring &ring, const share &mine, const CUtensorMap &wei
         fetch_weights(step, step);
     prefetch_map(rows);
     await_inputs();
+    admit_next();
     for (int step = 0; step < early; step++)
         fetch_rows(step, step);
     cursor at;
@@ -156,12 +158,13 @@ template <class T, int ROWS>
 __global__ __launch_bounds__(THREADS,
                              2) void stream_weights(const __grid_constant__ CUtensorMap weights,
                                                     const __grid_constant__ CUtensorMap rows,
-                                                    ls_linear_args args, bool rounds)
+                                                    ls_linear_args args, bool rounds, bool settles)
 {
     extern __shared__ char shared[];
     constexpr int stages = STAGES<ROWS>;
     __shared__ barrier full[stages], empty[stages];
-    admit_next();
+    if (!settles)
+        admit_next();
     const ring ring = {swizzle_aligned(shared), full, empty, stages, stage_bytes(ROWS)};
     const bool gated = ls_epilogue_gates(args.epilogue);
     const int first = blockIdx.y * (gated ? HALF_OUTPUTS : TILE_OUTPUTS);
@@ -208,7 +211,8 @@ dim3 blocks_for(const card &self, const ls_linear_args &args)
     return dim3(std::clamp(std::min(parts_to_fill(self, tiles), steps / 4), 1, CLUSTER_MAX), tiles);
 }
 
-template <class T, int ROWS> ls_status run(card &self, const ls_linear_args &args, ls_error *err)
+template <class T, int ROWS>
+ls_status run(card &self, const ls_linear_args &args, bool settles, ls_error *err)
 {
     const ls_weight &weight = args.weight;
     const dim3 blocks = blocks_for(self, args);
@@ -220,7 +224,18 @@ template <class T, int ROWS> ls_status run(card &self, const ls_linear_args &arg
     LS_TRY(map_matrix(args.in, args.rows, weight.inputs, ROWS, &rows, err));
     return launch(self, err, stream_weights<T, ROWS>,
                   {blocks, THREADS, shared + SWIZZLE_BYTES, (int)blocks.x}, weights, rows, args,
-                  self.deterministic && activates(args.epilogue));
+                  self.deterministic && activates(args.epilogue), settles);
+}
+
+ls_status run_any(card &self, const ls_linear_args &args, bool settles, ls_error *err)
+{
+    return with_type(self, [&]<class T>(T) {
+        auto chosen = args.rows <= 8    ? run<T, 8>
+                      : args.rows <= 16 ? run<T, 16>
+                      : args.rows <= 32 ? run<T, 32>
+                                        : run<T, STREAM_ROWS_MAX>;
+        return chosen(self, args, settles, err);
+    });
 }
 
 } // namespace
@@ -232,13 +247,12 @@ bool stream_splits(const card &self, const ls_linear_args &args)
 
 ls_status linear_stream(card &self, const ls_linear_args &args, ls_error *err)
 {
-    return with_type(self, [&]<class T>(T) {
-        auto chosen = args.rows <= 8    ? run<T, 8>
-                      : args.rows <= 16 ? run<T, 16>
-                      : args.rows <= 32 ? run<T, 32>
-                                        : run<T, STREAM_ROWS_MAX>;
-        return chosen(self, args, err);
-    });
+    return run_any(self, args, false, err);
+}
+
+ls_status linear_stream_settling(card &self, const ls_linear_args &args, ls_error *err)
+{
+    return run_any(self, args, true, err);
 }
 
 } // namespace ls

@@ -229,6 +229,7 @@ __device__ void multiply(const ls_linear_args &args, const layout &plan, const r
     float sums[OUTPUTS / 2] = {};
     cursor at;
     await_inputs();
+    admit_next();
     each_tile(plan, [&](int first_row, int first_output) {
         int former = 0;
         pin(sums);
@@ -276,7 +277,8 @@ __global__ __launch_bounds__(2 * WARPGROUP + WARP, OUTPUTS <= 64 ? 2 : 1) void m
 {
     extern __shared__ char shared[];
     __shared__ barrier full[STAGES_MAX], empty[STAGES_MAX];
-    admit_next();
+    if (!plan.settles)
+        admit_next();
     const ring ring = {swizzle_aligned(shared), full, empty};
     const int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0), warps = 4 * plan.groups;
     if (threadIdx.x == warps * WARP)

@@ -18,6 +18,7 @@ struct tiling {
     int groups;  /* Of GROUP_ROWS rows in a block: 1 or 2. */
     int members; /* Of a cluster, one below the other: 1 or 2. */
     int ring_bytes;
+    bool settles; /* As linear_settling has it. */
 
     int tile_columns(const ls_linear_args &args) const
     {
