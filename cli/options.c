@@ -207,6 +207,24 @@ static ls_status settle_adapters(ls_options *self, ls_error *err)
     return LS_OK;
 }
 
+static ls_status settle_swap_space(ls_options *self, ls_error *err)
+{
+    bool any = self->swap_space > 0 || self->kv_offloading_size > 0;
+    if (self->preemption_mode == LS_PREEMPT_SWAP && !any) {
+        if (ls_options_given(self, "swap-space"))
+            return ls_fail(
+                err, LS_ERR_OPTION,
+                "--swap-space 0 leaves no room for --preemption-mode swap; drop one of them");
+        self->swap_space = 4; /* vLLM's default. */
+    }
+    if (self->preemption_mode == LS_PREEMPT_RECOMPUTE && any && !self->enable_prefix_caching) {
+        ls_texts_add(&self->notes, "the swap space changes nothing here: preempted sequences are "
+                                   "recomputed, and there is no prefix cache");
+        self->swap_space = self->kv_offloading_size = 0;
+    }
+    return LS_OK;
+}
+
 ls_status ls_options_parse(int argc, char **argv, ls_options *out, ls_error *err)
 {
     *out = (ls_options){.command = LS_CMD_COUNT, .argc = argc, .argv = argv};
@@ -224,6 +242,7 @@ ls_status ls_options_parse(int argc, char **argv, ls_options *out, ls_error *err
     if (status != LS_OK || out->help)
         return status;
     LS_TRY(settle_adapters(out, err));
+    LS_TRY(settle_swap_space(out, err));
     LS_TRY(ls_speculation_options_settle(out, err));
     return check_together(out, err);
 }
@@ -260,13 +279,6 @@ ls_grid ls_options_grid(const ls_options *self)
                      self->tensor_parallel_size};
 }
 
-/* In GiB. To ask for swapping is to ask for vLLM's default space. */
-static double swap_space(const ls_options *self)
-{
-    bool sized = ls_options_given(self, "swap-space") || self->kv_offloading_size > 0;
-    return self->preemption_mode == LS_PREEMPT_SWAP && !sized ? 4 : self->swap_space;
-}
-
 ls_limits ls_options_limits(const ls_options *self)
 {
     static const ls_dtype cache_dtypes[] = {
@@ -283,7 +295,7 @@ ls_limits ls_options_limits(const ls_options *self)
                        .lora = self->enable_lora ? self->lora : (ls_lora_limits){0},
                        .enable_expert_parallel = self->enable_expert_parallel,
                        .disable_hybrid_kv_cache_manager = self->disable_hybrid_kv_cache_manager,
-                       .swap_space = (size_t)(swap_space(self) * 0x1p30),
+                       .swap_space = (size_t)(self->swap_space * 0x1p30),
                        .kv_offloading_size = (size_t)(self->kv_offloading_size * 0x1p30),
                        .draft_tokens = self->speculation.tokens,
                        .stages = self->pipeline_parallel_size,

@@ -311,6 +311,8 @@ const ls_foreign_value_row ls_foreign_value_table[] = {
      "ngram-prompt-lookup-min|ngram-prompt-lookup-max|speculative-max-model-len|"
      "speculative-disable-by-batch-size",
      "None|null|", "", "there is no value, so the default applies"},
+    {"swap-space|kv-offloading-size|preemption-mode", "None|null|", "",
+     "there is no value, so the default applies"},
     {"speculative-method", "ngram_gpu|[ngram]", "ngram", NULL},
     {"speculative-method",
      "eagle|eagle3|medusa|mlp_speculator|mtp|deepseek_mtp|qwen3_next_mtp|dflash|suffix|"

@@ -171,6 +171,16 @@ def test_plan_sizes_the_swap_space(data):
         assert report["swap_tokens"] == 4 * 8192  # Each 8,192 take 1 GiB.
 
 
+def test_the_preemption_mode_and_the_space_agree(data):
+    def tokens(*options):
+        return plan(data, "Meta-Llama-3-8B", "--gpu-memory", "80G", *options)["swap_tokens"]
+
+    assert tokens("--preemption-mode", "swap") == 4 * 8192
+    assert tokens("--preemption-mode", "None", "--kv-offloading-size", "None") == 0
+    clash = ("--gpu-memory", "80G", "--preemption-mode", "swap", "--swap-space", 0)
+    assert "drop one of them" in run("plan", "any", *clash, expect=2).stderr
+
+
 @pytest.mark.parametrize("model, card", [("Mistral-7B-v0.1", "18G"), ("gemma-3-27b-it", "66G")])
 def test_plan_gains_from_windows(data, model, card):
     sliding = plan(data, model, "--gpu-memory", card)
