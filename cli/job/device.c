@@ -102,7 +102,7 @@ static ls_status check_cards(ls_device *self, ls_session *session, ls_error *err
 
 static ls_status gather_cards(ls_device *self, const ls_collectives *replica, ls_error *err)
 {
-    int64_t mine = (int64_t)self->info.memory_total / self->sharers;
+    int64_t mine = (int64_t)self->info.memory_total / LS_MAX(self->sharers, 1);
     self->cards = LS_NEW(int64_t, replica->rank_count);
     return replica->all_gather(replica->context, &mine, self->cards, sizeof mine, err);
 }

@@ -1,4 +1,4 @@
-"""A request's company, chunks, cached prefix, preemptions and resumed job change none of its bits."""
+"""No batch, chunking, cached prefix, preemption or resumed job changes a bit of a result."""
 
 import json
 
