@@ -1,39 +1,22 @@
 #include "cli/job.h"
 
-#include <pthread.h>
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "checkpoint/hub/hub.h"
 #include "cli/job/adapters.h"
 #include "cli/job/device.h"
+#include "cli/job/ending.h"
 #include "cli/job/http.h"
 #include "cli/job/model_files.h"
 #include "cli/job/speculation.h"
 #include "cli/job/step_loop.h"
-#include "common/clock.h"
 #include "common/log.h"
 #include "coordinator/coordinator.h"
 #include "transport/mpi/relay.h"
 
-/* For a job that is being aborted: to answer clients, and then for the command to save its work. */
-#define REPLY_SECONDS 0.5
-#define SAVE_SECONDS 1
-
 #define MICROBATCH_SHARE 8 /* Prompts are not cut finer than a step's tokens over this. */
 
-typedef struct job job;
-
-/* A function of the command, on a thread of its own. */
-typedef struct task {
-    job *job;
-    ls_status (*function)(job *self, ls_error *err);
-    ls_status status;
-    ls_error err;
-} task;
-
-struct job {
+typedef struct job {
     const ls_options *options;
     const ls_job_command *command;
     ls_session session;
@@ -45,130 +28,11 @@ struct job {
     ls_relay relay;
     ls_coordinator *coordinator; /* On rank 0 alone. */
     ls_gateway *gateway;
-};
+} job;
 
-/* What the threads of rank 0 tell each other. */
-static struct {
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
-    ls_coordinator *coordinator; /* While the watchdog may use them. */
-    ls_gateway *gateway;
-    bool ready, ending, signalled, failed;
-    bool running; /* A task is. */
-} shared = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
-
-static bool get(const bool *flag)
+static ls_status run_command(void *context, ls_error *err)
 {
-    return __atomic_load_n(flag, __ATOMIC_ACQUIRE);
-}
-
-static void set(bool *flag, bool value)
-{
-    pthread_mutex_lock(&shared.lock);
-    __atomic_store_n(flag, value, __ATOMIC_RELEASE);
-    pthread_cond_broadcast(&shared.changed);
-    pthread_mutex_unlock(&shared.lock);
-}
-
-bool ls_job_is_ending(void)
-{
-    return get(&shared.ending);
-}
-
-void ls_job_await_ending(void)
-{
-    pthread_mutex_lock(&shared.lock);
-    while (!get(&shared.ending))
-        pthread_cond_wait(&shared.changed, &shared.lock);
-    pthread_mutex_unlock(&shared.lock);
-}
-
-static void share(ls_coordinator *coordinator, ls_gateway *gateway)
-{
-    pthread_mutex_lock(&shared.lock);
-    shared.coordinator = coordinator;
-    shared.gateway = gateway;
-    pthread_mutex_unlock(&shared.lock);
-}
-
-static void on_shutdown(void *context)
-{
-    (void)context;
-    set(&shared.ending, true);
-}
-
-static bool on_signal(void *context, bool drain)
-{
-    const ls_options *options = ((const job *)context)->options;
-    if (!get(&shared.ready))
-        return false;
-    double seconds = options->command != LS_CMD_SERVE ? 0
-                     : drain                          ? options->drain_timeout
-                                                      : options->shutdown_timeout;
-    ls_log(LS_LOG_INFO, "stopping on a signal; open requests have %g s to finish", seconds);
-    set(&shared.signalled, true);
-    set(&shared.ending, true);
-    pthread_mutex_lock(&shared.lock);
-    if (shared.coordinator)
-        ls_coordinator_stop(shared.coordinator, seconds);
-    pthread_mutex_unlock(&shared.lock);
-    return true;
-}
-
-static void on_failure(void *context, const char *message)
-{
-    (void)context;
-    set(&shared.failed, true);
-    set(&shared.ending, true);
-    pthread_mutex_lock(&shared.lock);
-    if (shared.coordinator)
-        ls_coordinator_fail(shared.coordinator, message, REPLY_SECONDS);
-    if (shared.gateway)
-        ls_gateway_flush(shared.gateway, REPLY_SECONDS);
-    pthread_mutex_unlock(&shared.lock);
-    double end = ls_clock_now() + SAVE_SECONDS;
-    while (get(&shared.ready) && get(&shared.running) && ls_clock_now() < end)
-        ls_clock_sleep(0.002);
-}
-
-static void *run_task(void *argument)
-{
-    task *self = argument;
-    self->status = self->function(self->job, &self->err);
-    set(&shared.running, false);
-    return NULL;
-}
-
-static ls_status start_task(task *self, ls_error *err)
-{
-    set(&shared.running, true);
-    pthread_t thread;
-    int problem = pthread_create(&thread, NULL, run_task, self);
-    if (problem)
-        return ls_fail(err, LS_ERR_RANK, "cannot start a thread: %s; raise ulimit -u",
-                       strerror(problem));
-    pthread_detach(thread);
-    return LS_OK;
-}
-
-/* A command may wait on a pipe for as long as it likes, until a signal comes. */
-static ls_status await_task(task *self, ls_error *err)
-{
-    while (get(&shared.running)) {
-        ls_progress_add(&self->job->session.progress->work, !get(&shared.signalled));
-        ls_clock_sleep(0.002);
-    }
-    *err = self->err;
-    return self->status;
-}
-
-static ls_status prepare_command(job *self, ls_error *err)
-{
-    return self->command->prepare(self->command->context, err);
-}
-
-static ls_status run_command(job *self, ls_error *err)
-{
+    job *self = context;
     ls_job_view view = {.options = self->options,
                         .capacity = *ls_rank_capacity(self->rank),
                         .grid = self->session.world->grid,
@@ -189,7 +53,7 @@ static ls_status run_command(job *self, ls_error *err)
     if (!ls_job_is_ending())
         ls_coordinator_stop(self->coordinator, 0);
     if (status != LS_OK && status != LS_ERR_INTERRUPTED && status != LS_ERR_OUTPUT &&
-        get(&shared.signalled))
+        ls_ending_is_signalled())
         return ls_fail(err, LS_ERR_INTERRUPTED, "a signal came with work left; run it again");
     return status;
 }
@@ -218,7 +82,7 @@ static ls_status create_coordinator(job *self, ls_error *err)
                    options->admin_key, options->admin_key_file},
         .curve = options->curve,
         .curve_key_file = options->curve_key_file,
-        .on_shutdown = on_shutdown,
+        .on_shutdown = ls_ending_on_shutdown,
     };
     ls_status status =
         ls_adapter_settings_find(options, self->session.progress, &settings.adapters, err);
@@ -227,7 +91,7 @@ static ls_status create_coordinator(job *self, ls_error *err)
     ls_adapter_settings_free(&settings.adapters);
     if (status == LS_OK)
         status = ls_job_open_gateway(options, self->coordinator, &self->gateway, err);
-    share(self->coordinator, self->gateway);
+    ls_ending_attach(self->coordinator, self->gateway);
     free(tokenizer);
     return status;
 }
@@ -235,7 +99,7 @@ static ls_status create_coordinator(job *self, ls_error *err)
 /* The coordinator ends the requests that are still open, and the gateway passes that on. */
 static ls_status destroy_coordinator(job *self, ls_error *err)
 {
-    share(NULL, NULL);
+    ls_ending_attach(NULL, NULL);
     if (self->gateway)
         ls_coordinator_stop(self->coordinator, 0);
     ls_gateway_destroy(&self->gateway);
@@ -249,9 +113,10 @@ static ls_status preflight(job *self, ls_error *err)
     ls_session *session = &self->session;
     bool first = session->world->rank == 0;
     if (first && self->command->prepare) {
-        task preparing = {.job = self, .function = prepare_command};
-        LS_TRY(start_task(&preparing, err));
-        LS_TRY(await_task(&preparing, err));
+        ls_errand preparing = {.function = self->command->prepare,
+                               .context = self->command->context};
+        LS_TRY(ls_errand_start(&preparing, err));
+        LS_TRY(ls_errand_await(&preparing, session->progress, err));
     }
     if (first && options->trust_remote_code)
         ls_log(LS_LOG_INFO, "--trust-remote-code changes nothing: a model's code is never run");
@@ -325,7 +190,7 @@ static ls_status load(job *self, ls_error *err)
     return ls_session_check(session, err);
 }
 
-static ls_status start_command(job *self, task *command, ls_error *err)
+static ls_status start_command(job *self, ls_errand *command, ls_error *err)
 {
     const ls_rope *rope = &self->config.rope;
     ls_schedule_options schedule = {
@@ -344,24 +209,13 @@ static ls_status start_command(job *self, task *command, ls_error *err)
     LS_TRY(ls_coordinator_start(self->coordinator, &schedule, self->device.info.name,
                                 self->session.world->size, self->session.world->grid.replicas,
                                 self->relay.plans, self->relay.results, err));
-    set(&shared.ready, true);
-    return start_task(command, err);
+    ls_ending_note_ready();
+    return ls_errand_start(command, err);
 }
 
 static void on_relay_failure(void *context, const ls_error *failure)
 {
     ls_watchdog_fail(((job *)context)->session.watchdog, failure);
-}
-
-/* Unless the job is stopping already, that replica's engine has failed. */
-static void on_replica_stopped(void *context)
-{
-    (void)context;
-    set(&shared.ending, true);
-    pthread_mutex_lock(&shared.lock);
-    if (shared.coordinator)
-        ls_coordinator_stop(shared.coordinator, 0);
-    pthread_mutex_unlock(&shared.lock);
 }
 
 static ls_status start_relay(job *self, ls_error *err)
@@ -371,7 +225,7 @@ static ls_status start_relay(job *self, ls_error *err)
                                  .timeout = 1.5 * self->options->watchdog_timeout,
                                  .context = self,
                                  .on_failure = on_relay_failure,
-                                 .on_stopped = on_replica_stopped};
+                                 .on_stopped = ls_ending_on_stopped};
     return ls_relay_start(&settings, &self->relay, err);
 }
 
@@ -379,7 +233,7 @@ static ls_status serve(job *self, ls_error *err)
 {
     ls_session *session = &self->session;
     bool first = session->world->rank == 0;
-    task command = {.job = self, .function = run_command};
+    ls_errand command = {.function = run_command, .context = self};
     if (start_relay(self, err) != LS_OK || (first && start_command(self, &command, err) != LS_OK) ||
         ls_step_loop_run(session, self->rank, self->relay.plans[0], self->relay.results[0], err) !=
             LS_OK)
@@ -388,8 +242,8 @@ static ls_status serve(job *self, ls_error *err)
     ls_session_set_phase(session, LS_PHASE_STOPPING);
     if (!first)
         return LS_OK;
-    set(&shared.ending, true);
-    ls_status status = await_task(&command, err);
+    ls_ending_on_shutdown(NULL);
+    ls_status status = ls_errand_await(&command, session->progress, err);
     /* If the engine failed, that is why the command did. */
     ls_error engine;
     if (destroy_coordinator(self, &engine) == LS_OK)
@@ -401,8 +255,9 @@ static ls_status serve(job *self, ls_error *err)
 ls_status ls_job_run(const ls_options *options, const ls_job_command *command, ls_error *err)
 {
     job self = {.options = options, .command = command};
-    ls_watchdog_options hooks = {
-        .context = &self, .on_signal = on_signal, .on_failure = on_failure};
+    ls_watchdog_options hooks = {.context = (void *)options,
+                                 .on_signal = ls_ending_on_signal,
+                                 .on_failure = ls_ending_on_failure};
     ls_status status = ls_session_open(options, &hooks, &self.session, err);
     if (status == LS_OK)
         status = preflight(&self, err);
@@ -412,8 +267,7 @@ ls_status ls_job_run(const ls_options *options, const ls_job_command *command, l
         status = serve(&self, err);
         ls_relay_finish(&self.relay);
     }
-    while (get(&shared.failed))
-        pause(); /* The watchdog has made its report, and ends the process. */
+    ls_ending_yield_to_watchdog();
     status = ls_session_settle(&self.session, status, err);
 
     destroy_coordinator(&self, &(ls_error){0});

@@ -37,9 +37,3 @@ typedef struct ls_job_command {
  * no launcher, it runs mpirun and exits with that one's code. Every rank returns the same status;
  * one of them has printed the message, which is left empty. */
 ls_status ls_job_run(const ls_options *options, const ls_job_command *command, ls_error *err);
-
-/* Whether a signal, a shutdown request or a failure is ending the job. From any thread. */
-bool ls_job_is_ending(void);
-
-/* Sleeps until it is. */
-void ls_job_await_ending(void);

@@ -29,6 +29,7 @@ cli_sources = files(
   'job.c',
   'job/adapters.c',
   'job/device.c',
+  'job/ending.c',
   'job/fault_hook.c',
   'job/http.c',
   'job/launcher.c',

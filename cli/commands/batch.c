@@ -8,6 +8,7 @@
 #include "cli/batch/identity.h"
 #include "cli/commands/commands.h"
 #include "cli/job.h"
+#include "cli/job/ending.h"
 #include "cli/job/launcher.h"
 #include "common/clock.h"
 #include "common/log.h"

@@ -8,6 +8,7 @@
 
 #include "cli/commands/commands.h"
 #include "cli/job.h"
+#include "cli/job/ending.h"
 #include "common/log.h"
 #include "common/memory.h"
 
