@@ -6,6 +6,7 @@
 
 #include "common/memory.h"
 #include "rank/division.h"
+#include "rank/kv_pool.h"
 
 #define USEFUL_CONTEXT 2048
 #define RANKS_TRIED 64

@@ -4,7 +4,11 @@
 #include "checkpoint/shard.h"
 #include "common/plan.h"
 
+#define LS_MIB ((size_t)1 << 20)
 #define LS_CONTEXT_LONGEST (-1)
+#define LS_UTILIZATION_DEFAULT 0.9
+/* The coordinator keeps a record of each block, and a tiny model would fill a card with them. */
+#define LS_BLOCKS_MAX (1 << 20)
 
 typedef struct ls_inventory ls_inventory;
 typedef struct ls_transformer ls_transformer;
@@ -84,21 +88,6 @@ static inline size_t ls_model_block(const ls_memory_plan *plan)
     return plan->block - plan->draft_block;
 }
 
-/* A card or a host, in bytes. */
-typedef struct ls_device_memory {
-    double total;
-    double free; /* With every sharer's needs met but its KV cache; negative if they cannot be. */
-} ls_device_memory;
-
-typedef struct ls_block_offer {
-    /* Counts of KV blocks. Over ranks, the least of each holds. */
-    int32_t wanted;              /* As the options have it. */
-    int32_t possible;            /* In all the free memory. */
-    int32_t host, hidden_copies; /* As in ls_capacity. */
-    /* Bytes, for messages. Over ranks, the greatest of each. */
-    size_t weights, working, block;
-} ls_block_offer;
-
 /* The capacity that the options ask for, but for its blocks. */
 ls_status ls_capacity_requested(const ls_setup *setup, ls_capacity *out, ls_error *err);
 
@@ -133,21 +122,6 @@ static inline int32_t ls_cache_tokens(const ls_capacity *capacity, int32_t block
 
 /* All but the runtime and the KV cache. */
 size_t ls_memory_plan_fixed(const ls_memory_plan *plan);
-
-ls_block_offer ls_blocks_offered(const ls_setup *setup, const ls_capacity *capacity,
-                                 const ls_memory_plan *plan, ls_device_memory memory);
-
-ls_block_offer ls_blocks_least(ls_block_offer a, ls_block_offer b);
-
-/* The offer to come on a device where `free` is what is left beside the runtime, before anything
- * else is taken. */
-ls_block_offer ls_blocks_predicted(const ls_setup *setup, const ls_capacity *capacity,
-                                   const ls_memory_plan *plan, size_t total, size_t free);
-
-/* Sets the blocks, and the context if the longest that fits was asked for. Fails with
- * LS_ERR_MEMORY, and says what would fit, unless the blocks hold one whole context. */
-ls_status ls_capacity_settle(const ls_setup *setup, ls_block_offer offer, ls_capacity *capacity,
-                             ls_error *err);
 
 /* As in "14.96 GiB". Use .text within the expression that makes it. */
 typedef struct ls_size_text {

@@ -8,6 +8,7 @@ rank_sources = files(
   'division.c',
   'executor.c',
   'forecast.c',
+  'kv_pool.c',
   'layer_groups.c',
   'memory_plan.c',
   'model/amend.c',
@@ -22,6 +23,9 @@ rank_sources = files(
   'speculation/drafter.c',
   'speculation/step_cost.c',
   'stage.c',
+  'startup/create.c',
+  'startup/load.c',
+  'startup/start.c',
   'swap_space.c',
 )
 

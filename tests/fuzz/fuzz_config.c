@@ -5,7 +5,7 @@
 
 #include "checkpoint/inventory.h"
 #include "common/buffer.h"
-#include "rank/memory_plan.h"
+#include "rank/kv_pool.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -3,6 +3,7 @@
 #include "checkpoint/inventory.h"
 #include "common/random.h"
 #include "rank/forecast.h"
+#include "rank/kv_pool.h"
 #include "tests/unit/checkpoint/small_config.h"
 #include "tests/unit/expect.h"
 
