@@ -21,6 +21,7 @@ static const char *const free_options[] = {
     "device", "max-num-seqs", "max-num-batched-tokens", "max-queued-sequences",
     "gpu-memory-utilization", "kv-cache-memory-bytes", "num-gpu-blocks-override", "block-size",
     "enable-prefix-caching", "enable-chunked-prefill", "enforce-eager", "general-kernels",
+    "swap-space", "kv-offloading-size", "preemption-mode", "disable-hybrid-kv-cache-manager",
     "enable-lora", "max-loras", "max-cpu-loras", "max-lora-rank", "lora-extra-vocab-size",
     "lora-saved-embeddings",
     "speculative-method", "speculative-model", "speculative-revision", "num-speculative-tokens",
@@ -30,6 +31,7 @@ static const char *const free_options[] = {
     "tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size",
     "enable-expert-parallel", "threads", "share-gpu", "watchdog-timeout", "startup-timeout",
     "numa-bind", "pipeline-layers", "pp-microbatch-min-tokens", "shard-memory",
+    "disable-custom-all-reduce",
     /* This run alone. */
     "retry-errors", "dry-run", "json", "help", "trust-remote-code",
     "log-level", "enable-log-requests", "max-log-len",

@@ -138,7 +138,10 @@ def test_appended_input_and_another_rank_count(half_done):
     kept = half_done.output.read_text()
     text = half_done.input.read_text() + sampled_lines(3, first=8)
     half_done.write(gzip.compress(text.replace("\n", "\r\n").encode()))
-    assert "4 of 11 requests are done" in half_done("--max-num-seqs", 3, ranks=2).stderr
+    speed = ("--max-num-seqs", 3, "--swap-space", 0.01, "--kv-offloading-size", 0.01)
+    speed += ("--preemption-mode", "swap", "--disable-hybrid-kv-cache-manager")
+    speed += ("--disable-custom-all-reduce",)
+    assert "4 of 11 requests are done" in half_done(*speed, ranks=2).stderr
     assert half_done.output.read_text().startswith(kept)
     assert half_done.answers() == half_done.unbroken()
 
