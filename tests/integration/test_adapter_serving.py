@@ -424,13 +424,16 @@ def test_a_batch_resumes_only_with_the_same_adapters(model, root, copy, expected
     assert "5 good, 1 bad" in batch(*options, f"a={copy}", "--dry-run", expect=2).stdout
     batch(*options, f"a={copy}")
     batch.keep_lines(2)
-    assert "of the adapter a" in batch.refusal(*options, f"a={root / 'c'}")
+    assert "of the adapter a differs; give --lora" in batch.refusal(*options, f"a={root / 'c'}")
+    assert "of the adapter a is missing" in batch.refusal(*options)
     batch(*options, f"a={root / 'a'}", "--max-loras", 2)
     answers = batch.answers()
     assert answers.pop("5") == "model_not_found"
     assert {id: it[0]["token_ids"] for id, it in answers.items()} == {
         str(i): expected[name] for i, name in enumerate(asked[:5])
     }
+    batch(*options, f"a={copy}", f"unknown={root / 'c'}", "--retry-errors")
+    assert batch.answers()["5"][0]["token_ids"] == expected["c"]
 
 
 def test_500_adapters_take_turns(model, root, expected, tmp_path):

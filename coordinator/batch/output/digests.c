@@ -143,7 +143,7 @@ ls_status ls_digest_add_adapter(json_t *object, const char *name, const char *fo
     const char *file;
     json_object_foreach(files, file, digest)
     {
-        char *key = ls_string_format("%s of the adapter %s", file, name);
+        char *key = ls_string_format("%s" LS_OF_ADAPTER "%s", file, name);
         json_object_set(object, key, digest);
         free(key);
     }

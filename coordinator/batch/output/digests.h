@@ -6,6 +6,8 @@
 
 #include "common/status.h"
 
+#define LS_OF_ADAPTER " of the adapter " /* Between a file's name and the adapter's, in a key. */
+
 /* The caller owns it. */
 json_t *ls_digest_of_text(const char *text);
 

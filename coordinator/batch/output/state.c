@@ -8,6 +8,7 @@
 
 #include "common/file.h"
 #include "common/memory.h"
+#include "coordinator/batch/output/digests.h"
 #include "coordinator/batch/output/new_file.h"
 
 #define FORMAT "lockstep batch state"
@@ -147,13 +148,14 @@ ls_status ls_batch_state_save(const ls_batch_state *self, const char *output, ls
 }
 
 /* The first of one's keys that is not excused and whose value in the other differs, or NULL. */
-static const char *first_change(json_t *one, const json_t *other, bool (*excused)(const char *key))
+static const char *first_change(json_t *one, const json_t *other,
+                                bool (*excused)(const char *key, const json_t *other))
 {
     const char *key;
     json_t *value;
     json_object_foreach(one, key, value)
     {
-        if (!json_equal(value, json_object_get(other, key)) && !(excused && excused(key)))
+        if (!json_equal(value, json_object_get(other, key)) && !(excused && excused(key, other)))
             return key;
     }
     return NULL;
@@ -162,6 +164,12 @@ static const char *first_change(json_t *one, const json_t *other, bool (*excused
 static bool cures_errors(const char *option)
 {
     return strcmp(option, "max-model-len") == 0 || strcmp(option, "served-model-name") == 0;
+}
+
+static bool may_be_retried(const char *option, const json_t *other)
+{
+    (void)other;
+    return cures_errors(option);
 }
 
 static char *describe(const json_t *value)
@@ -173,9 +181,10 @@ static char *describe(const json_t *value)
 ls_status ls_batch_state_check_settings(const ls_batch_state *self, const ls_batch_state *now,
                                         bool lenient, const char *output, ls_error *err)
 {
-    const char *option = first_change(self->settings, now->settings, lenient ? cures_errors : NULL);
+    const char *option =
+        first_change(self->settings, now->settings, lenient ? may_be_retried : NULL);
     if (!option)
-        option = first_change(now->settings, self->settings, lenient ? cures_errors : NULL);
+        option = first_change(now->settings, self->settings, lenient ? may_be_retried : NULL);
     if (!option)
         return LS_OK;
     char *before = describe(json_object_get(self->settings, option));
@@ -190,10 +199,17 @@ ls_status ls_batch_state_check_settings(const ls_batch_state *self, const ls_bat
     return err->status;
 }
 
-/* A folder may gain a second copy of its weights, in a form that is not read. */
-static bool is_spare_weights(const char *file)
+/* A folder may gain a second copy of its weights, in a form that is not read. A job may gain an
+ * adapter, since none of its results can be that one's. */
+static bool may_be_new(const char *file, const json_t *known)
 {
-    return fnmatch("consolidated*.safetensors", file, 0) == 0;
+    const char *adapter = strstr(file, LS_OF_ADAPTER);
+    if (!adapter)
+        return fnmatch("consolidated*.safetensors", file, 0) == 0;
+    char *settings = ls_string_format("adapter_config.json%s", adapter);
+    bool is_known = json_object_get(known, settings);
+    free(settings);
+    return !is_known;
 }
 
 ls_status ls_batch_state_check_files(const ls_batch_state *self, const ls_batch_state *now,
@@ -201,18 +217,22 @@ ls_status ls_batch_state_check_files(const ls_batch_state *self, const ls_batch_
 {
     const char *file = first_change(self->files, now->files, NULL);
     if (!file)
-        file = first_change(now->files, self->files, is_spare_weights);
+        file = first_change(now->files, self->files, may_be_new);
     if (!file)
         return LS_OK;
+    const char *change = !json_object_get(now->files, file)    ? "is missing"
+                         : !json_object_get(self->files, file) ? "is new"
+                                                               : "differs";
+    if (strstr(file, LS_OF_ADAPTER))
+        return ls_fail(err, LS_ERR_OPTION,
+                       "%s was made with another adapter: %s %s; give --lora-modules the same "
+                       "files under that name, or give another output",
+                       output, file, change);
     const char *location = json_string_value(self->location);
     return ls_fail(err, LS_ERR_OPTION,
                    "%s was made with another model or tokenizer: %s %s; use the files that were in "
                    "%s%s, or give another output",
-                   output, file,
-                   !json_object_get(now->files, file)    ? "is missing"
-                   : !json_object_get(self->files, file) ? "is new"
-                                                         : "differs",
-                   location,
+                   output, file, change, location,
                    strstr(location, "/snapshots/") ? " (give that commit as --revision)" : "");
 }
 
