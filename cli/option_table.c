@@ -175,7 +175,7 @@ const ls_option_row ls_option_table[] = {
     {"pipeline-layers", JOBS | PLAN, FIELD(NUMBERS, pipeline_layers), "N,N...", 1, LS_LAYERS_MAX,
      .help = "The layers of each stage, as in 42,38. By default they are balanced for the "
              "embedding, the output head and the cards' memory."},
-    {"pp-microbatch-min-tokens", JOBS, INTEGER(pp_microbatch_min_tokens, 0, 1 << 20),
+    {"pp-microbatch-min-tokens", JOBS | PLAN, INTEGER(pp_microbatch_min_tokens, 0, 1 << 20),
      .help = "Prompts are cut so that every stage has work, but not below so many tokens a step; "
              "by default an eighth of --max-num-batched-tokens. 0 turns that off."},
     {"shard-memory", JOBS | PLAN, SIZES(shard_memory),
@@ -188,10 +188,10 @@ const ls_option_row ls_option_table[] = {
      .initial = "1", .letters = "dp"},
     {"threads", JOBS, INTEGER(threads, 1, 1024),
      .help = "CPU threads of each rank; by default its share of the affinity mask and the quota."},
-    {"disable-custom-all-reduce", JOBS | DOCTOR, FLAG(disable_custom_all_reduce),
+    {"disable-custom-all-reduce", JOBS | PLAN | DOCTOR, FLAG(disable_custom_all_reduce),
      .help = "Leave every all-reduce to NCCL, even where writing to the other cards' memory "
              "proves faster."},
-    {"numa-bind", JOBS | DOCTOR, FLAG(numa_bind),
+    {"numa-bind", JOBS | PLAN | DOCTOR, FLAG(numa_bind),
      .help = "Keep each rank's threads and memory near its card, within the launcher's binding.",
      .initial = "on"},
     {"share-gpu", JOBS | DOCTOR, FLAG(share_gpu),

@@ -243,6 +243,9 @@ ls_status ls_options_parse(int argc, char **argv, ls_options *out, ls_error *err
         return status;
     LS_TRY(settle_adapters(out, err));
     LS_TRY(settle_swap_space(out, err));
+    if (ls_options_given(out, "pp-microbatch-min-tokens") && out->pipeline_parallel_size <= 1)
+        ls_texts_add(&out->notes, "--pp-microbatch-min-tokens changes nothing here: there is one "
+                                  "pipeline stage");
     LS_TRY(ls_speculation_options_settle(out, err));
     return check_together(out, err);
 }
