@@ -7,7 +7,7 @@
 #pragma once
 #include <sys/queue.h>
 
-#include "coordinator/schedule/blocks.h"
+#include "coordinator/schedule/kv/blocks.h"
 #include "coordinator/schedule/speculation/drafting.h"
 #include "coordinator/schedule/terms.h"
 

@@ -1,7 +1,7 @@
 /* coordinator/schedule/state.h: what scheduler.c, planning.c and microbatch.c share. Private to
  * them. */
 #pragma once
-#include "coordinator/schedule/cache.h"
+#include "coordinator/schedule/kv/cache.h"
 #include "coordinator/schedule/masks.h"
 #include "coordinator/schedule/news.h"
 #include "coordinator/schedule/residence.h"

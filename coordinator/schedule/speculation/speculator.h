@@ -1,7 +1,7 @@
 /* coordinator/schedule/speculation/speculator.h: adds drafts to the rows of a plan, in the room
  * that all else has left. It preempts nobody. Private to the scheduler. */
 #pragma once
-#include "coordinator/schedule/cache.h"
+#include "coordinator/schedule/kv/cache.h"
 #include "coordinator/schedule/speculation/lengths.h"
 
 typedef struct ls_speculator {

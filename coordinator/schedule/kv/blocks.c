@@ -1,6 +1,6 @@
 /* The free blocks of each worth form a ring through one extra entry. Keys are in a chained hash
  * table, with so many buckets that a search seldom has to fetch another key's entry. */
-#include "coordinator/schedule/blocks.h"
+#include "coordinator/schedule/kv/blocks.h"
 
 #include <assert.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "coordinator/schedule/swap.h"
+#include "coordinator/schedule/kv/swap.h"
 
 void ls_swap_init(ls_swap *self, ls_blocks *device, ls_sketch *sketch)
 {

@@ -1,5 +1,6 @@
-/* coordinator/schedule/blocks.h: the ids of KV blocks, their reference counts and the prefix cache.
- * A block that nobody holds keeps its key until it is taken again. Every call takes constant time.
+/* coordinator/schedule/kv/blocks.h: the ids of KV blocks, their reference counts and the prefix
+ * cache. A block that nobody holds keeps its key until it is taken again. Every call takes constant
+ * time.
  */
 #pragma once
 #include "common/base.h"

@@ -1,6 +1,6 @@
-/* coordinator/schedule/swap.h: the swap space, a second prefix cache behind the device's. A block
- * goes there when the device needs its place, and is found there by the same key.
- * Private to this folder. */
+/* coordinator/schedule/kv/swap.h: the swap space, a second prefix cache behind the device's. A
+ * block goes there when the device needs its place, and is found there by the same key. Private to
+ * this folder. */
 #pragma once
 #include "coordinator/schedule/sketch.h"
 

@@ -1,4 +1,4 @@
-#include "coordinator/schedule/cache.h"
+#include "coordinator/schedule/kv/cache.h"
 
 /* Up to so many tokens, a step takes the time of reading the weights. */
 #define SHORT_STEP_TOKENS 256

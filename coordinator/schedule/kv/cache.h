@@ -1,10 +1,10 @@
-/* coordinator/schedule/cache.h: sequences' blocks, in every layer group, and the prefixes that they
- * leave on the device and in the swap space. Private to this folder.
+/* coordinator/schedule/kv/cache.h: sequences' blocks, in every layer group, and the prefixes that
+ * they leave on the device and in the swap space. Private to this folder.
  *
  * An entry is one block of each group. Of the entries before its window, a sequence or a prefix
  * has only the full groups' blocks. */
 #pragma once
-#include "coordinator/schedule/swap.h"
+#include "coordinator/schedule/kv/swap.h"
 
 typedef struct ls_cache {
     ls_groups groups;
