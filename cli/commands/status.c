@@ -19,7 +19,8 @@ static void print_table(json_t *status)
         int quoted = json_is_string(value);
         printf("%-21s %.*s", name, (int)strlen(text) - 2 * quoted, text + quoted);
         free(text);
-        size_t parts = json_object_get(json_array_get(each, 0), name) ? json_array_size(each) : 0;
+        bool is_sum = json_is_integer(json_object_get(json_array_get(each, 0), name));
+        size_t parts = is_sum ? json_array_size(each) : 0;
         for (size_t i = 0; i < parts; i++)
             printf("%s%jd", i == 0 ? "  (" : ", ",
                    (intmax_t)json_integer_value(json_object_get(json_array_get(each, i), name)));
