@@ -7,6 +7,7 @@
 #include "checkpoint/hub/hub.h"
 #include "cli/batch/identity.h"
 #include "cli/job/adapters.h"
+#include "cli/job/speculation.h"
 #include "common/log.h"
 #include "coordinator/batch/input/line.h"
 #include "coordinator/front/read/request.h"
@@ -32,6 +33,7 @@ static ls_status load(checker *self, ls_error *err)
         return ls_fail(err, LS_ERR_OPTION,
                        "--max-model-len %d is past the model's own %d tokens; lower it",
                        options->max_model_len, config.context_tokens);
+    LS_TRY(ls_draft_files_check(options, err));
     LS_TRY(ls_served_load(&config, names->count ? names->items : &options->model,
                           LS_MAX(names->count, 1), self->tokenizer, options->chat_template,
                           &options->requests, &self->served, err));

@@ -1,9 +1,20 @@
 #include "cli/job/speculation.h"
 
+#include <stdlib.h>
+
+#include "checkpoint/hub/hub.h"
 #include "cli/job/model_files.h"
 #include "cli/options/speculation.h"
 #include "common/log.h"
 #include "rank/speculation/draft_plan.h"
+
+static ls_status read_config(const ls_options *draft, ls_draft_files *files, ls_error *err)
+{
+    if (ls_config_load(files->folder, NULL, &files->config, err) != LS_OK ||
+        ls_quantization_apply(&files->config.quantization, draft->quantization, err) != LS_OK)
+        return ls_draft_blame(err);
+    return LS_OK;
+}
 
 ls_status ls_draft_files_fetch(ls_session *session, unsigned parts, ls_draft_files *out,
                                ls_error *err)
@@ -12,10 +23,24 @@ ls_status ls_draft_files_fetch(ls_session *session, unsigned parts, ls_draft_fil
         return LS_OK;
     const ls_options draft = ls_options_for_draft(session->options);
     LS_TRY(ls_model_files_fetch(session, &draft, parts, &out->folder, err));
-    if (ls_config_load(out->folder, NULL, &out->config, err) != LS_OK ||
-        ls_quantization_apply(&out->config.quantization, draft.quantization, err) != LS_OK)
-        return ls_draft_blame(err);
-    return LS_OK;
+    return read_config(&draft, out, err);
+}
+
+ls_status ls_draft_files_check(const ls_options *options, ls_error *err)
+{
+    if (!options->speculation.model)
+        return LS_OK;
+    const ls_options draft = ls_options_for_draft(options);
+    const ls_hub_request request = {.model = draft.model,
+                                    .revision = draft.revision,
+                                    .download_dir = draft.download_dir,
+                                    .parts = LS_HUB_CONFIG};
+    ls_draft_files files = {0};
+    ls_status status = ls_hub_resolve(&request, &files.folder, err) == LS_OK
+                           ? read_config(&draft, &files, err)
+                           : ls_draft_blame(err);
+    free(files.folder);
+    return status;
 }
 
 ls_speculation ls_job_speculation(const ls_options *options, const ls_draft_files *draft,

@@ -15,6 +15,9 @@ typedef struct ls_draft_files {
 ls_status ls_draft_files_fetch(ls_session *session, unsigned parts, ls_draft_files *out,
                                ls_error *err);
 
+/* Outside a job: whether that would find a config, and accept it. */
+ls_status ls_draft_files_check(const ls_options *options, ls_error *err);
+
 /* For a rank that has started. */
 ls_speculation ls_job_speculation(const ls_options *options, const ls_draft_files *draft,
                                   const ls_rank *rank);

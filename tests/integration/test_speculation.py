@@ -64,6 +64,8 @@ def test_answers_are_those_of_plain_decoding(stories, plain, method, setting):
     drafting = LOOKUP if method == "lookup" else with_draft(stories)
     with Server(stories, *LEAN, *drafting, *SETTINGS[setting]) as server:
         status = assert_same_answers(server, plain)
+        table = run("status", "--endpoint-file", server.endpoint_file).stdout
+    assert f"accepted_by_position  {status['accepted_by_position']}\n" in table
     assert sum(status["accepted_by_position"]) == status["accepted_tokens"]
     assert status["preemptions"] > 0 or setting not in ("preempted", "swapped")
     # A draft model whose cache went wrong would change no answer, but be right far less often.
@@ -244,6 +246,8 @@ def test_a_batch_may_resume_with_or_without_it(stories, tmp_path):
     batch()
     expected = batch.answers()
     batch.keep_lines(2)
+    batch(*with_draft(stories), "--dry-run")
+    assert "in the draft model" in batch.refusal(*with_draft(tmp_path / "none"), "--dry-run")
     batch(*with_draft(stories))
     assert batch.answers() == expected
 

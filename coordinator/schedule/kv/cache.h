@@ -1,5 +1,5 @@
 /* coordinator/schedule/kv/cache.h: sequences' blocks, in every layer group, and the prefixes that
- * they leave on the device and in the swap space. Private to this folder.
+ * they leave on the device and in the swap space. Private to the scheduler.
  *
  * An entry is one block of each group. Of the entries before its window, a sequence or a prefix
  * has only the full groups' blocks. */
