@@ -25,6 +25,20 @@ def with_draft(folder, *more):
     return ("--speculative-model", folder, "--speculative-model-quantization", "fp8", *more)
 
 
+def write_first_layers(model, folder, count):
+    from safetensors.numpy import load_file, save_file
+
+    config = json.loads((model / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"num_hidden_layers": count}))
+    tensors = {
+        name: tensor
+        for name, tensor in load_file(model / "model.safetensors").items()
+        if ".layers." not in name or int(name.split(".")[2]) < count
+    }
+    save_file(tensors, folder / "model.safetensors")
+    return folder
+
+
 def answer(server, bodies):
     client = server.client()
     return [client.result(id) for id in [client.send("completion", body) for body in bodies]]
@@ -47,6 +61,20 @@ def assert_same_answers(server, expected, bodies=BODIES):
     return status
 
 
+def agreement(status):
+    """The share of accepted drafts among those whose forerunners were accepted."""
+    rows, last = status["drafted_rows"], status["accepted_by_position"][-1]
+    return status["accepted_tokens"] / (rows + status["accepted_tokens"] - last)
+
+
+@pytest.fixture(scope="module")
+def usual_agreement(stories, plain):
+    """With ample room, and no cached prefix."""
+    options = (*with_draft(stories), drafts.FIXED, "--no-enable-prefix-caching")
+    with Server(stories, *LEAN, *options) as server:
+        return agreement(assert_same_answers(server, plain))
+
+
 CRAMPED = ("--num-gpu-blocks-override", 20, "--max-num-batched-tokens", 24)
 SETTINGS = {
     "adaptive": ("--max-num-seqs", 2),
@@ -58,9 +86,12 @@ SETTINGS = {
 }
 
 
-@pytest.mark.parametrize("setting", SETTINGS)
-@pytest.mark.parametrize("method", ["lookup", "model"])
-def test_answers_are_those_of_plain_decoding(stories, plain, method, setting):
+# A draft model of the model's own size does not pay, so it would never be asked in "adaptive".
+PAIRS = [("lookup", it) for it in SETTINGS] + [("model", it) for it in SETTINGS if it != "adaptive"]
+
+
+@pytest.mark.parametrize(("method", "setting"), PAIRS)
+def test_answers_are_those_of_plain_decoding(stories, plain, usual_agreement, method, setting):
     drafting = LOOKUP if method == "lookup" else with_draft(stories)
     with Server(stories, *LEAN, *drafting, *SETTINGS[setting]) as server:
         status = assert_same_answers(server, plain)
@@ -69,8 +100,16 @@ def test_answers_are_those_of_plain_decoding(stories, plain, method, setting):
     assert sum(status["accepted_by_position"]) == status["accepted_tokens"]
     assert status["preemptions"] > 0 or setting not in ("preempted", "swapped")
     # A draft model whose cache went wrong would change no answer, but be right far less often.
-    if method == "model" and setting != "long":
-        assert status["accepted_tokens"] > 0.5 * status["draft_tokens"]
+    if method == "model":
+        assert agreement(status) > 0.9 * usual_agreement > 0.5
+
+
+def test_a_cheap_draft_model_that_is_wrong_is_tried_and_left_to_rest(stories, plain, tmp_path):
+    draft = write_first_layers(stories, tmp_path, 1)
+    with Server(stories, *LEAN, "--speculative-model", draft, "--max-num-seqs", 2) as server:
+        assert drafts.first_difference(BODIES, answer(server, BODIES), plain) is None
+        status = status_of(server)
+    assert 0 < status["drafted_rows"] < status["sampled_tokens"] / 4
 
 
 def test_on_tensor_ranks_with_adapters(stories, tmp_path):
@@ -168,17 +207,7 @@ def reference(stories):
 
 @pytest.fixture(scope="module")
 def poor_draft(stories, tmp_path_factory):
-    """The model without its last layer."""
-    from safetensors.numpy import load_file, save_file
-
-    folder = tmp_path_factory.mktemp("draft")
-    config = json.loads((stories / "config.json").read_text())
-    config["num_hidden_layers"] -= 1
-    (folder / "config.json").write_text(json.dumps(config))
-    last = f"layers.{config['num_hidden_layers']}."
-    tensors = load_file(stories / "model.safetensors")
-    save_file({k: v for k, v in tensors.items() if last not in k}, folder / "model.safetensors")
-    return folder
+    return write_first_layers(stories, tmp_path_factory.mktemp("draft"), 4)
 
 
 @pytest.mark.parametrize("method", ["lookup", "model"])
