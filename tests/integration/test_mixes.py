@@ -31,7 +31,8 @@ COMMON = ("--device", "cpu", "--threads", 1, "--max-model-len", CONTEXT)
 ACCESS = ("--admin-key", ADMIN, "--api-key", *KEYS)
 MODELS = ["llama", "mistral", "qwen2", "mixtral", "qwen3_moe", "gemma2", "gemma3", "gpt2"]
 ADAPTERS = ("patterns", "dora", "saved", "grown", "experts")
-OTHER_THAN_A_DRAFT_MODEL = {"--quantization", "--load-in-4bit", "--enable-expert-parallel"}
+# These do not reach a draft model.
+MODEL_ONLY = {"--quantization", "--load-in-4bit", "--enable-expert-parallel", "--shard-memory"}
 SAMPLERS = [
     *drafts.SAMPLERS,
     *drafts.NEEDING_TEXT,
@@ -81,11 +82,15 @@ def draw_arithmetic(rng, name, tensor):
     )
 
 
-def draw_ranks(rng, tensor):
+def shard_memory(cards):
+    return ("--shard-memory", ",".join(cards)) if cards else ()
+
+
+def draw_ranks(rng, tensor, cards):
     while True:
         stages, replicas = rng.choice([1, 2, 3]), rng.choice([1, 1, 2])
         if tensor * stages * replicas <= MOST_RANKS:
-            return ("-dp", replicas, *draw_stages(rng, stages))
+            return ("-dp", replicas, *draw_stages(rng, stages), *shard_memory(cards * stages))
 
 
 def draw_stages(rng, stages):
@@ -206,12 +211,14 @@ class Draw:
         self.model, self.model_named = model_named(name), model_named
         self.tensor = rng.choice([1, 1, 1, 2, 2, 3, 4])
         self.common = (*COMMON, *draw_arithmetic(rng, name, self.tensor))
+        uneven = self.tensor > 1 and rng.random() < 0.3
+        self.cards = [f"{rng.randint(1, 4)}G" for _ in range(self.tensor * uneven)]
         self.lora = adapters_of(self.model) if rng.random() < 0.6 else None
         self.adapters = self.lora.folders if self.lora else {}
 
     def plain(self):
         return (
-            *self.common,
+            *(*self.common, *shard_memory(self.cards)),
             *("--no-enable-prefix-caching", "--disable-hybrid-kv-cache-manager"),
             *(self.lora.options(rank=32) if self.lora else ()),
         )
@@ -220,7 +227,7 @@ class Draw:
         rng, slots = self.rng, self.rng.randint(1, 3)
         places = ("--max-cpu-loras", slots + rng.choice([0, 4]))
         return (
-            *(*self.common, *draw_ranks(rng, self.tensor), *draw_room(rng)),
+            *(*self.common, *draw_ranks(rng, self.tensor, self.cards), *draw_room(rng)),
             *draw_speculation(rng, self.model, self.model_named),
             *((*self.lora.options(slots, rank=32), *places) if self.lora else ()),
         )
@@ -248,7 +255,7 @@ def test_a_mix_answers_as_a_plain_server(seed, model_named, adapters_of):
         client = server.client(key=KEYS[0])
         await_idle(client)
         status = client.call("status")
-        if draw.model in options and not OTHER_THAN_A_DRAFT_MODEL.intersection(options):
+        if draw.model in options and not MODEL_ONLY.intersection(options):
             assert_never_wrong(client, bodies)
     print(status)
     assert drafts.first_difference(bodies, got, expected) is None
