@@ -5,28 +5,15 @@
 #include <string.h>
 
 #include "cli/commands/bench/bench.h"
+#include "cli/commands/bench/step_cases.h"
 #include "cli/commands/commands.h"
 #include "common/clock.h"
 #include "common/memory.h"
 
-#define CASES_MAX 64
-#define BATCH_MAX 4096
-#define TOKENS_MAX 6000000 /* Of a case: its ids, of up to 5 bytes, must fit one message. */
-#define DECODE_WARMUPS 16
-#define DECODE_STEPS 32
 #define PREFILL_WARMUPS 2
-#define PREFILL_STEPS 5
-#define FILLING_STEP_TOKENS 8192  /* While a decode case builds its contexts. */
-#define PREFILL_STEP_TOKENS 16384 /* A larger prefill case takes several steps. */
-
-typedef struct step_case {
-    bool decode;
-    int batch, length, steps;
-} step_case;
 
 typedef struct bench {
-    step_case cases[CASES_MAX];
-    int case_count;
+    ls_step_cases cases;
     ls_options sized;
     const ls_job_view *job;
     uint64_t prompts_made;
@@ -38,178 +25,15 @@ typedef struct measurement {
     double mean_context;
 } measurement;
 
-/* The cases. */
-
-typedef struct list {
-    int count;
-    int items[CASES_MAX];
-} list;
-
-/* Both give 0 for an item that is wrong. */
-static int read_phase(const char *item, size_t size)
-{
-    return size == 6 && !memcmp(item, "decode", size)    ? 'd'
-           : size == 7 && !memcmp(item, "prefill", size) ? 'p'
-                                                         : 0;
-}
-
-static int read_number(const char *item, size_t size)
-{
-    return size <= 9 && strspn(item, "0123456789") == size ? (int)strtol(item, NULL, 10) : 0;
-}
-
-static bool read_list(const char *text, int (*read_item)(const char *, size_t), int most, list *out)
-{
-    for (out->count = 0; out->count < CASES_MAX; text++) {
-        size_t size = strcspn(text, ",");
-        int item = out->items[out->count++] = read_item(text, size);
-        if (item < 1 || item > most)
-            return false;
-        text += size;
-        if (*text == '\0')
-            return true;
-    }
-    return false;
-}
-
-static int item_for(const list *items, int index)
-{
-    return items->items[items->count == 1 ? 0 : index];
-}
-
-static ls_status bad_numbers(const char *option, const char *text, int most, ls_error *err)
-{
-    return ls_fail(err, LS_ERR_OPTION,
-                   "--%s cannot be \"%.200s\"; give a number from 1 to %d, or up to %d of them "
-                   "with commas between",
-                   option, text, most, CASES_MAX);
-}
-
-static ls_status read_cases(bench *self, const ls_options *options, ls_error *err)
-{
-    list phases, batches, lengths;
-    const bool verifies = strcmp(options->phase, "verify") == 0;
-    if (!read_list(verifies ? "decode" : options->phase, read_phase, 'p', &phases))
-        return ls_fail(err, LS_ERR_OPTION,
-                       "--phase cannot be \"%.200s\"; give decode or prefill, or up to %d of them "
-                       "with commas between, or verify alone",
-                       options->phase, CASES_MAX);
-    if (!read_list(options->batch, read_number, BATCH_MAX, &batches))
-        return bad_numbers("batch", options->batch, BATCH_MAX, err);
-    if (!read_list(options->length, read_number, TOKENS_MAX, &lengths))
-        return bad_numbers("length", options->length, TOKENS_MAX, err);
-
-    int count = self->case_count = LS_MAX(phases.count, LS_MAX(batches.count, lengths.count));
-    if ((phases.count != 1 && phases.count != count) ||
-        (batches.count != 1 && batches.count != count) ||
-        (lengths.count != 1 && lengths.count != count))
-        return ls_fail(err, LS_ERR_OPTION,
-                       "--phase, --batch and --length list %d, %d and %d values; give each either "
-                       "one value, or one for every case",
-                       phases.count, batches.count, lengths.count);
-    for (int i = 0; i < count; i++) {
-        bool decode = item_for(&phases, i) == 'd';
-        int usual = decode ? DECODE_STEPS : PREFILL_STEPS;
-        self->cases[i] = (step_case){decode, item_for(&batches, i), item_for(&lengths, i),
-                                     ls_options_given(options, "steps") ? options->steps : usual};
-        if ((int64_t)self->cases[i].batch * self->cases[i].length > TOKENS_MAX)
-            return ls_fail(err, LS_ERR_OPTION,
-                           "--batch %d times --length %d is past the %d tokens that one request "
-                           "can bring; lower either",
-                           self->cases[i].batch, self->cases[i].length, TOKENS_MAX);
-    }
-    return LS_OK;
-}
-
-/* Sizes. */
-
-/* Tokens that each sequence of a decode case must be allowed, so that the first does not end before
- * the timed steps do. Prompts are assumed to get only half of each step's room. */
-static int64_t decode_tokens(const step_case *it, int step_tokens, int stages)
-{
-    int64_t room = LS_MAX(step_tokens - it->batch + 1, 1);
-    int64_t filling_steps = 2 * LS_CEIL_DIV((int64_t)(it->batch - 1) * it->length, room);
-    return filling_steps + 1 + DECODE_WARMUPS + it->steps + ls_plans_in_flight(stages);
-}
-
-/* The last prompt reaches the case's length just as the warm-up ends. */
-static int last_prompt_tokens(const step_case *it)
-{
-    return LS_MAX(it->length - 1 - DECODE_WARMUPS, 1);
-}
-
-static void size_job(bench *self)
-{
-    ls_options *options = &self->sized;
-    const int drafts = options->speculation.tokens;
-    int64_t slots = 1, step_tokens = 1, context = 1;
-    for (const step_case *it = self->cases; it < self->cases + self->case_count; it++) {
-        int64_t most = it->decode ? FILLING_STEP_TOKENS : PREFILL_STEP_TOKENS;
-        step_tokens = LS_MAX(step_tokens, LS_MIN((int64_t)it->batch * it->length, most));
-        slots = LS_MAX(slots, it->batch);
-    }
-    if (!ls_options_given(options, "max-num-seqs"))
-        options->max_num_seqs = (int)slots;
-    if (options->lora_random > 0 && !ls_options_given(options, "max-loras")) {
-        options->lora.slots = (int32_t)LS_MIN(options->lora_random, slots);
-        options->lora.places = LS_MAX(options->lora.places, options->lora.slots);
-    }
-    if (!ls_options_given(options, "max-num-batched-tokens"))
-        options->max_num_batched_tokens =
-            (int)LS_MAX(step_tokens, (2 + drafts) * options->max_num_seqs);
-
-    for (const step_case *it = self->cases; it < self->cases + self->case_count; it++) {
-        int64_t decoded =
-            decode_tokens(it, options->max_num_batched_tokens, options->pipeline_parallel_size);
-        /* Room for the drafts in flight, and for real ones to be accepted. */
-        decoded += drafts * (options->speculation.method == LS_METHOD_BLIND ? LS_STEPS_IN_FLIGHT + 1
-                                                                            : decoded);
-        context = LS_MAX(context, it->decode ? last_prompt_tokens(it) + decoded : it->length + 1);
-    }
-    if (!ls_options_given(options, "max-model-len"))
-        options->max_model_len = (int)LS_MIN(context, INT32_MAX);
-}
-
-static ls_status check_fit(const step_case *it, int adapters, const ls_capacity *capacity,
-                           ls_error *err)
-{
-    int tokens =
-        it->decode ? last_prompt_tokens(it) + 1 + DECODE_WARMUPS + it->steps : it->length + 1;
-    if (tokens > capacity->context_tokens)
-        return ls_fail(err, LS_ERR_OPTION,
-                       "--length %d needs a context of %d tokens, and there are %d; raise "
-                       "--max-model-len or leave it out",
-                       it->length, tokens, capacity->context_tokens);
-    if (!it->decode)
-        return LS_OK;
-    if (adapters > capacity->adapter_slots)
-        return ls_fail(err, LS_ERR_OPTION,
-                       "a step holds %d adapters, fewer than the %d of --lora-random; raise "
-                       "--max-loras or leave it out",
-                       capacity->adapter_slots, adapters);
-    if (it->batch > LS_MIN(capacity->slots, capacity->step_tokens))
-        return ls_fail(err, LS_ERR_OPTION,
-                       "a step holds %d sequences, fewer than --batch %d; raise --max-num-seqs and "
-                       "--max-num-batched-tokens, or leave them out",
-                       LS_MIN(capacity->slots, capacity->step_tokens), it->batch);
-    int64_t blocks = (int64_t)it->batch * ls_blocks_needed(capacity->groups, tokens);
-    if (blocks > capacity->blocks)
-        return ls_fail(err, LS_ERR_MEMORY,
-                       "decoding %d sequences of %d tokens needs %jd KV blocks, and there are %d; "
-                       "lower --batch or --length, or give the cache more memory",
-                       it->batch, it->length, (intmax_t)blocks, capacity->blocks);
-    return LS_OK;
-}
-
 /* Requests. A case has one for each adapter of --lora-random that it can use, and they share out
  * its sequences. A request's id is its number. */
 
-static int request_count(const bench *self, const step_case *it)
+static int request_count(const bench *self, const ls_step_case *it)
 {
     return LS_MAX(LS_MIN(self->job->options->lora_random, it->batch), 1);
 }
 
-static int first_sequence(const bench *self, const step_case *it, int number)
+static int first_sequence(const bench *self, const ls_step_case *it, int number)
 {
     return number * it->batch / request_count(self, it);
 }
@@ -240,7 +64,7 @@ static ls_status await_ends(const bench *self, int count, bool cancelled, ls_err
 }
 
 /* Runs each sequence's prompt, for one token. */
-static ls_status run_prompts(bench *self, const step_case *it, int length, double *seconds,
+static ls_status run_prompts(bench *self, const ls_step_case *it, int length, double *seconds,
                              ls_error *err)
 {
     const int count = request_count(self, it);
@@ -266,7 +90,7 @@ static ls_status run_prompts(bench *self, const step_case *it, int length, doubl
 
 /* Prefill: from sending the prompts until the last answer. */
 
-static ls_status time_prefill(bench *self, const step_case *it, measurement *out, ls_error *err)
+static ls_status time_prefill(bench *self, const ls_step_case *it, measurement *out, ls_error *err)
 {
     for (int round = -PREFILL_WARMUPS; round < it->steps; round++) {
         double seconds;
@@ -280,7 +104,7 @@ static ls_status time_prefill(bench *self, const step_case *it, measurement *out
 /* Decode: the gaps between the tokens of the last sequence, which is the last to begin. */
 
 typedef struct decoding {
-    const step_case *shape;
+    const ls_step_case *shape;
     int *contexts;       /* Of each sequence's next step. */
     int *first_contexts; /* As they were when timing began. */
     int warmups_left;
@@ -292,7 +116,7 @@ typedef struct decoding {
 static ls_status start_decoding(bench *self, decoding *run, ls_error *err)
 {
     const ls_capacity *capacity = &self->job->capacity;
-    int batch = run->shape->batch, longest = last_prompt_tokens(run->shape);
+    int batch = run->shape->batch, longest = ls_step_case_last_prompt(run->shape);
     /* A sequence decodes while the later prompts run, so its own is shorter by as many steps. */
     int64_t later_tokens = 0;
     for (int i = batch - 1; i >= 0; i--) {
@@ -372,7 +196,7 @@ static ls_status follow_decoding(const bench *self, decoding *run, measurement *
     return await_ends(self, count, true, err);
 }
 
-static ls_status time_decode(bench *self, const step_case *it, measurement *out, ls_error *err)
+static ls_status time_decode(bench *self, const ls_step_case *it, measurement *out, ls_error *err)
 {
     double unused; /* The adapters must be there first, or the sequences start far apart. */
     if (self->job->options->lora_random > 0)
@@ -380,7 +204,7 @@ static ls_status time_decode(bench *self, const step_case *it, measurement *out,
     decoding run = {.shape = it,
                     .contexts = LS_NEW(int, it->batch),
                     .first_contexts = LS_NEW(int, it->batch),
-                    .warmups_left = DECODE_WARMUPS,
+                    .warmups_left = LS_DECODE_WARMUPS,
                     .drafts = self->job->capacity.row_drafts,
                     .staged = self->job->grid.stages > 1};
     ls_status status = start_decoding(self, &run, err);
@@ -391,18 +215,8 @@ static ls_status time_decode(bench *self, const step_case *it, measurement *out,
     return status;
 }
 
-static ls_status check_drafts_fit(const step_case *it, const ls_capacity *capacity, ls_error *err)
-{
-    const int room = LS_MIN(capacity->step_drafts, capacity->step_tokens - it->batch);
-    if (it->batch * capacity->row_drafts <= room)
-        return LS_OK;
-    return ls_fail(err, LS_ERR_OPTION,
-                   "a step has room for %d drafts, fewer than %d for each of %d sequences; lower "
-                   "--batch or --num-speculative-tokens",
-                   room, capacity->row_drafts, it->batch);
-}
-
-static ls_status report(const bench *self, const step_case *it, measurement *taken, ls_error *err)
+static ls_status report(const bench *self, const ls_step_case *it, measurement *taken,
+                        ls_error *err)
 {
     const ls_speculation_options *drafts = &self->job->options->speculation;
     const char *phase = drafts->method == LS_METHOD_BLIND ? "verify"
@@ -441,13 +255,9 @@ static ls_status run_cases(void *context, const ls_job_view *job, ls_error *err)
 {
     bench *self = context;
     self->job = job;
-    for (int i = 0; i < self->case_count; i++)
-        LS_TRY(check_fit(&self->cases[i], LS_MIN(job->options->lora_random, self->cases[i].batch),
-                         &job->capacity, err));
-    for (int i = 0; job->options->speculation.method == LS_METHOD_BLIND && i < self->case_count;
-         i++)
-        LS_TRY(check_drafts_fit(&self->cases[i], &job->capacity, err));
-    for (const step_case *it = self->cases; it < self->cases + self->case_count; it++) {
+    LS_TRY(ls_step_cases_check(&self->cases, job->options, &job->capacity, err));
+    for (int i = 0; i < self->cases.count; i++) {
+        const ls_step_case *it = &self->cases.items[i];
         measurement taken = {0};
         ls_status status = (it->decode ? time_decode : time_prefill)(self, it, &taken, err);
         if (status == LS_OK)
@@ -472,8 +282,8 @@ ls_status ls_command_bench_step(const ls_options *options, ls_error *err)
                        "replicas step apart, so there is no one step to time; leave out "
                        "--data-parallel-size to time one of them, or use bench throughput");
     bench self = {.sized = *options};
-    LS_TRY(read_cases(&self, options, err));
-    size_job(&self);
+    LS_TRY(ls_step_cases_read(options, &self.cases, err));
+    ls_step_cases_size(&self.cases, &self.sized);
     ls_job_command command = {.context = &self, .prepare = announce, .run = run_cases};
     return ls_job_run(&self.sized, &command, err);
 }
