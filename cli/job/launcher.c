@@ -131,18 +131,20 @@ static bool is_rank(pid_t process, pid_t mpirun)
     return child;
 }
 
-/* Some builds of mpirun swallow SIGUSR1, so the ranks of this host get the signal from here too. */
-static void signal_ranks(pid_t mpirun, int number)
+/* Some builds of mpirun swallow SIGUSR1, so the ranks of this host get the signal from here too.
+ * Returns whether there were any. */
+static bool signal_ranks(pid_t mpirun, int number)
 {
-    kill(mpirun, number);
+    bool any = false;
     DIR *processes = opendir("/proc");
     for (const struct dirent *it; processes && (it = readdir(processes));) {
         pid_t process = (pid_t)strtol(it->d_name, NULL, 10);
         if (process > 0 && is_rank(process, mpirun))
-            kill(process, number);
+            any |= kill(process, number) == 0;
     }
     if (processes)
         closedir(processes);
+    return any;
 }
 
 /* mpirun answers SIGTERM by killing its ranks within two seconds and exiting with 1, but hands
@@ -150,13 +152,18 @@ static void signal_ranks(pid_t mpirun, int number)
 static int pass_signals(pid_t mpirun, const sigset_t *taken)
 {
     int outcome = 0, passed = 0;
+    bool reached = false;
     while (waitpid(mpirun, &outcome, WNOHANG) == 0) {
         int number = sigtimedwait(taken, NULL, &(struct timespec){.tv_sec = 1});
         if (number > 0 && number != SIGCHLD && passed != SIGUSR2)
             passed = number == SIGUSR1 ? SIGUSR1 : SIGUSR2;
-        /* Again and again, since one that comes before the ranks have started is lost. */
-        if (passed && number != SIGCHLD)
-            signal_ranks(mpirun, passed);
+        if (!passed || number == SIGCHLD)
+            continue;
+        /* Again and again, since one that comes before the ranks have started is lost. But one that
+         * finds mpirun on its way out would kill it, and the ranks' exit code with it. */
+        if (!reached)
+            kill(mpirun, passed);
+        reached |= signal_ranks(mpirun, passed);
     }
     return outcome;
 }
