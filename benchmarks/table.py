@@ -14,29 +14,12 @@ import subprocess
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import gguf
 import numpy
 import torch
 import yardstick
-
-Config = dict[str, Any]
-
-
-def shape(kind: str, layers: int, hidden: int, mlp: int, heads: int, kv: int, vocab: int) -> Config:
-    return {
-        "model_type": kind,
-        "torch_dtype": "bfloat16",
-        "max_position_embeddings": 65536,
-        "num_hidden_layers": layers,
-        "hidden_size": hidden,
-        "intermediate_size": mlp,
-        "num_attention_heads": heads,
-        "num_key_value_heads": kv,
-        "head_dim": 128,
-        "vocab_size": vocab,
-    }
+from shapes import LLAMA, Config, shape
 
 
 @dataclass
@@ -60,7 +43,8 @@ class Model:
 
 def models() -> list[Model]:
     """The first is the yardstick's own."""
-    llama = shape("llama", 32, 4096, 14336, 32, 8, 128256)
+    qwen_7b = shape("qwen2", 28, 3584, 18944, 28, 4, 152064)
+    qwen_14b = shape("qwen2", 40, 5120, 13696, 40, 40, 152064)
     mixtral = shape("mixtral", 32, 4096, 14336, 32, 8, 32000)
     mixtral |= {"num_local_experts": 8, "num_experts_per_tok": 2}
     qwen_moe = shape("qwen3_moe", 48, 2048, 6144, 32, 4, 151936)
@@ -75,16 +59,16 @@ def models() -> list[Model]:
         return [Case("decode", batch, 1024) for batch in batches]
 
     return [
-        Model("Llama-3-8B bf16", llama, 16, own, in_rounds=True),
-        Model("Llama-3-8B bf16, long", llama, 16, [Case("decode", 1, 32768)]),
-        Model("Qwen2.5-7B bf16", shape("qwen2", 28, 3584, 18944, 28, 4, 152064), 16, decode(1, 64)),
-        Model(
-            "Qwen1.5-14B bf16", shape("qwen2", 40, 5120, 13696, 40, 40, 152064), 16, decode(1, 16)
-        ),
-        Model("Llama-3-8B AWQ", llama | awq, int4, decode(1, 16), in_rounds=True),
-        Model("Llama-3-8B GPTQ", llama | gptq, int4, [*decode(1, 16), Case("prefill", 4, 2048)]),
-        Model("Llama-3-8B Q4_K", llama, 4.5, decode(1), as_gguf=True),
-        Model("Llama-3-8B EXL2", llama | exl2, 4.15, decode(1)),
+        Model("Llama-3-8B bf16", LLAMA, 16, own, in_rounds=True),
+        Model("Llama-3-8B bf16, long", LLAMA, 16, [Case("decode", 1, 32768)]),
+        Model("Qwen2.5-7B bf16", qwen_7b, 16, decode(1, 64)),
+        Model("Qwen1.5-14B bf16", qwen_14b, 16, decode(1, 16)),
+        Model("Llama-3-8B AWQ", LLAMA | awq, int4, decode(1, 16), in_rounds=True),
+        Model("Llama-3-8B GPTQ", LLAMA | gptq, int4, [*decode(1, 16), Case("prefill", 4, 2048)]),
+        Model("Qwen2.5-7B AWQ", qwen_7b | awq, int4, decode(1, 16)),
+        Model("Qwen1.5-14B AWQ", qwen_14b | awq, int4, decode(1, 16)),
+        Model("Llama-3-8B Q4_K", LLAMA, 4.5, decode(1), as_gguf=True),
+        Model("Llama-3-8B EXL2", LLAMA | exl2, 4.15, decode(1)),
         Model("Mixtral-8x7B AWQ", mixtral | awq, int4, decode(1)),
         Model("Qwen3-30B-A3B bf16", qwen_moe, 16, decode(1)),
     ]

@@ -84,7 +84,7 @@ typedef struct ls_embed_args {
 
 /* residual += addend, unless that is NULL. Then, unless out is NULL, with x the residual,
  * out = (gain + gain_offset) * x / sqrt(mean(x^2) + epsilon) + bias. out may be the addend or,
- * without one, the residual. Records `layer` as the rank's progress. */
+ * without one, the residual. Records `layer`, unless negative, as the rank's progress. */
 typedef struct ls_norm_args {
     void *residual;
     const void *addend;

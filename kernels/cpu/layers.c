@@ -58,7 +58,8 @@ ls_status ls_cpu_norm(void *context, const ls_norm_args *args, ls_error *err)
 {
     (void)err;
     ls_cpu *self = context;
-    ls_progress_set(&self->options.progress->layer, args->layer);
+    if (args->layer >= 0)
+        ls_progress_set(&self->options.progress->layer, args->layer);
     int rows = ls_cpu_live_rows(self, args->rows);
     ls_cpu_parallel(self, norm_row, args, rows, 8.0 * rows * args->width);
     return LS_OK;

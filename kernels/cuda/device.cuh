@@ -59,7 +59,6 @@ struct device : card {
     device *target;        /* Whose card and slots these are, if this context only drafts. */
     ls_progress *progress; /* The device's view of options.progress. */
     bool progress_registered;
-    int reported_layer;
 
     ls_backend_shape shape;
     ls_rope *ropes; /* The shape's two. */

@@ -49,7 +49,9 @@ cuda_sources = [
   'swap.cu',
 ]
 hopper_sources = [
+  'attention/decode_hopper.cu',
   'attention/prefill_hopper.cu',
+  'linear/few_hopper.cu',
   'linear/fp8_hopper.cu',
   'linear/lone_hopper.cu',
   'linear/packed_hopper.cu',

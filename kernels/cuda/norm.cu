@@ -137,10 +137,7 @@ ls_status norm(void *context, const ls_norm_args *args, ls_error *err)
     device &self = device_of(context);
     int threads = LS_MAX(WARP, LS_ROUND_UP(LS_CEIL_DIV(args->width, 8 * CHUNKS), WARP));
     bool tuned = !self.options.general_only && args->width % 8 == 0 && threads <= THREADS_MAX;
-    /* A kernel that has written to the host ends later, so a layer is reported once. */
-    const bool news = args->layer == 0 || args->layer != self.reported_layer;
-    self.reported_layer = args->layer;
-    ls_progress *progress = news ? self.progress : nullptr;
+    ls_progress *progress = args->layer >= 0 ? self.progress : nullptr;
     const size_t count = (size_t)args->rows * args->width;
     const bool fuses =
         args->reduces && tuned && args->rows <= EXCHANGE_BLOCKS && count * 2 <= self.direct.bytes;

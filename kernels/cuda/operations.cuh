@@ -53,8 +53,9 @@ void adapters_close(device &self);
 /* attention/ */
 ls_status attention_configure(device &self, ls_error *err);
 ls_status attention(void *context, const ls_attention_args *args, ls_error *err);
-/* A step has at most this many decode parts more than its short rows have tokens. */
-int decode_extra_parts(const device &self);
+/* A step has at most this many decode parts more than its short rows have tokens, which are
+ * `rows` with any padding. It grows with them. */
+int decode_extra_parts(const device &self, int rows);
 
 /* sample.cu */
 ls_status sample(void *context, float *logits, int32_t outputs, ls_error *err);

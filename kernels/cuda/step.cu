@@ -172,13 +172,27 @@ int context_blocks(const ls_row &row)
     return (row.position + row.token_count - 1) / LS_BLOCK_TOKENS + 1;
 }
 
-/* Long enough that rounding up adds at most one part to a token. */
+/* Long enough that rounding up adds at most one part to a token; and a little longer if then all
+ * parts run at once. */
 int blocks_per_part(const device &self, const ls_plan &plan)
 {
     int64_t blocks = 0;
-    for (int i = 0; i < plan.row_count && ls_row_is_short(&plan.rows[i]); i++)
+    int tokens = 0;
+    for (int i = 0; i < plan.row_count && ls_row_is_short(&plan.rows[i]); i++) {
         blocks += (int64_t)plan.rows[i].token_count * context_blocks(plan.rows[i]);
-    return std::max<int>(PART_BLOCKS_MIN, LS_CEIL_DIV(blocks, decode_extra_parts(self)));
+        tokens += plan.rows[i].token_count;
+    }
+    const int parts = decode_extra_parts(self, plan.bucket > 0 ? plan.bucket : tokens);
+    const int least = std::max<int>(PART_BLOCKS_MIN, LS_CEIL_DIV(blocks, parts));
+    for (int eighths = 0; eighths <= 2 && tokens <= parts; eighths++) {
+        const int each = least + LS_CEIL_DIV(least * eighths, 8);
+        int count = 0;
+        for (int i = 0; i < plan.row_count && ls_row_is_short(&plan.rows[i]); i++)
+            count += plan.rows[i].token_count * LS_CEIL_DIV(context_blocks(plan.rows[i]), each);
+        if (count <= parts)
+            return each;
+    }
+    return least;
 }
 
 /* Returns the longest row's token count. */
@@ -306,8 +320,8 @@ ls_status steps_configure(device &self, ls_error *err)
     LS_TRY(reserve(self, 1, &state.header, err));
     LS_TRY(reserve(self, state.groups * tokens, &state.tokens, err));
     LS_TRY(reserve(self, most.step_outputs, &state.outputs, err));
-    LS_TRY(
-        reserve(self, ls_step_samples(&most) + decode_extra_parts(self), &state.decode_parts, err));
+    LS_TRY(reserve(self, ls_step_samples(&most) + decode_extra_parts(self, ls_step_samples(&most)),
+                   &state.decode_parts, err));
     LS_TRY(reserve(self, tiles, &state.prefill_tiles, err));
     LS_TRY(reserve(self, slots, &state.verdicts, err));
     if (!self.target)

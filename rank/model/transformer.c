@@ -189,13 +189,16 @@ static ls_status add_and_norm(const pass *self, void *sum, const void *addend,
 {
     const ls_config *config = self->config;
     bool summed = self->model->shard.rank_count == 1 || norms_outputs(self);
+    /* A kernel that reports to the host ends later, so only a layer's first norm does. */
+    bool begins = weights && (weights == &self->model->weights->final_norm ||
+                              weights == &self->weights->attention_norm);
     ls_norm_args args = {.residual = sum,
                          .addend = addend,
                          .gain = weights ? weights->gain.data : NULL,
                          .epsilon = config->norm_epsilon,
                          .rows = self->rows,
                          .width = config->hidden,
-                         .layer = self->layer,
+                         .layer = begins ? self->layer : -1,
                          .out = weights ? self->hidden : NULL,
                          .centered = config->architecture->centered,
                          .gain_offset = config->gain_offset,

@@ -42,7 +42,8 @@ ls_status attention(void *context, const ls_attention_args *args, ls_error *err)
     if (self.sizes.prefill_tiles == 0)
         return LS_OK;
     LS_TRY(store_prefill(self, job, err));
-    const bool wide = self.hopper && !caches_bytes(self) && (heads.size == 64 || heads.size == 128);
+    const bool wide = self.hopper && !(caches_bytes(self) && self.deterministic) &&
+                      (heads.size == 64 || heads.size == 128);
     return wide ? attend_prefill_hopper(self, job, err) : attend_prefill(self, job, err);
 }
 

@@ -1,128 +1,61 @@
-/* kernels/cuda/attention/decode.cu
- * Attention for each token of a short row, with its norm, rotation and store.
- * Mapping: a block for each KV head and part of a row's context, serving up to 16 query heads, so
- * keys and values are read once. Each warp takes every fourth page through a ring of its own, and
- * starts on them before the kernel ahead has ended. The last part to finish merges them all.
- * Numerics: fp32 sums and 16-bit weights. The parts depend on the batch, and so does rounding.
- * Cost: the bytes of the cache. */
-#include "kernels/cuda/attention/row.cuh"
-#include "kernels/cuda/attention/warp.cuh"
+/* kernels/cuda/attention/decode.cu: chooses the kernel for rows of one token, and has the one that
+ * takes every tuned head. */
+#include "kernels/cuda/attention/decode.cuh"
 
 namespace ls
 {
 namespace
 {
 
-constexpr int WARPS = 4, THREADS = WARPS * WARP;
+template <class T, class C, int SIZE> struct wide_attention {
+    static constexpr int QUERIES = ls::QUERIES, STAGES = RING_STAGES<C, SIZE>;
+    static constexpr int BLOCKS = SIZE > 128 ? 2 : 3;
+    static constexpr bool DRAFTS = true;
+    warp_attention<T, C, SIZE> state;
 
-template <class T, class C, int SIZE> struct workspace {
-    union {
-        C ring[RING_STAGES<C, SIZE>][2 * PAGE * SIZE];
-        partial<SIZE> partials[QUERIES];
-    } warps[WARPS];
-    turned_row<T, SIZE> row;
+    __device__ wide_attention(const attention_job &job, const T *queries) : state(job, queries)
+    {
+    }
+
+    __device__ void attend(const C *keys, const page_view &view)
+    {
+        state.template attend<1>(keys, [&](auto &scores) {
+            if (view.partly)
+                hide_unseen(scores, view.first_key, {view.position, view.position}, view.window);
+        });
+    }
+
+    __device__ void leave(int heads, partial<SIZE> *partials)
+    {
+        state.finish();
+        spill(state.sums, state.softmax, 0, heads, partials);
+    }
 };
 
-/* Merges the warps, and then, in the block that finishes last, the row's parts in their order. */
-template <class T, class C, int SIZE>
-__device__ void merge(const attention_job &job, const row_share &mine,
-                      const workspace<T, C, SIZE> &shared, partial<SIZE> *partials,
-                      unsigned *arrivals)
+/* Where there are blocks for many waves, they have fewer warps, so that more rows are in flight and
+ * hide each other's start and end. */
+int warps_for(const device &self, int rows)
 {
-    const decode_part &part = mine.part;
-    partials += (size_t)(blockIdx.y - part.index) * job.heads.heads;
-    each_quad<SIZE>(mine, [&](int head, int element) {
-        merged all;
-#pragma unroll
-        for (const auto &warp : shared.warps)
-            all.add((const float4 &)warp.partials[head].sums[element],
-                    (const float2 &)warp.partials[head].greatest);
-        if (part.count == 1)
-            return all.write(job.out<T>(part.row, mine.first_head + head) + element);
-        partial<SIZE> *to = partials + part.index * job.heads.heads + mine.first_head + head;
-        (float4 &)to->sums[element] = all.sums;
-        if (element == 0)
-            (float2 &)to->greatest = {all.greatest, all.total};
-    });
-    if (part.count > 1)
-        merge_parts<T>(job, mine, partials, part.count, arrivals);
-}
-
-template <class T, class C, int SIZE>
-__global__ __launch_bounds__(THREADS, SIZE > 128 ? 2 : 3) void decode(
-    const __grid_constant__ attention_job job, partial<SIZE> *partials, unsigned *arrivals)
-{
-    extern __shared__ __align__(128) char memory[];
-    auto &shared = *(workspace<T, C, SIZE> *)memory;
-    constexpr int STAGES = RING_STAGES<C, SIZE>;
-    admit_next();
-    const decode_part part = job.step.decode_parts[blockIdx.y];
-    if (blockIdx.y >= job.step.header->decode_parts) {
-        if (blockIdx.y == 0) /* Some block must, or the next kernel would overtake earlier ones. */
-            await_inputs();
-        return;
-    }
-    const row_share mine(job, part);
-
-    const int oldest = job.first_seen(part.position) / PAGE, newest = part.position / PAGE;
-    const int pages = newest + 1 - oldest, warp = threadIdx.x / WARP;
-    const int begin = oldest + pages * part.index / part.count + warp;
-    const int end = oldest + pages * (part.index + 1) / part.count;
-    const int *table = job.step.table(part.slot);
-    auto block_of = [&](int page) { return page < end ? table[page] : -1; };
-    auto &ring = shared.warps[warp].ring;
-    auto fetch = [&](int block, int stage) {
-        if (block >= 0)
-            copy_pages<SIZE, WARP, true>(ring[stage], job.key_page<C>(block, mine.kv_head));
-        copies_commit();
-    };
-    int first_blocks[STAGES], own_block = table[newest];
-#pragma unroll
-    for (int stage = 0; stage < STAGES; stage++)
-        first_blocks[stage] = block_of(begin + stage * WARPS);
-#pragma unroll
-    for (int stage = 0; stage < STAGES; stage++)
-        fetch(first_blocks[stage], stage);
-
-    await_inputs();
-    take_row<C, THREADS>(job, mine, own_block, shared.row);
-    __syncthreads();
-    warp_attention<T, C, SIZE> state(job, shared.row.queries);
-    for (int page = begin, stage = 0; page < end; page += WARPS, stage = (stage + 1) % STAGES) {
-        int later = block_of(page + STAGES * WARPS);
-        copies_wait<STAGES - 1>();
-        __syncwarp();
-        add_earlier<T, SIZE>(job, mine, ring[stage], page);
-        if (page == newest)
-            complete_page(job, shared.row, ring[stage], part.position % PAGE);
-        state.template attend<1>(ring[stage], [&](auto &scores) {
-            if (page == oldest || page == newest)
-                hide_unseen(scores, page * PAGE, {part.position, part.position}, job.args.window);
-        });
-        __syncwarp();
-        fetch(later, stage);
-    }
-    state.finish();
-    spill(state.sums, state.softmax, 0, mine.heads, shared.warps[warp].partials);
-    __syncthreads();
-    merge(job, mine, shared, partials, arrivals);
+    const int each = rows * blocks_per_part(self.shape.heads) / self.properties.multiProcessorCount;
+    return self.deterministic || each < 40 ? DECODE_WARPS_MAX : 2;
 }
 
 } // namespace
 
-int decode_extra_parts(const device &self)
+int decode_extra_parts(const device &self, int rows)
 {
     /* Enough blocks to fill the card, but few enough for one block to merge quickly. */
     int blocks = 3 * self.properties.multiProcessorCount;
-    return LS_MAX(1, LS_MIN(blocks / blocks_per_part(self.shape.heads), 256));
+    return LS_MAX(1, LS_MIN(blocks / blocks_per_part(self.shape.heads), 256)) * DECODE_WARPS_MAX /
+           warps_for(self, rows);
 }
 
 ls_status decode_configure(device &self, ls_error *err)
 {
     const ls_heads &heads = self.shape.heads;
     size_t tokens = ls_step_samples(&self.shape.capacity);
-    size_t parts =
-        self.deterministic ? decode_fixed_partials(self) : tokens + decode_extra_parts(self);
+    size_t parts = self.deterministic ? decode_fixed_partials(self)
+                                      : tokens + decode_extra_parts(self, tokens);
     LS_TRY(reserve(self, tokens * blocks_per_part(heads), &self.decode_arrivals, err));
     return with_head(self, [&](auto, auto, auto size) {
         return reserve_bytes(self, parts * heads.heads * sizeof(partial<size()>),
@@ -133,13 +66,15 @@ ls_status decode_configure(device &self, ls_error *err)
 ls_status attend_decode(device &self, const attention_job &job, ls_error *err)
 {
     int rows = self.sizes.bucket > 0 ? self.sizes.bucket : self.sizes.single_rows;
-    dim3 blocks(blocks_per_part(job.heads), rows + decode_extra_parts(self));
+    dim3 blocks(blocks_per_part(job.heads), rows + decode_extra_parts(self, rows));
     if (self.deterministic)
         return attend_decode_fixed(self, job, blocks, err);
+    const int warps = warps_for(self, rows);
+    if (self.hopper && caches_bytes(self) && job.group <= NARROW_QUERIES &&
+        self.shape.capacity.step_drafts == 0 && (job.heads.size == 64 || job.heads.size == 128))
+        return attend_decode_hopper(self, job, blocks, warps, err);
     return with_head(self, [&]<class T, class C, int SIZE>(T, C, head_size<SIZE>) {
-        size_t bytes = sizeof(workspace<T, C, SIZE>);
-        return launch(self, err, decode<T, C, SIZE>, {blocks, THREADS, bytes}, job,
-                      (partial<SIZE> *)self.decode_partials, self.decode_arrivals);
+        return launch_decode<T, C, SIZE, wide_attention<T, C, SIZE>>(self, job, blocks, warps, err);
     });
 }
 

@@ -23,7 +23,8 @@ static_assert(SEGMENT_PAGES_MIN % WARPS == 0);
 int part_room(const device &self)
 {
     const ls_heads &heads = self.shape.heads;
-    const size_t each = decode_extra_parts(self) * heads.heads * (heads.size + 4) * sizeof(float);
+    const size_t each =
+        decode_extra_parts(self, 1) * heads.heads * (heads.size + 4) * sizeof(float);
     return std::clamp<size_t>((36 << 20) / std::max<size_t>(each, 1), 2, 33) - 1;
 }
 
@@ -163,7 +164,7 @@ __global__ __launch_bounds__(THREADS, SIZE > 128 ? 2 : 3) void decode_fixed(
     partials += (blockIdx.y - part.index - part.row) * (room + 1) * job.heads.heads;
     int place = part.index > 0 ? 1 + segments.stored_before(part.index) : 0;
     await_inputs();
-    take_row<C, THREADS>(job, mine, own_block, shared.row);
+    take_row<C>(job, mine, own_block, shared.row);
     __syncthreads();
     warp_attention<T, C, SIZE, WIDTH> state(job, shared.row.queries);
     folded_sums<WIDTH / 2> earlier;
@@ -222,7 +223,7 @@ __global__ __launch_bounds__(THREADS, SIZE > 128 ? 2 : 3) void decode_fixed(
 
 size_t decode_fixed_partials(const device &self)
 {
-    return (size_t)decode_extra_parts(self) * (part_room(self) + 1);
+    return (size_t)decode_extra_parts(self, 1) * (part_room(self) + 1);
 }
 
 ls_status attend_decode_fixed(device &self, const attention_job &job, dim3 blocks, ls_error *err)

@@ -1,13 +1,15 @@
 /* kernels/cuda/attention/prefill_hopper.cu
  * Causal attention for rows of several tokens, on wgmma.
  * Mapping: as in tile.cuh, eight pages at a time, or if FIXED a round.
- * Roles: one warp copies pages, a lane each, into rings of keys and of values. Two warpgroups
- * take turns at the tensor cores, and each weighs its new scores while its last weights are being
- * multiplied with their values.
+ * Roles: one warp copies pages, a lane each, into rings of keys and of values; from an 8-bit cache
+ * a warpgroup widens them, and the products are in fp16. Two warpgroups take turns at the tensor
+ * cores, and each weighs its new scores while its last weights are being multiplied with their
+ * values.
  * Numerics: fp32 sums and 16-bit weights; if FIXED, as in segments.cuh.
  * Cost: bound by tensor cores. */
 #include "kernels/cuda/attention/segments.cuh"
 #include "kernels/cuda/attention/tile.cuh"
+#include "kernels/cuda/attention/widen.cuh"
 #include "kernels/cuda/hopper.cuh"
 
 namespace ls
@@ -24,9 +26,9 @@ template <class T, int SIZE, int PAGES> struct alignas(SWIZZLE_BYTES) page_ring 
     T pages[STAGES][PAGES][PAGE * SIZE];
     barrier full[STAGES], empty[STAGES];
 
-    __device__ void init(int stage)
+    __device__ void init(int stage, int fillers)
     {
-        full[stage].init(PAGES);
+        full[stage].init(fillers);
         empty[stage].init(QUERY_WARPS);
     }
 
@@ -38,6 +40,16 @@ template <class T, int SIZE, int PAGES> struct alignas(SWIZZLE_BYTES) page_ring 
         full[stage].arrive_expecting(sizeof pages[0][0]);
         copy_bytes(pages[stage][threadIdx.x % WARP], page, sizeof pages[0][0], full[stage],
                    reuse::likely);
+    }
+
+    /* By a warpgroup. */
+    __device__ void fill(int round, const byte_pages<SIZE, PAGES> &bytes, bool e4m3)
+    {
+        int stage = round % STAGES;
+        empty[stage].wait(round / STAGES - 1);
+        e4m3 ? bytes.template widen<true>(pages[stage]) : bytes.template widen<false>(pages[stage]);
+        publish_shared();
+        full[stage].arrive();
     }
 
     __device__ uint64_t await(int round)
@@ -53,21 +65,61 @@ template <class T, int SIZE, int PAGES> struct alignas(SWIZZLE_BYTES) page_ring 
     }
 };
 
-template <class T, int SIZE, bool FIXED> struct workspace {
+template <class T, class C, int SIZE, bool FIXED> struct workspace {
+    using Product = std::conditional_t<is_bytes<C>, __half, T>;
     static constexpr int PAGES = FIXED ? ROUND_PAGES<SIZE> : 8;
     T queries[QUERY_WARPS][16 * SIZE];
-    page_ring<T, SIZE, PAGES> keys, values;
+    page_ring<Product, SIZE, PAGES> keys, values;
+    struct none {
+    };
+    std::conditional_t<is_bytes<C>, byte_pages<SIZE, PAGES>, none> key_bytes, value_bytes;
 };
 
-template <class T, int SIZE, bool FIXED>
-__device__ void attend(const query_tile<T, SIZE> &tile, workspace<T, SIZE, FIXED> &shared, int warp,
-                       int first_page, int rounds)
+template <class T, int SIZE, class Workspace>
+__device__ void copy_rounds(const query_tile<T, SIZE> &tile, Workspace &shared, int first_page,
+                            int rounds)
 {
-    constexpr int PAGES = workspace<T, SIZE, FIXED>::PAGES;
+    const int lane = threadIdx.x - MULTIPLIERS;
+    /* Keys are needed a round earlier than their values. */
+    const T *former = nullptr;
+    for (int round = 0; round <= rounds && lane < Workspace::PAGES; round++) {
+        const T *page = tile.template key_page<T>(first_page + round * Workspace::PAGES + lane);
+        if (round < rounds)
+            shared.keys.fill(round, page);
+        if (round > 0)
+            shared.values.fill(round - 1, former + PAGE * SIZE);
+        former = page;
+    }
+}
+
+template <class T, int SIZE, class Workspace>
+__device__ void widen_rounds(const query_tile<T, SIZE> &tile, Workspace &shared, int first_page,
+                             int rounds)
+{
+    const int own = first_page + threadIdx.x % Workspace::PAGES;
+    for (int round = -1; round < rounds; round++) {
+        const uint8_t *next = tile.template key_page<uint8_t>(own + (round + 1) * Workspace::PAGES);
+        if (round >= 0)
+            shared.keys.fill(round, shared.key_bytes, tile.job.e4m3);
+        shared.key_bytes.fetch(next, round + 1 < rounds);
+        if (round >= 0)
+            shared.values.fill(round, shared.value_bytes, tile.job.e4m3);
+        shared.value_bytes.fetch(next + PAGE * SIZE, round + 1 < rounds);
+    }
+}
+
+template <class T, class C, int SIZE, bool FIXED>
+__device__ void attend(const query_tile<T, SIZE> &tile, workspace<T, C, SIZE, FIXED> &shared,
+                       int warp, int first_page, int rounds)
+{
+    constexpr int PAGES = workspace<T, C, SIZE, FIXED>::PAGES;
+    using Product = typename workspace<T, C, SIZE, FIXED>::Product;
     const int group = warp / 4;
     if (group == 1)
         named_arrive(TURN, MULTIPLIERS);
     tile.load_queries(shared.queries[warp], warp);
+    if (is_bytes<C>)
+        queries_to_fp16<SIZE>(shared.queries[warp]);
     publish_shared();
     named_sync(QUERIES_READY + group, WARPGROUP);
 
@@ -85,8 +137,8 @@ __device__ void attend(const query_tile<T, SIZE> &tile, workspace<T, SIZE, FIXED
 #pragma unroll
         for (int element = 0; element < SIZE; element += 16) {
             int bytes = page_offset<T>(SIZE, 0, element) * sizeof(T);
-            product<T>(scores, operand_after(queries, bytes), operand_after(keys, bytes),
-                       element > 0);
+            product<Product>(scores, operand_after(queries, bytes), operand_after(keys, bytes),
+                             element > 0);
         }
         products_commit();
     };
@@ -96,8 +148,8 @@ __device__ void attend(const query_tile<T, SIZE> &tile, workspace<T, SIZE, FIXED
         products_begin();
 #pragma unroll
         for (int page = 0; page < PAGES; page++)
-            add_product<T, true>(sums, weights + page * 4,
-                                 operand_after(values, page * PAGE * SIZE * sizeof(T)));
+            add_product<Product, true>(sums, weights + page * 4,
+                                       operand_after(values, page * PAGE * SIZE * sizeof(T)));
         products_commit();
     };
     auto pass_turn = [&](int round) {
@@ -114,7 +166,7 @@ __device__ void attend(const query_tile<T, SIZE> &tile, workspace<T, SIZE, FIXED
     pass_turn(0);
     products_wait<0>();
     weigh(0);
-    pack_weights<T>(scores, weights);
+    pack_weights<Product>(scores, weights);
     for (int round = 1; round < rounds; round++) {
         start_scores(round);
         start_sums(round - 1);
@@ -132,7 +184,7 @@ __device__ void attend(const query_tile<T, SIZE> &tile, workspace<T, SIZE, FIXED
             earlier.take(sums);
         else
             softmax.rescale(sums);
-        pack_weights<T>(scores, weights);
+        pack_weights<Product>(scores, weights);
     }
     start_sums(rounds - 1);
     products_wait<0>();
@@ -147,12 +199,12 @@ __device__ void attend(const query_tile<T, SIZE> &tile, workspace<T, SIZE, FIXED
     tile.write(sums, softmax, shared.queries[warp], warp);
 }
 
-template <class T, int SIZE, bool FIXED>
+template <class T, class C, int SIZE, bool FIXED>
 __global__ __launch_bounds__(THREADS, 1) void prefill(const __grid_constant__ attention_job job)
 {
     extern __shared__ char memory[];
-    auto &shared = *(workspace<T, SIZE, FIXED> *)swizzle_aligned(memory);
-    constexpr int PAGES = workspace<T, SIZE, FIXED>::PAGES;
+    auto &shared = *(workspace<T, C, SIZE, FIXED> *)swizzle_aligned(memory);
+    constexpr int PAGES = workspace<T, C, SIZE, FIXED>::PAGES;
     admit_next();
     const query_tile<T, SIZE> tile(job, blockIdx.x % job.heads.kv_heads,
                                    blockIdx.x / job.heads.kv_heads);
@@ -161,27 +213,20 @@ __global__ __launch_bounds__(THREADS, 1) void prefill(const __grid_constant__ at
         FIXED ? __shfl_sync(ALL_LANES, tile.first_page / PAGES * PAGES, 0) : tile.first_page;
     const int rounds = __shfl_sync(ALL_LANES, (tile.last_page - first_page) / PAGES + 1, 0);
     if (threadIdx.x < RING_PAGES / PAGES) {
-        shared.keys.init(threadIdx.x);
-        shared.values.init(threadIdx.x);
+        shared.keys.init(threadIdx.x, is_bytes<C> ? WARPGROUP : PAGES);
+        shared.values.init(threadIdx.x, is_bytes<C> ? WARPGROUP : PAGES);
         publish_shared();
     }
     __syncthreads();
     await_inputs();
     if (warp >= QUERY_WARPS) {
-        shed_registers<40>();
-        const int lane = threadIdx.x - MULTIPLIERS;
-        /* Keys are needed a round earlier than their values. */
-        const T *former = nullptr;
-        for (int round = 0; round <= rounds && lane < PAGES; round++) {
-            const T *page = tile.template key_page<T>(first_page + round * PAGES + lane);
-            if (round < rounds)
-                shared.keys.fill(round, page);
-            if (round > 0)
-                shared.values.fill(round - 1, former + PAGE * SIZE);
-            former = page;
-        }
+        shed_registers<is_bytes<C> ? 56 : 40>();
+        if constexpr (is_bytes<C>)
+            widen_rounds(tile, shared, first_page, rounds);
+        else
+            copy_rounds(tile, shared, first_page, rounds);
     } else {
-        take_registers<232>();
+        take_registers<is_bytes<C> ? 224 : 232>();
         attend(tile, shared, warp, first_page, rounds);
     }
 }
@@ -191,14 +236,19 @@ __global__ __launch_bounds__(THREADS, 1) void prefill(const __grid_constant__ at
 ls_status attend_prefill_hopper(device &self, const attention_job &job, ls_error *err)
 {
     unsigned blocks = self.sizes.prefill_tiles * job.heads.kv_heads;
-    auto run = [&]<class T, int SIZE>(T, head_size<SIZE>) {
-        static_assert(sizeof(workspace<T, SIZE, true>) == sizeof(workspace<T, SIZE, false>));
-        return launch(self, err,
-                      self.deterministic ? prefill<T, SIZE, true> : prefill<T, SIZE, false>,
-                      {blocks, THREADS, sizeof(workspace<T, SIZE, true>) + SWIZZLE_BYTES}, job);
+    auto run = [&]<class T, class C, int SIZE>(T, C, head_size<SIZE>) {
+        auto kernel = prefill<T, C, SIZE, false>;
+        if constexpr (!is_bytes<C>) {
+            static_assert(sizeof(workspace<T, C, SIZE, true>) ==
+                          sizeof(workspace<T, C, SIZE, false>));
+            kernel = self.deterministic ? prefill<T, C, SIZE, true> : kernel;
+        }
+        return launch(self, err, kernel,
+                      {blocks, THREADS, sizeof(workspace<T, C, SIZE, false>) + SWIZZLE_BYTES}, job);
     };
-    return with_type(self, [&](auto zero) {
-        return job.heads.size == 64 ? run(zero, head_size<64>{}) : run(zero, head_size<128>{});
+    return with_cache(self, [&](auto zero, auto cached) {
+        return job.heads.size == 64 ? run(zero, cached, head_size<64>{})
+                                    : run(zero, cached, head_size<128>{});
     });
 }
 

@@ -58,28 +58,36 @@ struct merged : fold {
 };
 
 /* In shared memory. */
-template <class T, int SIZE> struct turned_row {
-    T queries[QUERIES * SIZE];
+template <class T, int SIZE, int COUNT = QUERIES> struct turned_row {
+    T queries[COUNT * SIZE];
     head_part<T, SIZE> fresh[2][head_part<T, SIZE>::LANES]; /* The row's own key and value. */
 };
 
 /* Turns the queries into shared memory; in the last part, the key too, and stores it. */
-template <class C, int THREADS, class T, int SIZE>
+template <class C, class T, int SIZE, int COUNT>
 __device__ void take_row(const attention_job &job, const row_share &mine, int block,
-                         turned_row<T, SIZE> &shared)
+                         turned_row<T, SIZE, COUNT> &shared)
 {
     using part = head_part<T, SIZE>;
     const int row = mine.part.row;
     const int count = mine.heads + (mine.part.index == mine.part.count - 1 ? 2 : 0);
-    for (int first = 0; first < max(count, QUERIES); first += THREADS / part::LANES) {
-        const int index = first + threadIdx.x / part::LANES, beyond = index - mine.heads;
+    const int own = threadIdx.x / part::LANES, at_once = blockDim.x / part::LANES;
+    auto head_of = [&](int index) {
+        return index < mine.heads    ? mine.first_head + index
+               : index == mine.heads ? job.key_head(mine.kv_head)
+                                     : job.value_head(mine.kv_head);
+    };
+    auto load = [&](int index) {
+        return part::load(index < count ? job.head<T>(row, head_of(index)) : nullptr);
+    };
+    part next = load(own);
+    for (int first = 0; first < max(count, COUNT); first += at_once) {
+        const int index = first + own, beyond = index - mine.heads, head = head_of(index);
         const bool present = index < count, is_query = beyond < 0;
-        const int head = is_query      ? mine.first_head + index
-                         : beyond == 0 ? job.key_head(mine.kv_head)
-                                       : job.value_head(mine.kv_head);
-        part it = part::load(present ? job.head<T>(row, head) : nullptr);
+        part it = next;
+        next = load(index + at_once);
         it.turn(job, row, head);
-        if (index < QUERIES)
+        if (index < COUNT)
             (is_query ? it : part{}).store(shared.queries, index);
         if (present && !is_query) {
             shared.fresh[beyond][threadIdx.x % part::LANES] = it;
@@ -113,9 +121,9 @@ __device__ void add_earlier(const attention_job &job, const row_share &mine, C *
 }
 
 /* The last page was copied without the row's own token, and may have NaN after it. */
-template <class T, class C, int SIZE>
-__device__ void complete_page(const attention_job &job, const turned_row<T, SIZE> &shared, C *keys,
-                              int token)
+template <class T, class C, int SIZE, int COUNT>
+__device__ void complete_page(const attention_job &job, const turned_row<T, SIZE, COUNT> &shared,
+                              C *keys, int token)
 {
     using part = head_part<T, SIZE>;
     const int lane = threadIdx.x % WARP, index = lane / part::LANES;

@@ -7,6 +7,7 @@
 #pragma once
 #include <climits>
 
+#include "kernels/cuda/linear/runs.cuh"
 #include "kernels/cuda/linear/stack.cuh"
 #include "kernels/cuda/primitives.cuh"
 
@@ -49,18 +50,6 @@ inline int warps_of_one(const stack_job &job, const ls_weight &weight)
            (job.routed.tiles ? job.routed.tiles_of_one : 1);
 }
 
-/* A dense matrix counts as one run. */
-__host__ __device__ inline ls_run run_of(const ls_matrix &matrix, int index)
-{
-    return matrix.coding == LS_CODING_DENSE ? ls_run{matrix.inputs, 16, LS_UNIT_INPUTS}
-                                            : matrix.runs[index];
-}
-
-__host__ __device__ inline int run_count(const ls_matrix &matrix)
-{
-    return matrix.coding == LS_CODING_DENSE ? 1 : matrix.run_count;
-}
-
 /* In shared memory. */
 struct block_lists {
     ls_matrix matrices[2];
@@ -87,31 +76,15 @@ struct share {
         return min(output, lists->matrices[0].outputs - 1) / LS_TILE_OUTPUTS;
     }
 
-    /* Over all runs. */
-    template <int STEP> __device__ int steps(int shift = 0) const
-    {
-        int count = 0;
-        for (int r = 0; r < run_count(lists->matrices[0]); r++)
-            count += (run_of(lists->matrices[0], r).inputs + (STEP << shift) - 1u) / STEP >> shift;
-        return count;
-    }
-
-    /* Cuts each run into steps of STEP inputs, shares those out among the blocks, and calls
-     * work(run's index, run's first input, begin, end) for this block's. */
+    /* Calls work(run's index, run's first input, begin, end) for this block's steps. */
     template <int STEP, class Work> __device__ void each_run(const layout &plan, Work work) const
     {
         static_assert(STEP == CUT_INPUTS || 2 * STEP == CUT_INPUTS);
-        const int shift = STEP < CUT_INPUTS && plan.fixed_parts, all = steps<STEP>(shift);
-        int begin = all * blockIdx.x / gridDim.x << shift;
-        int end = all * (blockIdx.x + 1) / gridDim.x << shift;
-        for (int r = 0, first = 0; end > 0; r++) {
-            const int inputs = run_of(lists->matrices[0], r).inputs;
-            const int length = LS_CEIL_DIV(inputs, STEP);
-            if (max(begin, 0) < min(end, length))
-                work(r, first, max(begin, 0), min(end, length));
-            first += inputs;
-            begin -= length + (length & shift);
-            end -= length + (length & shift);
+        const int shift = STEP < CUT_INPUTS && plan.fixed_parts;
+        for (stretch<STEP> it(lists->matrices[0], blockIdx.x, gridDim.x, shift); it.end > 0;
+             it.leave_run()) {
+            if (it.begin < it.end_in_run())
+                work(it.run, it.first_input, it.begin, it.end_in_run());
         }
     }
 };
@@ -128,7 +101,7 @@ template <int COUNT, int STRIDE> struct serial_parts {
     {
         if (parts <= 1)
             return;
-        cuts = mine.steps<CUT_INPUTS>();
+        cuts = cuts_in<CUT_INPUTS>(mine.matrix(0));
         next = cuts / parts;
 #pragma unroll
         for (int i = 0; i < COUNT; i++)

@@ -64,6 +64,17 @@ template <int UNITS> struct weight_fetcher {
             copy_bytes(slot, tile + run.outer_at + (unit >> 3) * outer_bytes, outer_bytes, full,
                        reuse::never);
     }
+
+    /* From a whole warp: the first of the steps [begin, end), into an empty ring. */
+    __device__ void fill(int begin, int end, cursor at, int stages, char *slots, int pitch,
+                         barrier *full) const
+    {
+        if (!elected())
+            return;
+#pragma unroll 1
+        for (int i = begin; i < min(end, begin + stages); i++, at.advance(stages))
+            fetch(i * UNITS, slots + at.stage * pitch, full[at.stage]);
+    }
 };
 
 } // namespace ls

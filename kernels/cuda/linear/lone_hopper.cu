@@ -11,6 +11,8 @@
 #include "kernels/cuda/linear/digits.cuh"
 #include "kernels/cuda/linear/fetcher.cuh"
 #include "kernels/cuda/linear/fragments.cuh"
+#include "kernels/cuda/linear/outlook.cuh"
+#include "kernels/cuda/linear/runs.cuh"
 
 namespace ls
 {
@@ -27,26 +29,6 @@ constexpr int STEP_UNITS = 4; /* A quad of lanes scales them, a unit each. */
 constexpr int STAGE_UNITS = 2 * STEP_UNITS, STAGE_INPUTS = STAGE_UNITS * LS_UNIT_INPUTS;
 using fetcher = weight_fetcher<STAGE_UNITS>;
 
-/* The start of each tile of the next product's matrices, to fetch into L2 when memory would idle:
- * early if the ring holds all of this product's weights, and otherwise at its end. */
-struct outlook {
-    struct {
-        const char *data;
-        int tiles, tile_bytes, bytes;
-    } matrices[LS_STACK_MAX];
-    bool early;
-
-    /* From one warp. */
-    __device__ void prefetch() const
-    {
-#pragma unroll 1
-        for (const auto &it : matrices) {
-            for (int i = threadIdx.x * gridDim.x + blockIdx.x; i < it.tiles; i += WARP * gridDim.x)
-                prefetch_bytes(it.data + (size_t)i * it.tile_bytes, it.bytes);
-        }
-    }
-};
-
 struct layout {
     int tiles, parts;                   /* Of one matrix in a block; of a tile. */
     int first_blocks[LS_STACK_MAX + 1]; /* For each matrix. */
@@ -54,6 +36,7 @@ struct layout {
     bool reorders;
     int slot_bytes, stages;
     outlook next;
+    bool looks_early; /* If the ring holds all of this product's weights. Otherwise at its end. */
 };
 
 /* A warp's own. */
@@ -62,48 +45,6 @@ struct ring {
     barrier *full;
     cursor at;
 };
-
-/* A warp's stages that are still to do, counted from the start of a run. */
-struct stretch {
-    int run = 0, first_unit = 0;
-    int begin = 0, end = 0;
-
-    __device__ stretch(const ls_matrix &matrix, unsigned part, unsigned parts, bool present)
-    {
-        int stages = 0;
-#pragma unroll 1
-        for (int r = 0; present && r < matrix.run_count; r++)
-            stages += LS_CEIL_DIV(matrix.runs[r].inputs, STAGE_INPUTS);
-        begin = stages * part / parts;
-        end = stages * (part + 1) / parts;
-        while (end > 0 && begin >= length(matrix))
-            leave_run(matrix);
-    }
-
-    __device__ int length(const ls_matrix &matrix) const
-    {
-        return LS_CEIL_DIV(matrix.runs[run].inputs, STAGE_INPUTS);
-    }
-
-    __device__ void leave_run(const ls_matrix &matrix)
-    {
-        begin = max(begin - length(matrix), 0);
-        end -= length(matrix);
-        first_unit += matrix.runs[run++].inputs / LS_UNIT_INPUTS;
-    }
-};
-
-__device__ void fill(const layout &plan, const ring &ring, const fetcher &source, int begin,
-                     int end)
-{
-    if (!elected())
-        return;
-    cursor next = ring.at;
-#pragma unroll 1
-    for (int i = begin; i < min(end, begin + plan.stages); i++, next.advance(plan.stages))
-        source.fetch(i * STAGE_UNITS, ring.slots + next.stage * plan.slot_bytes,
-                     ring.full[next.stage]);
-}
 
 /* Stages [begin, end) of a run. A unit has so many PIECES with scales of their own. Past the run's
  * end, slots and row hold anything, which reaches only sums that are dropped. */
@@ -256,28 +197,31 @@ __launch_bounds__(WARPS_MAX *WARP) void lone_product(const __grid_constant__ sta
         (const T *)job.in + (size_t)(blockIdx.y / job.routed.pairs_per_input) * job.in_pitch;
 
     /* All that can be done without the row comes before the wait, in the first turn. */
-    stretch mine(matrix, warp % plan.parts, plan.parts, tile * LS_TILE_OUTPUTS < matrix.outputs);
+    stretch<STAGE_INPUTS> mine(matrix, warp % plan.parts, plan.parts);
+    if (tile * LS_TILE_OUTPUTS >= matrix.outputs)
+        mine.end = 0;
     float sums[2] = {};
     bool first = true;
     do {
         const fetcher source(matrix, matrix.runs[mine.run], tile);
         const unpacker<T> format(matrix, source.run);
-        const int end = min(mine.end, mine.length(matrix));
-        fill(plan, ring, source, mine.begin, end);
+        const int end = mine.end_in_run();
+        source.fill(mine.begin, end, ring.at, plan.stages, ring.slots, plan.slot_bytes, ring.full);
         if (first) {
             if (plan.reorders)
                 maker.note_columns(matrices[copy].map, job.in_pitch);
             await_inputs();
             maker.make(in, plan.reorders);
             __syncthreads();
-            if (warp == 0 && plan.next.early)
+            if (warp == 0 && plan.looks_early)
                 plan.next.prefetch();
         }
         first = false;
-        multiply_run(plan, ring, format, source, row.from(mine.first_unit), mine.begin, end, sums);
-        mine.leave_run(matrix);
+        multiply_run(plan, ring, format, source, row.from(mine.first_input / LS_UNIT_INPUTS),
+                     mine.begin, end, sums);
+        mine.leave_run();
     } while (mine.end > 0);
-    if (warp == 0 && !plan.next.early)
+    if (warp == 0 && !plan.looks_early)
         plan.next.prefetch();
 #pragma unroll
     for (int i = 0; i < 2; i++) {
@@ -317,24 +261,6 @@ int best_tiles(const card &self, const stack_job &job, const ls_weight &weight, 
     return best;
 }
 
-outlook outlook_for(const ls_weight *next, bool early)
-{
-    outlook it = {.early = early};
-    if (!next || next->layout != LS_LAYOUT_STACKED || next->outputs == 0)
-        return it;
-    const int each = OUTLOOK_BYTES / LS_CEIL_DIV(next->outputs, LS_TILE_OUTPUTS);
-    for (int i = 0; i < next->stack_size; i++) {
-        const ls_matrix &matrix = next->matrices[i];
-        const int bytes =
-            matrix.coding == LS_CODING_DENSE ? 0 : std::min(matrix.tile_bytes, each) & ~15;
-        if (bytes > 0)
-            it.matrices[i] = {(const char *)matrix.data,
-                              LS_CEIL_DIV(matrix.outputs, LS_TILE_OUTPUTS), matrix.tile_bytes,
-                              bytes};
-    }
-    return it;
-}
-
 } // namespace
 
 ls_status multiply_lone_hopper(card &self, const stack_job &job, const ls_weight &weight,
@@ -366,7 +292,8 @@ ls_status multiply_lone_hopper(card &self, const stack_job &job, const ls_weight
     const int stages_each = LS_CEIL_DIV(stages, plan.parts);
     plan.stages =
         std::min(std::clamp(room / (plan.parts * part_bytes), 2, STAGES_MAX), stages_each);
-    plan.next = outlook_for(next, plan.stages == stages_each);
+    plan.next = outlook_for(next, OUTLOOK_BYTES);
+    plan.looks_early = plan.stages == stages_each;
     const size_t shared = std::max(row_bytes + plan.stages * plan.parts * part_bytes, SHARED_LEAST);
     if (shared > SHARED_MOST)
         return LS_OK;

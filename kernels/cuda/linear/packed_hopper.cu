@@ -202,14 +202,9 @@ __global__ __launch_bounds__(MULTIPLIERS + FEEDERS<ROWS>, ROWS <= 32 ? 2 : 1) vo
         cursor at;
         mine.each_run<STAGE_INPUTS<ROWS>>(plan, [&](int r, int, int begin, int end) {
             const weight_fetcher<STAGE_UNITS<ROWS>> source(matrix, matrix.runs[r], mine.tile(warp));
-            if (elected()) {
-                char *slots = ring.memory + ROWS_BYTES<ROWS> + warp * plan.slot_bytes;
-                cursor next = at;
-                for (int i = begin; i < min(end, begin + plan.stages);
-                     i++, next.advance(plan.stages))
-                    source.fetch(i * STAGE_UNITS<ROWS>, slots + next.stage * plan.stage_bytes,
-                                 ring.weights[next.stage]);
-            }
+            source.fill(begin, end, at, plan.stages,
+                        ring.memory + ROWS_BYTES<ROWS> + warp * plan.slot_bytes, plan.stage_bytes,
+                        ring.weights);
             multiply_run<T, ROWS>(plan, ring, at, unpacker<T>(matrix, source.run), source, begin,
                                   end, parts, sums);
         });

@@ -199,8 +199,12 @@ ls_status linear_stacked(card &self, const ls_linear_args &args, const routing *
     if (expands) {
         LS_TRY(expand_in_turn(self, job, weight, room, err));
     } else if (tuned) {
+        bool ran = false;
+        if (self.hopper && !self.deterministic)
+            LS_TRY(multiply_few_hopper(self, job, weight, args.next, &ran, err));
         bool wide = self.hopper && std::ranges::all_of(all_matrices(job, weight), hopper_unpacks);
-        LS_TRY((wide ? multiply_packed_hopper : multiply_packed)(self, job, weight, err));
+        if (!ran)
+            LS_TRY((wide ? multiply_packed_hopper : multiply_packed)(self, job, weight, err));
     } else {
         LS_TRY(with_type(self, [&]<class T>(T) {
             grid size = {dim3(weight.outputs, LS_MIN(args.rows, 1024)), WARP};
