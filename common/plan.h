@@ -16,7 +16,7 @@
 #include "common/rules.h"
 #include "common/status.h"
 
-#define LS_PLAN_VERSION 3
+#define LS_PLAN_VERSION 4
 #define LS_STEPS_IN_FLIGHT 2 /* That a rank has begun, and whose results it has not collected. */
 
 /* Plans sent whose results have not come back: one at work in each pipeline stage, and the next. */
