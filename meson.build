@@ -2,6 +2,7 @@ project(
   'lockstep',
   'c',
   version: '0.1.0',
+  license: 'Apache-2.0',
   meson_version: '>=0.61',
   default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'],
 )
@@ -27,7 +28,6 @@ jansson = dependency('jansson')
 libm = cc.find_library('m')
 libdl = cc.find_library('dl')
 microhttpd = dependency('libmicrohttpd')
-mpi = dependency('mpi', language: 'c', include_type: 'system')
 msgpack = dependency('msgpack-c', 'msgpack')
 openmp = dependency('openmp')
 pcre2 = dependency('libpcre2-8')
@@ -37,6 +37,13 @@ utf8proc = dependency('libutf8proc')
 zlib = dependency('zlib')
 zmq = dependency('libzmq', include_type: 'system')
 
+# The mpicc on PATH (or $MPICC) goes first: pkg-config would find the system's MPI behind a module
+# that leaves PKG_CONFIG_PATH alone.
+mpi = dependency('mpi', language: 'c', include_type: 'system', method: 'config-tool', required: false)
+if not mpi.found()
+  mpi = dependency('mpi', language: 'c', include_type: 'system')
+endif
+
 # From the lowest floor up: a folder includes only those on floors below its own.
 subdir('common')
 subdir('checkpoint')
@@ -45,7 +52,8 @@ subdir('transport')
 subdir('coordinator')
 subdir('rank')
 subdir('cli')
-lockstep = executable('lockstep', 'cli/main.c', dependencies: cli, install: true)
+lockstep = executable('lockstep', main_sources, c_args: main_flags, dependencies: cli, install: true)
+subdir('packaging')
 subdir('tests')
 subdir('tests/fuzz')
 subdir('tests/gpu')

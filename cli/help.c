@@ -7,21 +7,17 @@
 #define WIDTH 100
 #define INDENT 36
 
-static bool on_by_default(const ls_option_row *row)
-{
-    return row->kind == LS_OPTION_FLAG && row->initial;
-}
-
 static const char *dashes_of(const char *name)
 {
     return strlen(name) <= 3 ? "-" : "--";
 }
 
-static void append_spelling(const ls_option_row *row, ls_buffer *out)
+void ls_help_spelling(const ls_option_row *row, ls_buffer *out)
 {
     if (row->letters)
         ls_buffer_append_format(out, "-%s, ", row->letters);
-    ls_buffer_append_format(out, "--%s%s", on_by_default(row) ? "[no-]" : "", row->name);
+    ls_buffer_append_format(out, "--%s%s", ls_option_is_on_by_default(row) ? "[no-]" : "",
+                            row->name);
     if (row->value)
         ls_buffer_append_format(out, " %s%s", row->value,
                                 row->kind == LS_OPTION_TEXTS ? " ..." : "");
@@ -44,25 +40,25 @@ static void append_wrapped(const char *text, size_t column, ls_buffer *out)
     ls_buffer_append_text(out, "\n");
 }
 
-static void append_aliases(const char *name, ls_buffer *out)
+void ls_help_meaning(const ls_option_row *row, ls_buffer *out)
 {
-    for (const ls_alias_row *row = ls_alias_table; row->alias; row++) {
-        if (strcmp(row->name, name) == 0)
-            ls_buffer_append_format(out, " Also %s%s.", dashes_of(row->alias), row->alias);
+    ls_buffer_append_text(out, row->help);
+    for (const ls_alias_row *other = ls_alias_table; other->alias; other++) {
+        if (strcmp(other->name, row->name) == 0)
+            ls_buffer_append_format(out, " Also %s%s.", dashes_of(other->alias), other->alias);
     }
 }
 
 static void append_option(const ls_option_row *row, ls_buffer *out)
 {
     ls_buffer text = {0};
-    ls_buffer_append_text(&text, row->help);
-    append_aliases(row->name, &text);
+    ls_help_meaning(row, &text);
     if (row->initial)
         ls_buffer_append_format(&text, " [%s]", row->initial);
 
     size_t start = out->size;
     ls_buffer_append_text(out, "  ");
-    append_spelling(row, out);
+    ls_help_spelling(row, out);
     size_t column = out->size - start;
     append_wrapped(text.data, column < INDENT - 1 ? column : WIDTH, out);
     ls_buffer_free(&text);
@@ -76,7 +72,7 @@ void ls_help_command(ls_command_id command, ls_buffer *out)
             ls_buffer_append_format(out, "  %-18s%s\n", ls_command_table[i].name,
                                     ls_command_table[i].summary);
         ls_buffer_append_text(out, "\nlockstep COMMAND --help lists a command's options; "
-                                   "lockstep --version prints the version.\n");
+                                   "lockstep --version names the build.\n");
         return;
     }
 
@@ -160,8 +156,9 @@ static void append_values(const char *list, ls_buffer *out)
     }
 }
 
-static void append_users(unsigned commands, ls_buffer *out)
+void ls_help_commands(const ls_option_row *row, ls_buffer *out)
 {
+    const unsigned commands = row->commands;
     const unsigned bench = 1 << LS_CMD_BENCH_STEP | 1 << LS_CMD_BENCH_THROUGHPUT;
     if (commands == (1 << LS_CMD_COUNT) - 1) {
         ls_buffer_append_text(out, "all");
@@ -280,14 +277,14 @@ void ls_help_manual(ls_buffer *out)
             ls_buffer_append_format(
                 out, "\n## %s\n\n|Option|Default|Commands|Meaning|\n|-|-|-|-|\n", row->heading);
         ls_buffer spelling = {0};
-        append_spelling(row, &spelling);
+        ls_help_spelling(row, &spelling);
         ls_buffer_append_text(out, "|`");
         append_cell(spelling.data, "\\|", out);
         ls_buffer_free(&spelling);
         ls_buffer_append_format(out, "`|%s|", row->initial ? row->initial : "");
-        append_users(row->commands, out);
-        ls_buffer_append_format(out, "|%s", row->help);
-        append_aliases(row->name, out);
+        ls_help_commands(row, out);
+        ls_buffer_append_text(out, "|");
+        ls_help_meaning(row, out);
         ls_buffer_append_text(out, "|\n");
     }
     append_foreign_values(out);

@@ -7,8 +7,11 @@
 
 #include "cli/commands/commands.h"
 #include "cli/help.h"
+#include "cli/help/completion.h"
+#include "cli/help/man.h"
 #include "cli/job/launcher.h"
 #include "cli/job/probe.h"
+#include "cli/version.h"
 #include "common/log.h"
 #include "common/words.h"
 
@@ -57,9 +60,13 @@ static ls_status run(int argc, char **argv, ls_error *err)
     ls_status status = LS_OK;
     ls_buffer text = {0};
     if (argc == 2 && strcmp(argv[1], "--version") == 0) {
-        ls_buffer_append_text(&text, "lockstep " LS_VERSION "\n");
+        ls_version_describe(&text);
     } else if (argc == 2 && strcmp(argv[1], "--manual") == 0) {
         ls_help_manual(&text);
+    } else if (argc == 2 && strcmp(argv[1], "--man") == 0) {
+        ls_help_man(&text);
+    } else if (argc >= 2 && strcmp(argv[1], "--completion") == 0) {
+        status = ls_help_completion(argc == 3 ? argv[2] : "", &text, err);
     } else if (argc == 2 && strcmp(argv[1], LS_PROBE_ARGUMENT) == 0) {
         status = ls_probe_main(err);
     } else {

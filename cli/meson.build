@@ -28,6 +28,8 @@ cli_sources = files(
   'doctor/host.c',
   'doctor/software.c',
   'help.c',
+  'help/completion.c',
+  'help/man.c',
   'job.c',
   'job/adapters.c',
   'job/device.c',
@@ -60,3 +62,12 @@ cli = declare_dependency(
   link_with: static_library('cli', cli_sources, dependencies: cli_needs),
   dependencies: cli_needs,
 )
+
+# These are outside the library, so that a new commit relinks the program and none of the tests.
+describe = ['git', '-C', meson.project_source_root(), '--git-dir=.git', 'describe', '--always', '--dirty']
+main_sources = [
+  files('main.c', 'version.c'),
+  vcs_tag(command: describe, fallback: 'unknown', input: 'build.c.in', output: 'build.c'),
+]
+toolchain = [get_option('buildtype'), cc.get_id() + ' ' + cc.version(), host_machine.cpu_family()]
+main_flags = '-DLS_TOOLCHAIN="@0@"'.format(', '.join(toolchain))

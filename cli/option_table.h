@@ -35,6 +35,11 @@ typedef struct ls_option_row {
     const char *heading; /* Of the rows from this one on; or NULL. */
 } ls_option_row;
 
+static inline bool ls_option_is_on_by_default(const ls_option_row *row)
+{
+    return row->kind == LS_OPTION_FLAG && row->initial;
+}
+
 /* By ls_command_id. */
 extern const ls_command_row ls_command_table[LS_CMD_COUNT];
 

@@ -52,6 +52,7 @@ has() { command -v "$1"; }
         slurm-client has sbatch
         slurmctld test -x /usr/sbin/slurmctld
         slurmd test -x /usr/sbin/slurmd
+        mandoc has mandoc
         openssl has openssl
         patchelf has patchelf"
     lint_packages="$python_packages
@@ -149,17 +150,32 @@ compile() {
     ninja -C "$1" -j "$(nproc)" "${@:2}" >&2 || die "the build failed; see the messages above"
 }
 
-plugin=kernels/cuda/liblockstep-cuda.so
+# plugins_of FOLDER: the targets of the CUDA plugins that it was configured for, one a line.
+plugins_of() {
+    ninja -C "$1" -t targets all | sed -n 's|^\(kernels/cuda/liblockstep-cuda[0-9]*\.so\):.*|\1|p'
+}
 
-# has_plugin FOLDER: whether it was configured with CUDA.
-has_plugin() { ninja -C "$1" -t query "$plugin" &>/dev/null; }
+has_plugin() { [[ $(plugins_of "$1") ]]; }
 
-# compile_product FOLDER [TARGET ...]: the program and the plugin, without the tests.
+# What the plugins load from the host, to suit its driver.
+# shellcheck disable=SC2034
+cuda_libraries='^lib(cu(da|blas)[a-zA-Z]*|nccl|nv[a-zA-Z-]*)\.so'
+
+# compile_product FOLDER [TARGET ...]: all that is installed, without the tests.
 compile_product() {
+    local plugins
     compile "$1" build.ninja
-    if has_plugin "$1"; then
-        compile "$@" lockstep "$plugin"
-    else
-        compile "$@" lockstep
-    fi
+    mapfile -t plugins < <(plugins_of "$1")
+    compile "$@" lockstep manuals "${plugins[@]}"
+}
+
+# install_product FOLDER TREE: makes TREE, with what `meson install` puts under its prefix.
+install_product() {
+    local log program
+    log=$(meson install -C "$1" --no-rebuild --destdir "$2.root" 2>&1) ||
+        die "$1 is not built whole; run scripts/build -C $1. Meson said: ${log##*$'\n'}"
+    program=$(find "$2.root" -type f -path '*/bin/lockstep')
+    [[ $program ]] || die "$1 installs the program outside bin/; configure it with -Dbindir=bin"
+    mv "${program%/bin/lockstep}" "$2"
+    rm -rf "$2.root"
 }

@@ -202,7 +202,7 @@ measure_replicas() {
             all, one, 100 * all / one / count }'
 }
 
-echo "$("$lockstep" --version), $model, ${SLURM_JOB_NODELIST:-$HOSTNAME}, $(date -u +%F)" | report
+echo "$("$lockstep" --version | sed -n 1p), $model, ${SLURM_JOB_NODELIST:-$HOSTNAME}, $(date -u +%F)" | report
 write_requests >"$folder/requests.jsonl"
 check "hosts and links (doctor.txt)" examine
 on_cpu=(--device cpu --max-num-seqs 8)

@@ -164,7 +164,7 @@ def test_keys_guard_every_route_but_health(server, web):
     assert stranger("/v1/completions", b" " * 8_000_000).refusal == (401, "invalid_api_key")
     for headers in {"x-api-key": KEY}, {"Authorization": f"bearer {OTHER_KEY}", "x-api-key": "no"}:
         assert stranger.ok("/v1/completions", {"prompt": "1"}, headers=headers)["choices"]
-    assert f"lockstep {web.ok('/version')['version']}\n" == run("--version").stdout
+    assert run("--version").stdout.startswith(f"lockstep {web.ok('/version')['version']}\n")
 
 
 def test_adapter_routes_reach_the_coordinator(server, web):

@@ -1,0 +1,13 @@
+#include "cli/version.h"
+
+#include "transport/mpi/version.h"
+
+void ls_version_describe(ls_buffer *out)
+{
+    ls_buffer_append_format(out, "lockstep " LS_VERSION "\nbuild: %s\n", ls_build);
+
+    char loaded[128];
+    ls_mpi_version(loaded, sizeof loaded);
+    ls_buffer_append_format(out, "MPI: %s, from %s; built with %s\n", loaded, ls_mpi_library_path(),
+                            ls_mpi_built_with);
+}
