@@ -153,7 +153,12 @@ static const ls_architecture architectures[] = {
         .gain_offset = 1,
     },
     {.model_type = "gemma3_text", .class_name = "Gemma3ForCausalLM", GEMMA3},
-    {.model_type = "gemma3", .class_name = "Gemma3ForConditionalGeneration", GEMMA3},
+    {
+        .model_type = "gemma3",
+        .class_name = "Gemma3ForConditionalGeneration",
+        .text_type = "gemma3_text",
+        GEMMA3,
+    },
     {
         .model_type = "phi3",
         .class_name = "Phi3ForCausalLM",
@@ -188,6 +193,11 @@ const ls_architecture *ls_architecture_find(const char *name)
             return &architectures[i];
     }
     return NULL;
+}
+
+const ls_architecture *ls_architecture_text(const ls_architecture *self)
+{
+    return self->text_type ? ls_architecture_find(self->text_type) : self;
 }
 
 char *ls_architecture_list(void)

@@ -32,6 +32,7 @@ typedef enum ls_window_rule {
 
 typedef struct ls_architecture {
     const char *model_type, *class_name;
+    const char *text_type; /* Of a family with a vision tower: the model_type of its text_config. */
     /* A JSON object: the optional fields of config.json that the family reads, each with the
      * default of transformers. A feature whose field is not here is off, whatever a config says. */
     const char *defaults;
@@ -53,6 +54,9 @@ typedef struct ls_architecture {
 
 /* By model_type or by class name, in any case. NULL if it is not supported. */
 const ls_architecture *ls_architecture_find(const char *name);
+
+/* The family of its text model: itself, unless it has a vision tower. */
+const ls_architecture *ls_architecture_text(const ls_architecture *self);
 
 /* "llama, mistral, ...", for messages. The caller frees it. */
 char *ls_architecture_list(void);

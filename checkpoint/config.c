@@ -36,6 +36,20 @@ static const ls_architecture *read_architecture(const ls_fields *config)
     return NULL;
 }
 
+/* transformers lets any text model stand behind a vision tower, and another would run wrongly. */
+static void check_text_model(const ls_fields *config, const ls_architecture *architecture)
+{
+    const char *wanted = architecture->text_type;
+    const char *type =
+        json_string_value(json_object_get(ls_field(config, "text_config"), "model_type"));
+    const ls_architecture *found = type ? ls_architecture_find(type) : NULL;
+    if (wanted && type && (!found || ls_architecture_text(found) != ls_architecture_find(wanted)))
+        ls_fields_fail(config,
+                       "the text model type \"%.64s\" is not supported; use a %s model whose "
+                       "text_config is of the type %s",
+                       type, architecture->model_type, wanted);
+}
+
 static void read_storage(const ls_fields *config, ls_config *out)
 {
     ls_quantization_read(config, &out->quantization);
@@ -97,6 +111,7 @@ static ls_status read_config(const ls_fields *config, const ls_fields *generatio
     out->architecture = read_architecture(config);
     if (!out->architecture)
         return LS_ERR_CHECKPOINT;
+    check_text_model(config, out->architecture);
     read_storage(config, out);
     json_t *defaults;
     const char *text = out->architecture->defaults;

@@ -10,15 +10,9 @@ checkpoint_sources = files(
   'config/model.c',
   'config/rope.c',
   'fingerprint.c',
-  'formats/aqlm.c',
-  'formats/awq.c',
-  'formats/bitsandbytes.c',
-  'formats/compressed_tensors.c',
-  'formats/exl2.c',
-  'formats/fp8.c',
-  'formats/gptq.c',
   'formats/rounding.c',
   'formats/shared.c',
+  'formats/table.c',
   'gguf/config.c',
   'gguf/gguf.c',
   'gguf/header.c',
@@ -36,6 +30,7 @@ checkpoint_sources = files(
   'hub/snapshot.c',
   'inventory.c',
   'shard.c',
+  'site.c',
   'weights/excerpt.c',
   'weights/extras.c',
   'weights/format.c',
@@ -46,8 +41,21 @@ checkpoint_sources = files(
   'weights/tensors.c',
 )
 
+# Each is formats/NAME.c, which defines ls_format_NAME. formats/table.c is given the list.
+formats = ['gptq', 'awq', 'compressed_tensors', 'fp8', 'exl2', 'aqlm', 'bitsandbytes']
+format_list = '-DLS_FORMATS='
+foreach name : formats
+  checkpoint_sources += files('formats' / name + '.c')
+  format_list += 'FORMAT(@0@)'.format(name)
+endforeach
+
 checkpoint_needs = [common, crypto, jansson, libcurl, pcre2, sodium]
 checkpoint = declare_dependency(
-  link_with: static_library('checkpoint', checkpoint_sources, dependencies: checkpoint_needs),
+  link_with: static_library(
+    'checkpoint',
+    checkpoint_sources,
+    c_args: format_list,
+    dependencies: checkpoint_needs,
+  ),
   dependencies: checkpoint_needs,
 )

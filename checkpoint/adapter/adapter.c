@@ -79,7 +79,7 @@ ls_status ls_adapter_open(const char *folder, const ls_config *config, ls_adapte
 
 /* Reads everything from the first value to the last of a few rows at a time, since a read for each
  * row would cost more than the bytes between them. */
-ls_status ls_adapter_read(const ls_adapter *self, const ls_slice *slice, ls_range rows,
+ls_status ls_adapter_read(const ls_adapter *self, const ls_submatrix *slice, ls_range rows,
                           ls_range columns, float *to, ls_error *err)
 {
     const ls_dtype dtype = ls_tensor_dtype(slice->tensor);

@@ -4,49 +4,20 @@
  * key has paired heads if ls_architecture says so, whatever file the base came from. */
 #pragma once
 #include "checkpoint/config.h"
+#include "checkpoint/site.h"
 #include "checkpoint/weights/tensors.h"
 #include "common/progress.h"
 
 #define LS_ADAPTER_CONFIG "adapter_config.json"
 #define LS_ADAPTER_WEIGHTS "adapter_model.safetensors"
 #define LS_ADAPTER_HASH_BYTES 32
-#define LS_NO_LAYER (-1)
-
-typedef enum ls_site {
-    /* Outside the layers. The embedding's inputs are the tokens, and its outputs the hidden state;
-     * likewise for positions. */
-    LS_SITE_EMBEDDING,
-    LS_SITE_POSITIONS,
-    LS_SITE_HEAD,
-    LS_SITE_FINAL_NORM,
-    /* In a layer. */
-    LS_SITE_QUERY,
-    LS_SITE_KEY,
-    LS_SITE_VALUE,
-    LS_SITE_OUT,
-    LS_SITE_GATE, /* In a sparse layer, these three are the shared expert's. */
-    LS_SITE_UP,
-    LS_SITE_DOWN,
-    LS_SITE_ROUTER,
-    LS_SITE_SHARED_GATE,
-    LS_SITE_EXPERT_GATE,
-    LS_SITE_EXPERT_UP,
-    LS_SITE_EXPERT_DOWN,
-    LS_SITE_ATTENTION_NORM,
-    LS_SITE_ATTENTION_OUTPUT_NORM,
-    LS_SITE_MLP_NORM,
-    LS_SITE_MLP_OUTPUT_NORM,
-    LS_SITE_QUERY_NORM,
-    LS_SITE_KEY_NORM,
-    LS_SITE_COUNT,
-} ls_site;
 
 /* A matrix somewhere in a tensor of floats. A vector has one column. */
-typedef struct ls_slice {
+typedef struct ls_submatrix {
     const ls_tensor *tensor; /* NULL if there is none. */
     int32_t rows, columns;
     int64_t start, row_stride, column_stride; /* In elements. */
-} ls_slice;
+} ls_submatrix;
 
 /* y = W x + scale * B A x + bias. Under DoRA, each output but for its bias is then multiplied by
  * its magnitude, over the norm of its row of W + scale * B A. */
@@ -56,13 +27,13 @@ typedef struct ls_change {
     int32_t expert; /* 0 at other sites than an expert's. */
     int32_t rank;   /* 0 if the module is only replaced. */
     float scale;
-    ls_slice a;         /* [rank, inputs]. The parts of a fused module share it. */
-    ls_slice b;         /* [outputs, rank] */
-    ls_slice magnitude; /* [outputs, 1] */
+    ls_submatrix a;         /* [rank, inputs]. The parts of a fused module share it. */
+    ls_submatrix b;         /* [outputs, rank] */
+    ls_submatrix magnitude; /* [outputs, 1] */
     /* Replaces W: [outputs, inputs], or a norm's gains, as stored, [outputs, 1]. Mind that the
      * embedding's and the positions' are [tokens, hidden], as they are stored. */
-    ls_slice weight;
-    ls_slice bias; /* Replaces the module's: [outputs, 1]. */
+    ls_submatrix weight;
+    ls_submatrix bias; /* Replaces the module's: [outputs, 1]. */
 } ls_change;
 
 typedef struct ls_adapter_limits {
@@ -100,7 +71,7 @@ const ls_change *ls_adapter_find(const ls_adapter *self, ls_site site, int32_t l
 
 /* Fills to[rows.count][columns.count], and refuses values that are not finite. Several threads may
  * read at once. */
-ls_status ls_adapter_read(const ls_adapter *self, const ls_slice *slice, ls_range rows,
+ls_status ls_adapter_read(const ls_adapter *self, const ls_submatrix *slice, ls_range rows,
                           ls_range columns, float *to, ls_error *err);
 
 /* Of the settings and every tensor, which it reads; not of paths or times, so copies agree. To know

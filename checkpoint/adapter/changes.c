@@ -76,7 +76,7 @@ static ls_spellings parameter_of(const ls_spellings *owner, const char *paramete
 
 /* Whether the settings put LoRA on it. If so, *key is the name that its rank and alpha go by, and
  * a stack of experts is moved to the sites of its parameter: peft wraps gate_up_proj first. */
-static bool is_targeted(const survey *self, ls_target *target, ls_spellings *key)
+static bool is_targeted(const survey *self, ls_peft_target *target, ls_spellings *key)
 {
     const ls_lora_settings *settings = &self->settings;
     if (target->stacked < 0) {
@@ -100,7 +100,7 @@ static bool is_targeted(const survey *self, ls_target *target, ls_spellings *key
 
 static ls_extent extent_of(const survey *self, ls_site site, int32_t layer)
 {
-    ls_extent extent = ls_site_extent(self->config, site, layer);
+    ls_extent extent = ls_site_extent(self->config, site, ls_layer_is_sparse(self->config, layer));
     if (site == LS_SITE_EMBEDDING)
         extent.inputs = self->adapter->vocabulary;
     if (site == LS_SITE_HEAD)
@@ -110,9 +110,9 @@ static ls_extent extent_of(const survey *self, ls_site site, int32_t layer)
 
 /* The whole tensor, which may be NULL. A vector may have any shape. */
 static ls_status take(const survey *self, const ls_tensor *tensor, int32_t rows, int32_t columns,
-                      bool vector, ls_slice *out)
+                      bool vector, ls_submatrix *out)
 {
-    *out = (ls_slice){tensor, rows, columns, .row_stride = columns, .column_stride = 1};
+    *out = (ls_submatrix){tensor, rows, columns, .row_stride = columns, .column_stride = 1};
     if (!tensor || (vector ? ls_tensor_elements(tensor) == rows
                            : tensor->dimensions == 2 && tensor->shape[0] == rows &&
                                  tensor->shape[1] == columns))
@@ -160,18 +160,17 @@ static ls_status take_replacements(const survey *self, const module *it, ls_exte
     if (weight && it->target.stacked >= 0)
         return REFUSE("the tensor %s has no place in this model; " LS_SAVE_AGAIN, weight->name);
     LS_TRY(take(self, bias, extent.outputs, 1, true, &out->bias));
-    bool is_table = site == LS_SITE_EMBEDDING || site == LS_SITE_POSITIONS;
     bool is_norm = ls_site_is_norm(site);
     bool turned = self->config->architecture->transposed && it->target.layer >= 0 && !is_norm;
-    if (!is_table && !turned)
+    if (!ls_site_is_table(site) && !turned)
         return take(self, weight, extent.outputs, extent.inputs, is_norm, &out->weight);
     LS_TRY(take(self, weight, extent.inputs, extent.outputs, false, &out->weight));
     if (turned)
-        out->weight = (ls_slice){weight, extent.outputs, extent.inputs, 0, 1, extent.outputs};
+        out->weight = (ls_submatrix){weight, extent.outputs, extent.inputs, 0, 1, extent.outputs};
     return LS_OK;
 }
 
-static void keep_rows(ls_slice *slice, int32_t first, int32_t count)
+static void keep_rows(ls_submatrix *slice, int32_t first, int32_t count)
 {
     slice->start += first * slice->row_stride;
     slice->rows = count;
@@ -179,7 +178,7 @@ static void keep_rows(ls_slice *slice, int32_t first, int32_t count)
 
 /* One for each site of a fused module, and each expert of a stack. In a stack A has one expert's
  * rows after another's, while B has the experts side by side for each of its columns. */
-static void add_parts(survey *self, const ls_target *target, const ls_change *whole,
+static void add_parts(survey *self, const ls_peft_target *target, const ls_change *whole,
                       int32_t experts)
 {
     for (int32_t part = 0, first = 0; part < target->site_count; part++) {
@@ -210,7 +209,7 @@ static bool has_lora(const module *it)
 
 static ls_status add_changes(survey *self, const module *it)
 {
-    ls_target target = it->target;
+    ls_peft_target target = it->target;
     const int32_t experts = target.stacked >= 0 ? self->config->experts.count : 1;
     ls_change whole = {.layer = target.layer, .expert = target.expert};
     if (has_lora(it)) {
@@ -245,9 +244,10 @@ static ls_status check_layers(const survey *self)
             continue;
         checked[it->target.site] = true;
         for (int32_t layer = 0; layer < self->config->layers; layer++) {
-            ls_target other = it->target;
+            ls_peft_target other = it->target;
             ls_spellings key;
-            if (ls_target_move(self->config, &other, layer) && is_targeted(self, &other, &key) &&
+            if (ls_peft_target_move(self->config, &other, layer) &&
+                is_targeted(self, &other, &key) &&
                 !ls_adapter_find(self->adapter, other.site, layer, other.expert))
                 return REFUSE("it targets %s but has no tensors for it, " OTHER_MODEL
                               ", or list its layers in layers_to_transform",
@@ -262,8 +262,7 @@ static ls_status list_changes(survey *self)
     ls_adapter *adapter = self->adapter;
     const char *made_for = self->settings.model_class;
     const ls_architecture *family = made_for ? ls_architecture_find(made_for) : NULL;
-    /* The same text model goes by two classes, with and without its vision tower. */
-    if (family && strcmp(family->defaults, self->config->architecture->defaults) != 0)
+    if (family && ls_architecture_text(family) != ls_architecture_text(self->config->architecture))
         return REFUSE("its auto_mapping names %s and this model is a %s, " OTHER_MODEL, made_for,
                       self->config->architecture->class_name);
     LS_TRY(ls_adapted_modules_gather(self->config, &self->settings, adapter->tensors,

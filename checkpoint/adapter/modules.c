@@ -20,7 +20,7 @@ typedef struct gathering {
 
 static int compare_modules(const void *left, const void *right)
 {
-    const ls_target *a = left, *b = right;
+    const ls_peft_target *a = left, *b = right;
     const int orders[] = {a->layer - b->layer, (int)a->site - (int)b->site, a->expert - b->expert,
                           a->stacked - b->stacked, a->site_count - b->site_count};
     for (size_t i = 0; i < LS_COUNT(orders); i++) {
@@ -49,7 +49,7 @@ static ls_status name_tensors(gathering *self)
         if (is_ignored(self->config->architecture, tensor->name))
             continue;
         ls_adapted_module *it = &self->modules[self->count++];
-        ls_piece piece;
+        ls_peft_piece piece;
         LS_TRY(ls_adapter_name_read(self->config, tensor->name, &it->target, &piece, self->err));
         if (!ls_tensor_is(tensor, LS_FLOATS))
             return REFUSE("the tensor %s has the type %s; save the adapter in one of " LS_FLOATS,
@@ -69,7 +69,7 @@ static ls_status join_modules(gathering *self)
             *++last = *it;
             continue;
         }
-        for (ls_piece piece = 0; piece < LS_PIECE_COUNT; piece++) {
+        for (ls_peft_piece piece = 0; piece < LS_PIECE_COUNT; piece++) {
             if (it->pieces[piece] && last->pieces[piece])
                 return REFUSE("the tensors %s and %s stand for the same thing; " LS_SAVE_AGAIN,
                               last->pieces[piece]->name, it->pieces[piece]->name);

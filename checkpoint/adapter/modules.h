@@ -8,7 +8,7 @@
 /* Its LS_PIECE_WEIGHT is the replacement that it runs on, under whichever name. That may be the
  * one of a module that it is tied to, and a tied one may have no piece at all. */
 typedef struct ls_adapted_module {
-    ls_target target;
+    ls_peft_target target;
     const ls_tensor *pieces[LS_PIECE_COUNT];
 } ls_adapted_module;
 

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "checkpoint/architecture.h"
 #include "common/words.h"
 
 #define PEFT_PREFIX "base_model.model."
@@ -16,7 +15,7 @@ static const char *const wrappers =
 /* Trainers that save a state dict themselves leave the adapter's name, "default", in it. */
 static const struct {
     const char *ending;
-    ls_piece piece;
+    ls_peft_piece piece;
 } endings[] = {
     {".lora_A.weight", LS_PIECE_A},
     {".lora_B.weight", LS_PIECE_B},
@@ -37,88 +36,6 @@ static const struct {
     {BASE_LAYER ".bias", LS_PIECE_BIAS},
     {".bias", LS_PIECE_BIAS},
 };
-
-bool ls_site_is_norm(ls_site site)
-{
-    return site == LS_SITE_FINAL_NORM || site >= LS_SITE_ATTENTION_NORM;
-}
-
-ls_extent ls_site_extent(const ls_config *config, ls_site site, int32_t layer)
-{
-    const ls_architecture *architecture = config->architecture;
-    const ls_mixture none = {0},
-                     *experts = layer >= 0 && config->sparse[layer] ? &config->experts : &none;
-    const int32_t hidden = config->hidden, size = config->head_size;
-    const int32_t width = experts->count ? experts->shared_intermediate : config->intermediate;
-    switch (site) {
-    case LS_SITE_EMBEDDING:
-        return (ls_extent){hidden, config->vocabulary, false};
-    case LS_SITE_POSITIONS:
-        return (ls_extent){hidden, config->context_tokens, false};
-    case LS_SITE_HEAD:
-        return (ls_extent){config->vocabulary, hidden, false};
-    case LS_SITE_QUERY:
-        return (ls_extent){config->heads * size, hidden, config->qkv_bias};
-    case LS_SITE_KEY:
-    case LS_SITE_VALUE:
-        return (ls_extent){config->kv_heads * size, hidden, config->qkv_bias};
-    case LS_SITE_OUT:
-        return (ls_extent){hidden, config->heads * size, config->out_bias};
-    case LS_SITE_GATE:
-    case LS_SITE_UP:
-        return (ls_extent){width, hidden, config->mlp_bias};
-    case LS_SITE_DOWN:
-        return (ls_extent){width ? hidden : 0, width, config->mlp_bias};
-    case LS_SITE_ROUTER:
-        return (ls_extent){experts->count, hidden, false};
-    case LS_SITE_SHARED_GATE:
-        return (ls_extent){experts->shared_intermediate > 0, hidden, false};
-    case LS_SITE_EXPERT_GATE:
-    case LS_SITE_EXPERT_UP:
-        return (ls_extent){experts->intermediate, hidden, false};
-    case LS_SITE_EXPERT_DOWN:
-        return (ls_extent){experts->count ? hidden : 0, experts->intermediate, false};
-    case LS_SITE_QUERY_NORM:
-    case LS_SITE_KEY_NORM: {
-        int32_t heads = site == LS_SITE_QUERY_NORM ? config->heads : config->kv_heads;
-        return (ls_extent){config->head_norms * size * (architecture->gain_per_head ? heads : 1), 1,
-                           false};
-    }
-    default:
-        return (ls_extent){hidden, 1, architecture->all_biases};
-    }
-}
-
-typedef struct site_names {
-    const char *of[LS_SITE_COUNT];
-} site_names;
-
-static site_names names_of_sites(const ls_module_names *names, bool sparse)
-{
-    const ls_mlp_names *mlp = sparse ? &names->shared : &names->mlp;
-    return (site_names){{[LS_SITE_EMBEDDING] = names->embedding,
-                         [LS_SITE_POSITIONS] = names->positions,
-                         [LS_SITE_HEAD] = names->head,
-                         [LS_SITE_FINAL_NORM] = names->final_norm,
-                         [LS_SITE_QUERY] = names->query,
-                         [LS_SITE_KEY] = names->key,
-                         [LS_SITE_VALUE] = names->value,
-                         [LS_SITE_OUT] = names->out,
-                         [LS_SITE_GATE] = mlp->gate,
-                         [LS_SITE_UP] = mlp->up,
-                         [LS_SITE_DOWN] = mlp->down,
-                         [LS_SITE_ROUTER] = names->router,
-                         [LS_SITE_SHARED_GATE] = names->shared_gate,
-                         [LS_SITE_EXPERT_GATE] = names->expert.gate,
-                         [LS_SITE_EXPERT_UP] = names->expert.up,
-                         [LS_SITE_EXPERT_DOWN] = names->expert.down,
-                         [LS_SITE_ATTENTION_NORM] = names->attention_norm,
-                         [LS_SITE_ATTENTION_OUTPUT_NORM] = names->attention_output_norm,
-                         [LS_SITE_MLP_NORM] = names->mlp_norm,
-                         [LS_SITE_MLP_OUTPUT_NORM] = names->mlp_output_norm,
-                         [LS_SITE_QUERY_NORM] = names->query_norm,
-                         [LS_SITE_KEY_NORM] = names->key_norm}};
-}
 
 static const char *unwrapped(const char *path)
 {
@@ -167,10 +84,11 @@ static bool holds_experts(const char *path, const char *name)
     return strncmp(path, name, size) == 0 && strncmp(name + size, ".*", 2) == 0;
 }
 
-static bool find_sites(const site_names *names, const char *path, ls_target *out)
+static bool find_sites(const ls_module_names *names, bool sparse, const char *path,
+                       ls_peft_target *out)
 {
     bool inside = out->layer != LS_NO_LAYER;
-    const char *experts = names->of[LS_SITE_EXPERT_GATE];
+    const char *experts = names->expert.gate;
     if (inside && experts && holds_experts(path, experts)) {
         out->site = LS_SITE_EXPERT_GATE;
         out->site_count = 2;
@@ -180,7 +98,7 @@ static bool find_sites(const site_names *names, const char *path, ls_target *out
         return false;
     for (ls_site site = inside ? LS_SITE_QUERY : 0; site < (inside ? LS_SITE_COUNT : LS_SITE_QUERY);
          site++) {
-        const char *name = names->of[site];
+        const char *name = ls_site_name(names, site, sparse);
         if (name && is_named(path, inside ? name : unwrapped(name), &out->expert) &&
             out->site_count++ == 0)
             out->site = site;
@@ -190,37 +108,35 @@ static bool find_sites(const site_names *names, const char *path, ls_target *out
 
 /* Fills the second spelling too. */
 static bool find_module(const ls_config *config, const ls_module_names *names, const char *path,
-                        ls_target *out)
+                        ls_peft_target *out)
 {
     char *usual = out->name.paths[1];
     const char *layers = unwrapped(names->layers);
     size_t size = strlen(layers);
-    if (strncmp(path, layers, size) != 0 || path[size] != '.') {
-        const site_names sites = names_of_sites(names, false);
-        return find_sites(&sites, path, out) &&
-               snprintf(usual, sizeof *out->name.paths, "%s", sites.of[out->site]);
-    }
+    if (strncmp(path, layers, size) != 0 || path[size] != '.')
+        return find_sites(names, false, path, out) &&
+               snprintf(usual, sizeof *out->name.paths, "%s",
+                        ls_site_name(names, out->site, false));
     const char *rest = read_number(path + size + 1, &out->layer);
     if (!rest || *rest != '.')
         return false;
-    const site_names sites =
-        names_of_sites(names, out->layer < config->layers && config->sparse[out->layer]);
-    return find_sites(&sites, rest + 1, out) &&
+    return find_sites(names, ls_layer_is_sparse(config, out->layer), rest + 1, out) &&
            snprintf(usual, sizeof *out->name.paths, "%s%s", names->layers, path + size);
 }
 
-static bool exists(const ls_config *config, const ls_target *target)
+static bool exists(const ls_config *config, const ls_peft_target *target)
 {
+    const bool sparse = ls_layer_is_sparse(config, target->layer);
     return target->layer < config->layers &&
-           ls_site_extent(config, target->site, target->layer).outputs > 0 &&
+           ls_site_extent(config, target->site, sparse).outputs > 0 &&
            target->expert < LS_MAX(config->experts.count, 1);
 }
 
-ls_status ls_adapter_name_read(const ls_config *config, const char *name, ls_target *target,
-                               ls_piece *piece, ls_error *err)
+ls_status ls_adapter_name_read(const ls_config *config, const char *name, ls_peft_target *target,
+                               ls_peft_piece *piece, ls_error *err)
 {
     const size_t prefix = sizeof PEFT_PREFIX - 1;
-    ls_target blank = {.layer = LS_NO_LAYER};
+    ls_peft_target blank = {.layer = LS_NO_LAYER};
     char *path = blank.name.paths[0];
     snprintf(path, sizeof *blank.name.paths, "%.200s",
              strncmp(name, PEFT_PREFIX, prefix) == 0 ? name + prefix : name);
@@ -252,7 +168,7 @@ ls_status ls_adapter_name_read(const ls_config *config, const char *name, ls_tar
         name, architecture->model_type);
 }
 
-bool ls_target_move(const ls_config *config, ls_target *self, int32_t layer)
+bool ls_peft_target_move(const ls_config *config, ls_peft_target *self, int32_t layer)
 {
     /* There the same sites have other names. */
     bool is_mlp = self->site >= LS_SITE_GATE && self->site <= LS_SITE_DOWN;

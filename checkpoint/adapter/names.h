@@ -4,7 +4,7 @@
 #include "checkpoint/adapter/adapter.h"
 #include "checkpoint/adapter/settings.h"
 
-typedef enum ls_piece {
+typedef enum ls_peft_piece {
     LS_PIECE_A,
     LS_PIECE_B,
     LS_PIECE_MAGNITUDE,
@@ -13,31 +13,21 @@ typedef enum ls_piece {
     LS_PIECE_COPY_WEIGHT, /* A second name for the copy's. */
     LS_PIECE_BIAS,
     LS_PIECE_COUNT,
-} ls_piece;
+} ls_peft_piece;
 
 /* What peft wraps as one. */
-typedef struct ls_target {
+typedef struct ls_peft_target {
     ls_site site;   /* The first, */
     int site_count; /* since a fused module has the outputs of several in turn. */
     int32_t layer, expert;
     /* It is a parameter that holds every expert, in this many wrappers beyond the first; or -1. */
     int stacked;
     ls_spellings name;
-} ls_target;
+} ls_peft_target;
 
 /* Refuses a name that has no place in the model. A stacked target is left at the experts' gate. */
-ls_status ls_adapter_name_read(const ls_config *config, const char *name, ls_target *target,
-                               ls_piece *piece, ls_error *err);
+ls_status ls_adapter_name_read(const ls_config *config, const char *name, ls_peft_target *target,
+                               ls_peft_piece *piece, ls_error *err);
 
 /* The target in another layer. False if that has no such module. */
-bool ls_target_move(const ls_config *config, ls_target *self, int32_t layer);
-
-/* Of the matrix at a site; 0 outputs if the layer has none. A norm has one input. */
-typedef struct ls_extent {
-    int32_t outputs, inputs;
-    bool bias;
-} ls_extent;
-
-ls_extent ls_site_extent(const ls_config *config, ls_site site, int32_t layer);
-
-bool ls_site_is_norm(ls_site site);
+bool ls_peft_target_move(const ls_config *config, ls_peft_target *self, int32_t layer);

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/json.h"
+
 ls_status ls_json_parse(const char *text, size_t size, const char *origin, json_t **out,
                         ls_error *err)
 {
@@ -48,12 +50,7 @@ void ls_fields_reject(const ls_fields *self, const char *key, const char *wanted
 
 const json_t *ls_field(const ls_fields *self, const char *key)
 {
-    return ls_field_is_null(self, key) ? NULL : json_object_get(self->object, key);
-}
-
-bool ls_field_is_null(const ls_fields *self, const char *key)
-{
-    return json_is_null(json_object_get(self->object, key));
+    return ls_json_member(self->object, key);
 }
 
 static double bounded(const ls_fields *self, const char *key, double fallback, double least,

@@ -25,7 +25,6 @@ void ls_fields_fail(const ls_fields *self, const char *format, ...) LS_PRINTF(2,
 void ls_fields_reject(const ls_fields *self, const char *key, const char *wanted);
 
 const json_t *ls_field(const ls_fields *self, const char *key);
-bool ls_field_is_null(const ls_fields *self, const char *key);
 
 int32_t ls_field_whole(const ls_fields *self, const char *key, int32_t fallback, int32_t least,
                        int32_t most);

@@ -63,4 +63,11 @@ static void decode(const ls_decoding *row)
     row->factors[0] = (ls_factors){.scale = ls_decoding_side(row, 0, row->output)};
 }
 
-const ls_format ls_format_aqlm = {"aqlm", read_settings, holds, describe, decode};
+const ls_format ls_format_aqlm = {
+    .name = "aqlm",
+    .marker = "codes",
+    .read = read_settings,
+    .holds = holds,
+    .describe = describe,
+    .decode = decode,
+};

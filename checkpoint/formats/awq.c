@@ -64,4 +64,12 @@ static void decode(const ls_decoding *row)
                          .zero = (int16_t)(zeros[group * LS_CEIL_DIV(outputs, 8)] >> shift & 15)};
 }
 
-const ls_format ls_format_awq = {"awq", read_settings, holds, describe, decode};
+const ls_format ls_format_awq = {
+    .name = "awq",
+    .aliases = "awq_marlin",
+    .marker = "qweight",
+    .read = read_settings,
+    .holds = holds,
+    .describe = describe,
+    .decode = decode,
+};

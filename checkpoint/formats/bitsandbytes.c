@@ -166,4 +166,11 @@ static void decode(const ls_decoding *row)
         row->factors[group] = (ls_factors){.scale = block_scale(row, at / module->block)};
 }
 
-const ls_format ls_format_bitsandbytes = {"bitsandbytes", read_settings, holds, describe, decode};
+const ls_format ls_format_bitsandbytes = {
+    .name = "bitsandbytes",
+    .aliases = "bnb",
+    .read = read_settings,
+    .holds = holds,
+    .describe = describe,
+    .decode = decode,
+};

@@ -118,7 +118,7 @@ static int describe_codes(const ls_survey *survey, ls_module *out)
     if (!survey->source->tensors)
         return announced->bits;
     codes = ls_survey_find(survey, "weight_packed");
-    int bits = ls_fitting_bits(inputs, ls_extent(codes, 1), announced->bits, WIDTHS);
+    int bits = ls_fitting_bits(inputs, ls_axis_size(codes, 1), announced->bits, WIDTHS);
     int64_t words = ls_stream_words(inputs, bits);
     codes = ls_survey_claim(survey, "weight_packed", "I32", LS_SHAPE(outputs, words));
     out->variant = PACKED;
@@ -145,8 +145,8 @@ static void describe_zeros(const ls_survey *survey, int bits, ls_module *out)
     if (!zeros || !grid)
         return;
     bool packed = ls_tensor_is(zeros, "I32") && out->variant == PACKED;
-    int64_t rows = ls_extent(grid, 0);
-    ls_shape shape = LS_SHAPE(packed ? ls_stream_words(rows, bits) : rows, ls_extent(grid, 1));
+    int64_t rows = ls_axis_size(grid, 0);
+    ls_shape shape = LS_SHAPE(packed ? ls_stream_words(rows, bits) : rows, ls_axis_size(grid, 1));
     if (zeros->dimensions < 2 && ls_tensor_elements(zeros) == shape.sizes[0] * shape.sizes[1])
         shape = LS_ANY_SHAPE;
     out->sides[ZEROS] = ls_survey_claim(survey, "weight_zero_point", packed ? "I32" : "I8", shape);
@@ -186,5 +186,12 @@ static void decode(const ls_decoding *row)
         decode_zeros(row);
 }
 
-const ls_format ls_format_compressed_tensors = {"compressed-tensors", read_settings, holds,
-                                                describe, decode};
+const ls_format ls_format_compressed_tensors = {
+    .name = "compressed-tensors",
+    .aliases = "compressed_tensors|sparseml",
+    .marker = "weight_packed",
+    .read = read_settings,
+    .holds = holds,
+    .describe = describe,
+    .decode = decode,
+};

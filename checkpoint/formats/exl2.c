@@ -119,7 +119,7 @@ static void describe(const ls_survey *survey, ls_module *out)
         return;
     }
     const int64_t padded = LS_ROUND_UP(matrix->outputs, 32);
-    const int64_t groups = ls_extent(ls_survey_find(survey, "q_scale_max"), 0);
+    const int64_t groups = ls_axis_size(ls_survey_find(survey, "q_scale_max"), 0);
     out->sides[FACTORS] = ls_survey_claim(survey, "q_scale_max", LS_FLOATS, LS_SHAPE(groups));
     out->sides[ROOTS] = ls_survey_claim(survey, "q_scale", "I32", LS_SHAPE(groups, padded / 8));
     uint16_t *table = ls_survey_read(
@@ -162,4 +162,11 @@ static void decode(const ls_decoding *row)
             .step = (int16_t)ls_stream_code(row->sides[ROOTS], 4, group * padded + row->output)};
 }
 
-const ls_format ls_format_exl2 = {"exl2", read_settings, holds, describe, decode};
+const ls_format ls_format_exl2 = {
+    .name = "exl2",
+    .marker = "q_weight",
+    .read = read_settings,
+    .holds = holds,
+    .describe = describe,
+    .decode = decode,
+};

@@ -1,17 +1,9 @@
-/* checkpoint/formats/formats.h: the formats of safetensors checkpoints, and what they share. */
+/* checkpoint/formats/formats.h: what the formats of safetensors checkpoints share. */
 #pragma once
 #include "checkpoint/weights/format.h"
 
-extern const ls_format ls_format_aqlm, ls_format_awq, ls_format_bitsandbytes,
-    ls_format_compressed_tensors, ls_format_exl2, ls_format_fp8, ls_format_gptq;
-
-/* Plain weights, rounded as they are loaded. */
-extern const ls_format ls_format_round_4bit, ls_format_round_8bit, ls_format_round_fp8;
-
 #define LS_GROUP_MAX (1 << 24)
 #define LS_ROUNDED_GROUP 128
-
-void ls_describe_plain(const ls_survey *survey, ls_module *out);
 
 /* group_size, or `key`. -1 gives 0, which is all inputs. */
 int32_t ls_read_group(const ls_fields *settings, const char *key, int32_t fallback);
@@ -20,7 +12,7 @@ int32_t ls_read_group(const ls_fields *settings, const char *key, int32_t fallba
 void ls_read_block(const ls_fields *settings, const char *key, ls_quantization *out);
 
 /* A tensor's size along an axis; 1 if it lacks the axis, or is NULL. */
-int64_t ls_extent(const ls_tensor *tensor, int axis);
+int64_t ls_axis_size(const ls_tensor *tensor, int axis);
 
 /* The size of group that cuts `total` into `count`: the announced one, unless only another fits, as
  * in a module with settings of its own. */

@@ -37,4 +37,11 @@ static void decode(const ls_decoding *row)
     ls_grid_decode(row);
 }
 
-const ls_format ls_format_fp8 = {"fp8", read_settings, holds, describe, decode};
+const ls_format ls_format_fp8 = {
+    .name = "fp8",
+    .aliases = "fbgemm_fp8",
+    .read = read_settings,
+    .holds = holds,
+    .describe = describe,
+    .decode = decode,
+};

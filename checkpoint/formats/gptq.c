@@ -70,8 +70,8 @@ static void describe(const ls_survey *survey, ls_module *out)
     const ls_tensor *scales = ls_survey_find(survey, "scales");
     int32_t bits = announced->bits, group = announced->group;
     if (codes && scales) {
-        bits = ls_fitting_bits(inputs, ls_extent(codes, 0), bits, WIDTHS);
-        group = ls_fitting_group(inputs, ls_extent(scales, 0), group);
+        bits = ls_fitting_bits(inputs, ls_axis_size(codes, 0), bits, WIDTHS);
+        group = ls_fitting_group(inputs, ls_axis_size(scales, 0), group);
     }
     ls_module_set_run(out, LS_CODING_INTEGER, LS_SCALING_ZERO, bits, group);
 
@@ -111,4 +111,12 @@ static void decode(const ls_decoding *row)
     }
 }
 
-const ls_format ls_format_gptq = {"gptq", read_settings, holds, describe, decode};
+const ls_format ls_format_gptq = {
+    .name = "gptq",
+    .aliases = "gptq_marlin|marlin",
+    .marker = "qweight",
+    .read = read_settings,
+    .holds = holds,
+    .describe = describe,
+    .decode = decode,
+};

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "checkpoint/formats/formats.h"
+#include "checkpoint/formats/table.h"
 
 #define E4M3_MAX 448
 #define RANGE_MIN 1e-5f /* Keeps a group of zeros from having a scale of zero. */
@@ -109,6 +110,9 @@ static void decode_fp8(const ls_decoding *row)
     row->factors[0] = (ls_factors){.scale = scale};
 }
 
-const ls_format ls_format_round_4bit = {"rounded to int4", NULL, holds, describe, decode_4bit};
-const ls_format ls_format_round_8bit = {"rounded to int8", NULL, holds, describe, decode_8bit};
-const ls_format ls_format_round_fp8 = {"rounded to fp8", NULL, holds, describe, decode_fp8};
+const ls_format ls_format_round_4bit = {
+    .name = "rounded to int4", .holds = holds, .describe = describe, .decode = decode_4bit};
+const ls_format ls_format_round_8bit = {
+    .name = "rounded to int8", .holds = holds, .describe = describe, .decode = decode_8bit};
+const ls_format ls_format_round_fp8 = {
+    .name = "rounded to fp8", .holds = holds, .describe = describe, .decode = decode_fp8};

@@ -24,7 +24,7 @@ void ls_read_block(const ls_fields *settings, const char *key, ls_quantization *
     }
 }
 
-int64_t ls_extent(const ls_tensor *tensor, int axis)
+int64_t ls_axis_size(const ls_tensor *tensor, int axis)
 {
     return tensor && axis < tensor->dimensions ? tensor->shape[axis] : 1;
 }
@@ -166,8 +166,8 @@ void ls_describe_grid(const ls_survey *survey, const char *suffix, ls_coding cod
     int32_t group = announced->group;
     out->group_outputs = LS_MAX(announced->group_outputs, 1);
     if (found) {
-        group = ls_fitting_group(inputs, ls_extent(found, 1), group);
-        out->group_outputs = ls_fitting_group(outputs, ls_extent(found, 0), out->group_outputs);
+        group = ls_fitting_group(inputs, ls_axis_size(found, 1), group);
+        out->group_outputs = ls_fitting_group(outputs, ls_axis_size(found, 0), out->group_outputs);
     }
     ls_module_set_run(out, coding, LS_SCALING_PLAIN, bits, group);
     ls_shape shape = LS_SHAPE(LS_CEIL_DIV(outputs, out->group_outputs), ls_module_groups(out));

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "checkpoint/formats/formats.h"
+#include "checkpoint/formats/table.h"
 #include "common/memory.h"
 
 typedef struct tensor_name {
@@ -90,23 +90,22 @@ static const ls_format *format_of(const ls_survey *survey)
 {
     const ls_quantization *announced = &survey->source->quantization;
     if (!survey->source->tensors) {
-        ls_role role = survey->segment->role;
+        ls_module_role role = survey->segment->role;
         bool quantized =
             role == LS_ROLE_PROJECTION || (role == LS_ROLE_HEAD && announced->head_bits);
         return quantized ? announced->format : NULL;
     }
     /* Early EXL2 checkpoints kept their source's config. */
-    const ls_format *format = announced->format ? announced->format : &ls_format_exl2;
+    const ls_format *format = announced->format ? announced->format : ls_format_find("exl2");
     return format->holds(survey) ? format : NULL;
 }
 
 /* A tensor that only a quantized module has, or NULL. */
 static const ls_tensor *packed_tensor(const ls_survey *survey)
 {
-    static const char *const suffixes[] = {"qweight", "q_weight", "weight_packed", "codes"};
     const ls_tensor *found = NULL;
-    for (size_t i = 0; !found && i < LS_COUNT(suffixes); i++)
-        found = ls_survey_find(survey, suffixes[i]);
+    for (const ls_format *const *it = ls_formats; !found && *it; it++)
+        found = (*it)->marker ? ls_survey_find(survey, (*it)->marker) : NULL;
     return found;
 }
 

@@ -11,19 +11,19 @@
 #define LS_SIDES_MAX 3
 
 /* Without tensors, and when rounding at load, only projections are sure to be quantized. */
-typedef enum ls_role {
+typedef enum ls_module_role {
     LS_ROLE_PROJECTION,
     LS_ROLE_HEAD,
     LS_ROLE_EMBEDDING,
     LS_ROLE_ROUTER, /* And other small matrices that quantizers leave alone. */
-} ls_role;
+} ls_module_role;
 
 /* A rank's part of one module's matrix. */
 typedef struct ls_segment {
     char module[LS_NAME_MAX]; /* A "*" in it stands for an expert's number. */
     int32_t outputs, inputs;  /* Of the whole module. */
     ls_range output_part, input_part;
-    ls_role role;
+    ls_module_role role;
     int32_t output_base; /* In a fused module, the output from which output_part counts. */
     /* If not 0, outputs form heads of this size in which RoPE turns neighbours. They are parted at
      * load: stored output 2j + t becomes t * size / 2 + j. */
@@ -91,7 +91,9 @@ typedef struct ls_survey {
 } ls_survey;
 
 struct ls_format {
-    const char *name; /* As --quantization spells it. */
+    const char *name;    /* As quant_method and --quantization spell it. */
+    const char *aliases; /* Optional; joined by '|'. Other engines name their kernels there. */
+    const char *marker;  /* The suffix of the tensor with the codes, unless that is "weight". */
     /* Optional. Reads a quantization_config, and refuses what is not supported. */
     void (*read)(const ls_fields *settings, ls_quantization *out);
     /* Whether this module's tensors are in this format. Those of other modules are plain. */
@@ -106,6 +108,9 @@ struct ls_format {
 /* In whichever format holds it. On failure there is nothing to release. */
 ls_status ls_module_describe(const ls_weight_source *source, const ls_segment *segment,
                              ls_module *out, ls_error *err);
+
+/* MODULE.weight, as it is stored. */
+void ls_describe_plain(const ls_survey *survey, ls_module *out);
 
 /* The vector MODULE.suffix, as a plain matrix with one input. With paired heads it may be stored as
  * [heads, size]. */

@@ -3,57 +3,25 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "checkpoint/formats/formats.h"
+#include "checkpoint/formats/table.h"
 #include "common/file.h"
 #include "common/memory.h"
 
 #define FILE_SIZE_MAX (16 << 20)
-#define SUPPORTED "gptq, awq, compressed-tensors, fp8, exl2, aqlm, bitsandbytes or gguf"
-
-static const ls_format *const formats[] = {
-    &ls_format_gptq, &ls_format_awq,  &ls_format_compressed_tensors, &ls_format_fp8,
-    &ls_format_exl2, &ls_format_aqlm, &ls_format_bitsandbytes,
-};
-
-/* Other engines name their kernels where we name only the files' format. */
-static const char *usual_name(const char *name)
-{
-    static const char *const aliases[][2] = {
-        {"gptq_marlin", "gptq"},
-        {"marlin", "gptq"},
-        {"awq_marlin", "awq"},
-        {"fbgemm_fp8", "fp8"},
-        {"bnb", "bitsandbytes"},
-        {"compressed_tensors", "compressed-tensors"},
-        {"sparseml", "compressed-tensors"},
-    };
-    for (size_t i = 0; i < LS_COUNT(aliases); i++) {
-        if (strcasecmp(name, aliases[i][0]) == 0)
-            return aliases[i][1];
-    }
-    return name;
-}
-
-static const ls_format *find_format(const char *name)
-{
-    for (size_t i = 0; i < LS_COUNT(formats); i++) {
-        if (strcasecmp(usual_name(name), formats[i]->name) == 0)
-            return formats[i];
-    }
-    return NULL;
-}
 
 static void read_settings(const ls_fields *settings, const char *usual, ls_quantization *out)
 {
     const char *method = ls_field_text(settings, "quant_method", usual);
-    *out = (ls_quantization){.format = strcmp(method, "marlin") != 0 ? find_format(method) : NULL};
+    /* As an option, marlin is a kernel for GPTQ. In a config it is a layout of its own. */
+    *out =
+        (ls_quantization){.format = strcmp(method, "marlin") != 0 ? ls_format_find(method) : NULL};
     if (out->format)
         out->format->read(settings, out);
     else
         ls_fields_fail(settings,
                        "the weights are quantized (%.64s) in a way that is not supported; use a "
-                       "checkpoint that is unquantized or in " SUPPORTED,
-                       method);
+                       "checkpoint that is unquantized or in %s or gguf",
+                       method, ls_format_list().text);
 }
 
 void ls_quantization_read(const ls_fields *config, ls_quantization *out)
@@ -92,20 +60,20 @@ ls_status ls_quantization_read_beside(const char *folder, ls_quantization *self,
 
 static ls_status apply_name(ls_quantization *self, const char *name, ls_error *err)
 {
-    const ls_format *named = find_format(name);
-    if (self->format && strcasecmp(usual_name(name), self->format->name) == 0)
+    const ls_format *named = ls_format_find(name);
+    if (self->format && (self->format == named || strcasecmp(name, self->format->name) == 0))
         return LS_OK;
     if (!named && strcasecmp(name, "gguf") != 0)
         return ls_fail(err, LS_ERR_OPTION,
                        "--quantization %.64s is not supported; leave it out, since the format is "
-                       "detected, or use " SUPPORTED,
-                       name);
+                       "detected, or use %s or gguf",
+                       name, ls_format_list().text);
     if (self->format)
         return ls_fail(err, LS_ERR_OPTION,
                        "--quantization is %s, but the checkpoint is %s; leave the option out, "
                        "since the format is detected",
                        name, self->format->name);
-    if (named != &ls_format_fp8)
+    if (named != ls_format_find("fp8"))
         return ls_fail(err, LS_ERR_OPTION,
                        "--quantization is %s, but the model's config has no quantization; leave "
                        "the option out, or round the weights at load with --load-in-4bit, "
@@ -119,8 +87,8 @@ static ls_status apply_width(ls_quantization *self, const char *option, int bits
 {
     if (!self->format)
         self->format = bits == 4 ? &ls_format_round_4bit : &ls_format_round_8bit;
-    else if (self->bits != bits ||
-             (self->format != &ls_format_awq && self->format != &ls_format_bitsandbytes))
+    else if (self->bits != bits || (self->format != ls_format_find("awq") &&
+                                    self->format != ls_format_find("bitsandbytes")))
         return ls_fail(err, LS_ERR_OPTION,
                        "%s rounds unquantized weights, but these are already %s; leave the option "
                        "out",

@@ -129,8 +129,8 @@ static ls_range span_of(picks it, int32_t end)
     return (ls_range){first, LS_MAX(last + 1 - first, 0)};
 }
 
-static ls_status copy_batch(const filling *self, const ls_slice *slice, picks rows, picks columns,
-                            float offset, char *to, ls_error *err)
+static ls_status copy_batch(const filling *self, const ls_submatrix *slice, picks rows,
+                            picks columns, float offset, char *to, ls_error *err)
 {
     const ls_range down = span_of(rows, slice->rows), across = span_of(columns, slice->columns);
     float *read = LS_NEW(float, (size_t)down.count *across.count);
@@ -152,8 +152,8 @@ static ls_status copy_batch(const filling *self, const ls_slice *slice, picks ro
 }
 
 /* Fills the array at `at`, if the delta has one, with the slice's values plus an offset. */
-static ls_status copy(const filling *self, int64_t at, ls_slice slice, picks rows, picks columns,
-                      float offset, ls_error *err)
+static ls_status copy(const filling *self, int64_t at, ls_submatrix slice, picks rows,
+                      picks columns, float offset, ls_error *err)
 {
     const int32_t most = LS_MAX(BATCH_VALUES / LS_MAX(columns.count, 1), 1);
     const size_t row_bytes = columns.count * ls_dtype_size(self->layout->dtype);
@@ -191,7 +191,7 @@ static ls_status fill_arrays(const filling *self, ls_error *err)
     const ls_delta *delta = &self->delta;
     const picks outputs = self->outputs, inputs = self->inputs, only = {(int32_t[]){0}, 1};
     if (ls_site_is_table(change->site)) {
-        LS_TRY(copy(self, delta->a, ls_slice_turned(change->a), inputs, self->ranks, 0, err));
+        LS_TRY(copy(self, delta->a, ls_submatrix_turned(change->a), inputs, self->ranks, 0, err));
         LS_TRY(copy(self, delta->whole, change->weight, inputs, outputs, 0, err));
     } else {
         /* Some kinds of file store gains with their offset, and an adapter never does. */

@@ -3,6 +3,7 @@
 #pragma once
 #include <stdatomic.h>
 
+#include "checkpoint/adapter/adapter.h"
 #include "checkpoint/inventory.h"
 #include "rank/adapters/layout.h"
 

@@ -1,8 +1,8 @@
 /* rank/adapters/layout.h: which modules of a rank's shard an adapter may change, how each is cut,
  * and which delta of an image is whose. Pure. */
 #pragma once
-#include "checkpoint/adapter/adapter.h"
 #include "checkpoint/shard.h"
+#include "checkpoint/site.h"
 #include "kernels/adapters.h"
 
 /* In the terms of ls_change. The vocabulary's last shard includes the added ids. */
@@ -27,21 +27,6 @@ typedef struct ls_spot {
     int32_t layer, expert; /* As in ls_change. */
     ls_cut cut;
 } ls_spot;
-
-static inline bool ls_site_is_table(ls_site site)
-{
-    return site == LS_SITE_EMBEDDING || site == LS_SITE_POSITIONS;
-}
-
-static inline bool ls_site_is_norm(ls_site site)
-{
-    return site == LS_SITE_FINAL_NORM || site >= LS_SITE_ATTENTION_NORM;
-}
-
-static inline bool ls_site_is_expert(ls_site site)
-{
-    return site >= LS_SITE_EXPERT_GATE && site <= LS_SITE_EXPERT_DOWN;
-}
 
 /* Those that LS_REACH_PROJECTIONS covers. */
 static inline bool ls_site_is_projection(ls_site site)

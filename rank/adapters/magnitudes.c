@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "common/memory.h"
-#include "rank/adapters/layout.h"
 #include "rank/model/loader.h"
 
 #define THREADS 8
@@ -45,8 +44,9 @@ static ls_status load_weights(holder *self, const ls_segment *module, ls_progres
     return LS_OK;
 }
 
-static ls_status load_replacement(holder *self, const ls_adapter *adapter, const ls_slice *slice,
-                                  ls_range rows, ls_matrix *out, ls_error *err)
+static ls_status load_replacement(holder *self, const ls_adapter *adapter,
+                                  const ls_submatrix *slice, ls_range rows, ls_matrix *out,
+                                  ls_error *err)
 {
     LS_TRY(self->host.ops->allocate(self->host.context, sizeof(float) * rows.count * slice->columns,
                                     &self->memory, err));
@@ -112,8 +112,8 @@ static ls_status measure(const ls_adapter *adapter, const ls_change *change, hol
                          ls_segment module, ls_range outputs, double *squares, ls_error *err)
 {
     const bool table = ls_site_is_table(change->site);
-    const ls_slice left = table ? ls_slice_turned(change->a) : change->b;
-    const ls_slice right = table ? ls_slice_turned(change->b) : change->a;
+    const ls_submatrix left = table ? ls_submatrix_turned(change->a) : change->b;
+    const ls_submatrix right = table ? ls_submatrix_turned(change->b) : change->a;
     const ls_range ranks = {0, change->rank};
     module.output_part = table ? (ls_range){0, left.rows} : outputs;
     module.input_part = (ls_range){0, right.columns};

@@ -5,9 +5,10 @@
 #include "checkpoint/adapter/adapter.h"
 #include "checkpoint/weights/format.h"
 
-static inline ls_slice ls_slice_turned(ls_slice it)
+static inline ls_submatrix ls_submatrix_turned(ls_submatrix it)
 {
-    return (ls_slice){it.tensor, it.columns, it.rows, it.start, it.column_stride, it.row_stride};
+    return (ls_submatrix){it.tensor, it.columns,       it.rows,
+                          it.start,  it.column_stride, it.row_stride};
 }
 
 /* Fills gains[outputs.count] with magnitude / norm. `module` is the model's, whole, with its rows

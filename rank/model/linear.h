@@ -1,8 +1,8 @@
 /* rank/model/linear.h: a rank's share of a projection, or of several that read the same input.
  * Whoever applies it need not know how it is stored or how it was cut. */
 #pragma once
-#include "checkpoint/adapter/adapter.h"
 #include "checkpoint/shard.h"
+#include "checkpoint/site.h"
 #include "kernels/adapters.h"
 #include "rank/model/loader.h"
 

@@ -2,15 +2,6 @@
 
 #include <stdio.h>
 
-/* One module: its name, which is NULL if the model lacks it, and the side that is cut. The other
- * side is the hidden state. */
-typedef struct outline {
-    const char *name;
-    int32_t size;
-    ls_range part;
-    ls_role role;
-} outline;
-
 bool ls_is_side_by_side(const ls_config *config)
 {
     return !config->architecture->names->mlp_norm;
@@ -31,112 +22,81 @@ ls_site ls_site_leader(const ls_config *config, ls_site site)
     return site == LS_SITE_EXPERT_UP || (site == LS_SITE_UP && gated) ? site - 1 : site;
 }
 
-static outline whole(const char *name, int32_t size, ls_role role)
-{
-    return (outline){name, size, {0, size}, role};
-}
-
-static outline of_heads(const ls_scope *scope, const char *name, int32_t count, ls_range held)
-{
-    const int32_t size = scope->config->head_size;
-    return (outline){
-        name, count * size, {held.first * size, held.count * size}, LS_ROLE_PROJECTION};
-}
-
-static outline of_head_gains(const ls_scope *scope, const char *name, int32_t count, ls_range held)
-{
-    name = scope->config->head_norms ? name : NULL;
-    return scope->config->architecture->gain_per_head ? of_heads(scope, name, count, held)
-                                                      : of_heads(scope, name, 1, (ls_range){0, 1});
-}
-
-/* `member` counts from the gate. An MLP without a width is absent. */
-static outline of_mlp(const ls_mlp_names *names, int member, int32_t width, ls_range part)
-{
-    const char *const members[] = {names->gate, names->up, names->down};
-    return (outline){width > 0 ? members[member] : NULL, width, part, LS_ROLE_PROJECTION};
-}
-
-static outline outline_of(const ls_scope *scope, ls_site site)
-{
-    const ls_config *config = scope->config;
-    const ls_module_names *names = scope->names;
-    const ls_shard *shard = scope->shard;
-    const ls_mixture experts = scope->sparse ? config->experts : (ls_mixture){0};
-    const char *const norms[LS_SITE_COUNT] = {[LS_SITE_FINAL_NORM] = names->final_norm,
-                                              [LS_SITE_ATTENTION_NORM] = names->attention_norm,
-                                              [LS_SITE_ATTENTION_OUTPUT_NORM] =
-                                                  names->attention_output_norm,
-                                              [LS_SITE_MLP_NORM] = names->mlp_norm,
-                                              [LS_SITE_MLP_OUTPUT_NORM] = names->mlp_output_norm};
-    switch (site) {
-    case LS_SITE_EMBEDDING:
-        return (outline){names->embedding, config->vocabulary, shard->vocabulary,
-                         LS_ROLE_EMBEDDING};
-    case LS_SITE_POSITIONS: /* The ranks' rows are added, so the first alone has them. */
-        return (outline){names->positions,
-                         config->context_tokens,
-                         {0, shard->rank == 0 ? config->context_tokens : 0},
-                         LS_ROLE_EMBEDDING};
-    case LS_SITE_HEAD:
-        return (outline){names->head, config->vocabulary, shard->vocabulary, LS_ROLE_HEAD};
-    case LS_SITE_QUERY:
-    case LS_SITE_OUT:
-        return of_heads(scope, site == LS_SITE_OUT ? names->out : names->query, config->heads,
-                        shard->heads);
-    case LS_SITE_KEY:
-    case LS_SITE_VALUE:
-        return of_heads(scope, site == LS_SITE_KEY ? names->key : names->value, config->kv_heads,
-                        shard->kv_heads);
-    case LS_SITE_GATE:
-    case LS_SITE_UP:
-    case LS_SITE_DOWN:
-        return scope->sparse ? of_mlp(&names->shared, (int)site - LS_SITE_GATE,
-                                      experts.shared_intermediate, shard->shared_intermediate)
-                             : of_mlp(&names->mlp, (int)site - LS_SITE_GATE, config->intermediate,
-                                      shard->intermediate);
-    case LS_SITE_ROUTER:
-        return whole(scope->sparse ? names->router : NULL, experts.count, LS_ROLE_ROUTER);
-    case LS_SITE_SHARED_GATE:
-        return whole(experts.shared_intermediate > 0 ? names->shared_gate : NULL, 1,
-                     LS_ROLE_ROUTER);
-    case LS_SITE_EXPERT_GATE:
-    case LS_SITE_EXPERT_UP:
-    case LS_SITE_EXPERT_DOWN:
-        return of_mlp(&names->expert, (int)site - LS_SITE_EXPERT_GATE, experts.intermediate,
-                      shard->expert_intermediate);
-    case LS_SITE_QUERY_NORM:
-        return of_head_gains(scope, names->query_norm, config->heads, shard->heads);
-    case LS_SITE_KEY_NORM:
-        return of_head_gains(scope, names->key_norm, config->kv_heads, shard->kv_heads);
-    default:
-        return whole(norms[site], config->hidden, LS_ROLE_PROJECTION);
-    }
-}
-
 static bool writes_hidden(ls_site site)
 {
     return site == LS_SITE_OUT || site == LS_SITE_DOWN || site == LS_SITE_EXPERT_DOWN;
 }
 
-static ls_segment segment_of(const ls_scope *scope, ls_site site, outline it)
+static ls_range elements_of(const ls_scope *scope, ls_range heads)
+{
+    const int32_t size = scope->config->head_size;
+    return (ls_range){heads.first * size, heads.count * size};
+}
+
+/* The shard's part of the side of a module that is cut, which has `size` in all. */
+static ls_range part_of(const ls_scope *scope, ls_site site, int32_t size)
+{
+    const ls_shard *shard = scope->shard;
+    const bool gain_per_head = scope->config->architecture->gain_per_head;
+    const ls_range whole = {0, size};
+    switch (site) {
+    case LS_SITE_EMBEDDING:
+    case LS_SITE_HEAD:
+        return shard->vocabulary;
+    case LS_SITE_POSITIONS: /* The ranks' rows are added, so the first alone has them. */
+        return shard->rank == 0 ? whole : (ls_range){0};
+    case LS_SITE_QUERY:
+    case LS_SITE_OUT:
+        return elements_of(scope, shard->heads);
+    case LS_SITE_KEY:
+    case LS_SITE_VALUE:
+        return elements_of(scope, shard->kv_heads);
+    case LS_SITE_GATE:
+    case LS_SITE_UP:
+    case LS_SITE_DOWN:
+        return scope->sparse ? shard->shared_intermediate : shard->intermediate;
+    case LS_SITE_EXPERT_GATE:
+    case LS_SITE_EXPERT_UP:
+    case LS_SITE_EXPERT_DOWN:
+        return shard->expert_intermediate;
+    case LS_SITE_QUERY_NORM:
+        return gain_per_head ? elements_of(scope, shard->heads) : whole;
+    case LS_SITE_KEY_NORM:
+        return gain_per_head ? elements_of(scope, shard->kv_heads) : whole;
+    default:
+        return whole;
+    }
+}
+
+static ls_module_role role_of(ls_site site)
+{
+    if (ls_site_is_table(site))
+        return LS_ROLE_EMBEDDING;
+    if (site == LS_SITE_ROUTER || site == LS_SITE_SHARED_GATE)
+        return LS_ROLE_ROUTER;
+    return site == LS_SITE_HEAD ? LS_ROLE_HEAD : LS_ROLE_PROJECTION;
+}
+
+/* One side of a module is the hidden state, and the other is cut. */
+static ls_segment segment_of(const ls_scope *scope, ls_site site, const char *name,
+                             ls_extent extent)
 {
     const ls_config *config = scope->config;
-    const outline hidden = whole(NULL, config->hidden, it.role);
-    const outline outputs = writes_hidden(site) ? hidden : it;
-    const outline inputs = writes_hidden(site) ? it : hidden;
+    const bool writes = writes_hidden(site);
+    const int32_t size = writes || ls_site_is_table(site) ? extent.inputs : extent.outputs;
+    const ls_range hidden = {0, config->hidden}, part = part_of(scope, site, size);
     const bool turned = site == LS_SITE_QUERY || site == LS_SITE_KEY || site >= LS_SITE_QUERY_NORM;
-    ls_segment segment = {.outputs = outputs.size,
-                          .inputs = inputs.size,
-                          .output_part = outputs.part,
-                          .input_part = inputs.part,
-                          .role = it.role,
+    ls_segment segment = {.outputs = writes ? hidden.count : size,
+                          .inputs = writes ? size : hidden.count,
+                          .output_part = writes ? hidden : part,
+                          .input_part = writes ? part : hidden,
+                          .role = role_of(site),
                           .paired_head = turned && config->paired_heads ? config->head_size : 0};
     if (site < LS_SITE_QUERY) {
-        snprintf(segment.module, sizeof segment.module, "%s", it.name);
+        snprintf(segment.module, sizeof segment.module, "%s", name);
     } else {
         snprintf(segment.module, sizeof segment.module, "%s.%d.%s", scope->names->layers,
-                 scope->layer, it.name);
+                 scope->layer, name);
         segment.transposed = config->transposed;
     }
     return segment;
@@ -165,17 +125,16 @@ ls_linear_spec ls_site_spec(const ls_scope *scope, ls_site site)
     ls_linear_spec spec = {.shard = scope->shard,
                            .site = site,
                            .split = writes_hidden(site) ? LS_SPLIT_INPUTS : LS_SPLIT_OUTPUTS,
-                           .bias = leader == LS_SITE_QUERY ? config->qkv_bias
-                                   : leader == LS_SITE_OUT ? config->out_bias
-                                                           : of_mlp && config->mlp_bias};
+                           .bias = ls_site_extent(config, site, scope->sparse).bias};
     if (site == LS_SITE_HEAD || site == LS_SITE_ROUTER || site == LS_SITE_SHARED_GATE)
         spec.epilogue = LS_EPILOGUE_FLOAT;
     else if ((of_mlp && site != LS_SITE_DOWN) || leader == LS_SITE_EXPERT_GATE)
         spec.epilogue = ls_mlp_epilogue(config);
     for (ls_site it = leader; it < LS_SITE_COUNT && ls_site_leader(config, it) == leader; it++) {
-        const outline module = outline_of(scope, it);
-        if (module.name)
-            spec.segments[spec.segment_count++] = segment_of(scope, it, module);
+        const char *name = ls_site_name(scope->names, it, scope->sparse);
+        const ls_extent extent = ls_site_extent(config, it, scope->sparse);
+        if (name && extent.outputs > 0)
+            spec.segments[spec.segment_count++] = segment_of(scope, it, name, extent);
     }
     settle_fusion(&spec);
     return spec;

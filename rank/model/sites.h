@@ -1,6 +1,5 @@
 /* rank/model/sites.h: a shard's part of each module, under the names of a checkpoint. Pure. */
 #pragma once
-#include "checkpoint/architecture.h"
 #include "rank/model/linear.h"
 
 typedef struct ls_scope {

@@ -21,7 +21,7 @@ static ls_tensor_list read_tensors(char *text)
     return (ls_tensor_list){(ls_tensor *)list.data, list.size / sizeof(ls_tensor)};
 }
 
-static void check_slice(const ls_slice *it, int32_t rows, int32_t columns)
+static void check_slice(const ls_submatrix *it, int32_t rows, int32_t columns)
 {
     if (!it->tensor)
         return;
@@ -35,7 +35,7 @@ static void check_change(const ls_adapter *adapter, const ls_config *config, con
     assert(ls_adapter_find(adapter, it->site, it->layer, it->expert) == it);
     assert(it->layer < config->layers && it->expert < LS_MAX(config->experts.count, 1));
     assert(it->rank <= adapter->rank && (it->rank > 0) == (it->a.tensor && it->b.tensor));
-    ls_extent size = ls_site_extent(config, it->site, it->layer);
+    ls_extent size = ls_site_extent(config, it->site, ls_layer_is_sparse(config, it->layer));
     size.outputs = it->site == LS_SITE_HEAD ? adapter->vocabulary : size.outputs;
     size.inputs = it->site == LS_SITE_EMBEDDING ? adapter->vocabulary : size.inputs;
     check_slice(&it->a, it->rank, size.inputs);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "checkpoint/formats/formats.h"
+#include "checkpoint/formats/table.h"
 #include "common/memory.h"
 #include "common/random.h"
 #include "rank/model/loader.h"
@@ -184,9 +184,9 @@ static void test_usual_shards_need_no_more_than_one_run(void **state)
     const ls_segment up = {"up", 14336, 4096, part, hidden, .role = LS_ROLE_PROJECTION};
     const ls_segment down = {"down", 4096, 14336, hidden, part, .role = LS_ROLE_PROJECTION};
     const ls_quantization cases[] = {
-        {.format = &ls_format_awq, .bits = 4, .group = 128},
-        {.format = &ls_format_gptq, .bits = 4, .group = 128},
-        {.format = &ls_format_gptq, .bits = 4, .group = 128, .reordered = true},
+        {.format = ls_format_find("awq"), .bits = 4, .group = 128},
+        {.format = ls_format_find("gptq"), .bits = 4, .group = 128},
+        {.format = ls_format_find("gptq"), .bits = 4, .group = 128, .reordered = true},
         {.format = &ls_format_round_4bit}};
     for (size_t i = 0; i < LS_COUNT(cases); i++) {
         ls_loader loader = {.source = {.quantization = cases[i], .announced = LS_F16}};
