@@ -265,7 +265,8 @@ static void test_a_card_is_filled_to_its_utilization(void **state)
     LS_EXPECT_OK(ls_inventory_take(&spy.config, NULL, NULL, &inventory, &err));
     LS_EXPECT_OK(ls_memory_plan_for(&setup, capacity, 0, &plan, &err));
     size_t planned = plan.weights + plan.activations + plan.logits + plan.block * capacity->blocks;
-    assert_in_range(spy.allocated, planned, planned + 4); /* An empty buffer takes a byte. */
+    /* Five workspaces are empty for a dense model on one rank, and each takes a byte. */
+    assert_int_equal(spy.allocated, planned + 5);
 }
 
 int main(void)
