@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "checkpoint/formats/formats.h"
 #include "checkpoint/formats/table.h"
 #include "common/memory.h"
 #include "common/random.h"
@@ -155,7 +156,8 @@ static void expect_part(const ls_weight *weight, const ls_segment *segment)
 static void test_any_part_of_any_module(void **state)
 {
     (void)state;
-    static const ls_format format = {"test", NULL, holds, describe, decode};
+    static const ls_format format = {
+        .name = "test", .holds = holds, .describe = describe, .decode = decode};
     ls_error err;
     ls_weight_source source = {.tensors = open_tensors(), .quantization.format = &format};
     for (int round = 0; round < 1500; round++) {
