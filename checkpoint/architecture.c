@@ -15,8 +15,9 @@
     .query_norm = "self_attn.q_norm", .key_norm = "self_attn.k_norm"
 #define MLP(path) {path ".gate_proj", path ".up_proj", path ".down_proj"}
 #define FUSED_MLP(path) {path ".gate_up_proj", path ".gate_up_proj", path ".down_proj"}
-#define LLAMA                                                                                      \
-    BODY("model.", "lm_head"), HEADS, .mlp_norm = "post_attention_layernorm", .mlp = MLP("mlp")
+#define LLAMA_IN(root, output)                                                                     \
+    BODY(root, output), HEADS, .mlp_norm = "post_attention_layernorm", .mlp = MLP("mlp")
+#define LLAMA LLAMA_IN("model.", "lm_head")
 #define MIXTURE                                                                                    \
     LLAMA, .router = "mlp.gate", .shared_gate = "mlp.shared_expert_gate",                          \
     .shared = MLP("mlp.shared_expert")
@@ -31,6 +32,9 @@
     .mlp = {NULL, "mlp.c_fc", "mlp.c_proj"}
 
 static const ls_module_names llama = {LLAMA};
+static const ls_module_names llama_with_vision[] = {
+    {LLAMA_IN("language_model.model.", "language_model.lm_head")},
+    {LLAMA_IN("model.language_model.", "lm_head")}};
 static const ls_module_names mixture = {MIXTURE, .expert = MLP("mlp.experts.*")};
 static const ls_module_names fused_mixture = {MIXTURE, .expert = FUSED_MLP("mlp.experts.*")};
 static const ls_module_names mixtral = {
@@ -47,6 +51,12 @@ static const ls_module_names phi3 = {
     .value = "self_attn.qkv_proj", .mlp_norm = "post_attention_layernorm", .mlp = FUSED_MLP("mlp")};
 static const ls_module_names gpt2[] = {{GPT2("transformer.")}, {GPT2("")}};
 
+#define VISION_TOWER {"*vision_tower.*", "*multi_modal_projector.*"}
+
+#define MISTRAL_DEFAULTS                                                                           \
+    JSON({"num_key_value_heads": 8, "max_position_embeddings": 131072, "rms_norm_eps": 1e-6,       \
+        "hidden_act": "silu", "eos_token_id": 2, "sliding_window": 4096})
+
 /* Beside a vision tower, published configs leave even their sizes to the defaults. */
 #define GEMMA3                                                                                     \
     .defaults = JSON({"num_hidden_layers": 26, "hidden_size": 2304, "intermediate_size": 9216,     \
@@ -56,8 +66,8 @@ static const ls_module_names gpt2[] = {{GPT2("transformer.")}, {GPT2("")}};
         "tie_word_embeddings": true, "attention_bias": false, "query_pre_attn_scalar": 256,        \
         "sliding_window": 4096, "sliding_window_pattern": 6, "final_logit_softcapping": null}),    \
     .names = &gemma, .other_names = {&gemma_with_vision[0], &gemma_with_vision[1]},                \
-    .ignored = {"*vision_tower.*", "*multi_modal_projector.*"}, .window_rule = LS_WINDOW_PERIODIC, \
-    .head_norms = true, .scaled_embedding = true, .gain_offset = 1
+    .ignored = VISION_TOWER, .window_rule = LS_WINDOW_PERIODIC, .head_norms = true,                \
+    .scaled_embedding = true, .needs_range = true, .gain_offset = 1
 
 static const ls_architecture architectures[] = {
     {
@@ -70,9 +80,17 @@ static const ls_architecture architectures[] = {
     {
         .model_type = "mistral",
         .class_name = "MistralForCausalLM",
-        .defaults = JSON({"num_key_value_heads": 8, "max_position_embeddings": 131072,
-            "rms_norm_eps": 1e-6, "hidden_act": "silu", "eos_token_id": 2, "sliding_window": 4096}),
+        .defaults = MISTRAL_DEFAULTS,
         .names = &llama,
+    },
+    {
+        .model_type = "mistral3",
+        .class_name = "Mistral3ForConditionalGeneration",
+        .text_type = "mistral",
+        .defaults = MISTRAL_DEFAULTS,
+        .names = &llama,
+        .other_names = {&llama_with_vision[0], &llama_with_vision[1]},
+        .ignored = VISION_TOWER,
     },
     {
         .model_type = "mixtral",
@@ -150,6 +168,7 @@ static const ls_architecture architectures[] = {
         .names = &gemma,
         .window_rule = LS_WINDOW_PERIODIC,
         .scaled_embedding = true,
+        .needs_range = true,
         .gain_offset = 1,
     },
     {.model_type = "gemma3_text", .class_name = "Gemma3ForCausalLM", GEMMA3},

@@ -47,6 +47,7 @@ typedef struct ls_architecture {
     bool head_norms; /* Always. */
     bool gain_per_head;
     bool scaled_embedding; /* By the root of the hidden size. */
+    bool needs_range;      /* Its activations overflow float16. */
     /* These three are as in ls_config. */
     bool paired_heads, transposed;
     float gain_offset;

@@ -16,7 +16,6 @@
 typedef struct family {
     const char *name, *model_type;
     bool paired_heads;
-    bool needs_range; /* Its activations overflow float16. */
     /* With this many layers, scores are scaled by hidden / heads and not by the head's size. */
     int32_t odd_scale_layers;
 } family;
@@ -28,8 +27,8 @@ static const family families[] = {
     {"qwen3", .model_type = "qwen3"},
     {"qwen3moe", .model_type = "qwen3_moe"},
     {"command-r", "cohere", .paired_heads = true},
-    {"gemma2", "gemma2", .needs_range = true, .odd_scale_layers = 46},
-    {"gemma3", "gemma3_text", .needs_range = true, .odd_scale_layers = 62},
+    {"gemma2", "gemma2", .odd_scale_layers = 46},
+    {"gemma3", "gemma3_text", .odd_scale_layers = 62},
     {"phi3", .model_type = "phi3"},
     {"gpt2", .model_type = "gpt2"},
 };
@@ -375,10 +374,10 @@ static ls_quantization find_quantization(const ls_gguf *gguf)
 }
 
 /* Quantized weights do not tell what they were, and most were bfloat16. */
-static const char *dtype_name(const translator *self)
+static const char *dtype_name(const translator *self, const ls_architecture *architecture)
 {
     const char *type = ls_gguf_type_of(commonest_type(self->gguf))->name;
-    bool half = strcmp(type, "F16") == 0 && !self->family->needs_range;
+    bool half = strcmp(type, "F16") == 0 && !architecture->needs_range;
     return ls_dtype_name(strcmp(type, "F32") == 0 ? LS_F32 : half ? LS_F16 : LS_BF16);
 }
 
@@ -400,8 +399,8 @@ ls_status ls_gguf_config(const ls_gguf *gguf, const char *overrides, ls_config *
     translator self = {.gguf = gguf, .metadata = ls_gguf_fields(gguf, err)};
     const ls_architecture *architecture;
     LS_TRY(identify(&self, &architecture));
-    self.config =
-        json_pack("{ss ss}", "model_type", architecture->model_type, "dtype", dtype_name(&self));
+    self.config = json_pack("{ss ss}", "model_type", architecture->model_type, "dtype",
+                            dtype_name(&self, architecture));
     translate_features(&self);
     translate_sizes(&self);
     translate_rope(&self);

@@ -108,7 +108,7 @@ VARIANTS = {
         },
     ),
     "command_r": Recipe("Cohere", {"num_key_value_heads": 6}),
-    "gemma3_with_vision": replace(ARCHITECTURES["gemma3"], with_vision=True),
+    "gemma3_with_vision": replace(ARCHITECTURES["gemma3"], vision="Gemma3"),
     "gemma3_as_transformers_holds_it": Recipe(
         "Gemma3",
         {
@@ -122,7 +122,14 @@ VARIANTS = {
             },
         },
         published_names=False,
-        with_vision=True,
+        vision="Gemma3",
+    ),
+    "mistral3": replace(ARCHITECTURES["mistral"], vision="Mistral3"),
+    "mistral3_as_transformers_holds_it": Recipe(
+        "Mistral",
+        {"sliding_window": None, "rope_theta": 1e9},
+        published_names=False,
+        vision="Mistral3",
     ),
     "phi3_long": Recipe(
         "Phi3",
@@ -304,6 +311,8 @@ def test_the_architectures_cover_the_ways_to_store_weights(folder_of):
         ("qwen2_moe", "model.layers.0.mlp.experts.6.up_proj.weight"),
         ("gemma3_with_vision", "language_model.model.norm.weight"),
         ("gemma3_as_transformers_holds_it", "model.language_model.norm.weight"),
+        ("mistral3", "language_model.lm_head.weight"),
+        ("mistral3_as_transformers_holds_it", "model.language_model.norm.weight"),
         ("gpt2", "transformer.h.0.attn.c_attn.weight"),
     ],
 )

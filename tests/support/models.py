@@ -52,7 +52,7 @@ class Recipe:
     dtype: str = "float32"
     shard_size: str = "50GB"
     published_names: bool = True  # If not, tensors are saved as transformers holds them.
-    with_vision: bool = False  # For Gemma 3.
+    vision: str = ""  # The class name's stem, for this text model behind a vision tower.
 
     @property
     def config(self):
@@ -61,12 +61,12 @@ class Recipe:
         if name == "GPT2":
             del text["num_key_value_heads"]
             text["n_inner"] = text.pop("intermediate_size")
-        if not self.with_vision:
+        if not self.vision:
             classes = [CLASSES.get(name, f"{name}ForCausalLM")]
             return {"architectures": classes, "torch_dtype": self.dtype, **text}
         return {
-            "architectures": [f"{name}ForConditionalGeneration"],
-            "model_type": name.lower(),
+            "architectures": [f"{self.vision}ForConditionalGeneration"],
+            "model_type": self.vision.lower(),
             "torch_dtype": self.dtype,
             "tie_word_embeddings": text["tie_word_embeddings"],
             "mm_tokens_per_image": 4,
@@ -213,16 +213,23 @@ def randomize(model, seed=0, sharpness=1.5):
                 tensor.mul_(sharpness)
 
 
+def auto_class(config):
+    from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
+
+    return AutoModelForImageTextToText if hasattr(config, "vision_config") else AutoModelForCausalLM
+
+
 def write_model(folder, recipe, seed=0):
     """Writes a whole model, with its tokenizer, and returns the folder."""
     import torch
-    from transformers import AutoConfig, AutoModelForCausalLM
+    from transformers import AutoConfig
 
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     config_text = json.dumps(recipe.config, indent=2)
     (folder / "config.json").write_text(config_text)
-    model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder), dtype="float32")
+    config = AutoConfig.from_pretrained(folder)
+    model = auto_class(config).from_config(config, dtype="float32")
     randomize(model, seed)
     model.to(getattr(torch, recipe.dtype)).save_pretrained(
         folder, max_shard_size=recipe.shard_size, save_original_format=recipe.published_names
@@ -234,12 +241,12 @@ def write_model(folder, recipe, seed=0):
 
 def load_reference(folder, dtype="float32", device="cpu", **config_changes):
     import torch
-    from transformers import AutoModelForCausalLM
+    from transformers import AutoConfig
 
     if device == "cpu":
         torch.set_num_threads(1)  # Its threads spin, and crawl on a busy machine.
     # The grouped product for experts takes only aligned widths.
-    model = AutoModelForCausalLM.from_pretrained(
+    model = auto_class(AutoConfig.from_pretrained(folder)).from_pretrained(
         folder, dtype=dtype, experts_implementation="eager", **config_changes
     )
     if model.config.model_type == "gemma2":

@@ -201,6 +201,8 @@ static void test_refusals_name_the_cause(void **state)
         {"{'model_type': 'cohere', 'partial_rotary_factor': 0.5}", "whole heads"},
         {"{'model_type': 'gpt2', 'activation_function': 'silu'}", "with gelu_new"},
         {"{'model_type': 'llava', 'text_config': {'model_type': 'llama'}}", "\"llava\""},
+        {"{'model_type': 'mistral3', 'text_config': {'model_type': 'ministral3'}}",
+         "text model type \"ministral3\""},
         {"{'a': 1,\n}", "line 2"},
         {"[]", "must be a JSON object"},
     };
