@@ -133,10 +133,26 @@ static void consider_more_cards(remedy_list *list, ls_setup changed, size_t card
     /* Nobody knows what size another card would have. */
     if (changed.cards || changed.limits.shard_memory.count > 1)
         return;
-    while ((changed.rank_count += LS_MAX(changed.limits.stages, 1)) <= RANKS_TRIED) {
-        if (consider(list, &changed, card, "--ranks %d", replicas * changed.rank_count))
+    int stages = LS_MAX(changed.limits.stages, 1);
+    while ((changed.rank_count += stages) <= RANKS_TRIED) {
+        if (replicas > 0
+                ? consider(list, &changed, card, "--ranks %d", replicas * changed.rank_count)
+                : consider(list, &changed, card, "--tensor-parallel-size %d",
+                           changed.rank_count / stages))
             return;
     }
+}
+
+static void consider_rounding(remedy_list *list, ls_setup changed, size_t card, int bits)
+{
+    ls_config rounded = *changed.config;
+    ls_quantization_options options = {.load_in_4bit = bits == 4, .load_in_8bit = bits == 8};
+    ls_error ignored;
+    if (rounded.quantization.format ||
+        ls_quantization_apply(&rounded.quantization, options, &ignored) != LS_OK)
+        return;
+    changed.config = &rounded;
+    consider(list, &changed, card, "--load-in-%dbit", bits);
 }
 
 static void consider_larger_cards(remedy_list *list, ls_setup changed, size_t card)
@@ -191,6 +207,8 @@ int ls_forecast_remedies(const ls_setup *setup, size_t card, int replicas,
     consider_fuller_cards(&list, *setup, card);
     consider_smaller_steps(&list, *setup, card);
     consider_narrower_cache(&list, *setup, card);
+    consider_rounding(&list, *setup, card, 8);
+    consider_rounding(&list, *setup, card, 4);
     free(given.plans);
     return list.count;
 }

@@ -3,7 +3,7 @@
 #pragma once
 #include "rank/memory_plan.h"
 
-#define LS_REMEDIES_MAX 6
+#define LS_REMEDIES_MAX 8
 
 typedef struct ls_forecast {
     ls_error verdict;        /* What start-up would say; its status is LS_OK if the model fits. */
@@ -22,6 +22,7 @@ typedef struct ls_remedy {
  * useful one. Fails only on bad options or tensors, and then leaves nothing to release. */
 ls_status ls_forecast_make(const ls_setup *setup, size_t card, ls_forecast *out, ls_error *err);
 
-/* For a model that does not fit. Returns the count. */
+/* For a model that does not fit. Returns the count. More cards are worded as --ranks, over so many
+ * replicas; or, if that is 0, as the --tensor-parallel-size that a job takes too. */
 int ls_forecast_remedies(const ls_setup *setup, size_t card, int replicas,
                          ls_remedy out[LS_REMEDIES_MAX]);

@@ -54,6 +54,9 @@ ls_block_offer ls_blocks_offered(const ls_setup *setup, const ls_capacity *capac
         offer.wanted = blocks_in(share - spared, plan);
     else
         offer.wanted = cpu_blocks(setup, capacity, plan, share);
+    double usable = setup->on_gpu && !ls_cache_sizing_option(limits) ? share - spared : share;
+    offer.lacking =
+        (size_t)fmax((double)plan->block * ls_group_count(capacity->groups) - usable, 0);
     return offer;
 }
 
@@ -65,7 +68,8 @@ ls_block_offer ls_blocks_least(ls_block_offer a, ls_block_offer b)
                             .hidden_copies = LS_MIN(a.hidden_copies, b.hidden_copies),
                             .weights = LS_MAX(a.weights, b.weights),
                             .working = LS_MAX(a.working, b.working),
-                            .block = LS_MAX(a.block, b.block)};
+                            .block = LS_MAX(a.block, b.block),
+                            .lacking = LS_MAX(a.lacking, b.lacking)};
 }
 
 ls_block_offer ls_blocks_predicted(const ls_setup *setup, const ls_capacity *capacity,
@@ -76,8 +80,7 @@ ls_block_offer ls_blocks_predicted(const ls_setup *setup, const ls_capacity *cap
     return ls_blocks_offered(setup, capacity, plan, memory);
 }
 
-/* The option that sizes the KV cache, or NULL where free memory does. */
-static const char *sizing_option(const ls_limits *limits)
+const char *ls_cache_sizing_option(const ls_limits *limits)
 {
     return limits->num_gpu_blocks_override > 0 ? "--num-gpu-blocks-override"
            : limits->kv_cache_memory_bytes > 0 ? "--kv-cache-memory-bytes"
@@ -86,22 +89,29 @@ static const char *sizing_option(const ls_limits *limits)
 
 static ls_status refuse_model(const ls_setup *setup, ls_block_offer offer, ls_error *err)
 {
-    return ls_fail(
-        err, LS_ERR_MEMORY,
-        "the model does not fit: a rank needs %s for weights and %s to work in, which "
-        "leaves no memory for a KV cache; %s, or lower %s--max-model-len, --max-num-seqs "
-        "or --max-num-batched-tokens",
-        ls_size_format((double)offer.weights).text, ls_size_format((double)offer.working).text,
-        setup->on_gpu ? "use more cards (`lockstep plan` tells how many), free those in "
-                        "use, raise --gpu-memory-utilization"
-                      : "use more hosts or a smaller model",
-        setup->limits.lora.slots > 0 ? "--max-loras, --max-lora-rank, " : "");
+    const char *smaller_steps =
+        offer.lacking >= offer.working ? ""
+        : setup->limits.lora.slots > 0
+            ? "lower --max-loras, --max-lora-rank, --max-num-seqs or --max-num-batched-tokens, "
+            : "lower --max-num-seqs or --max-num-batched-tokens, ";
+    const char *smaller_weights = setup->config->quantization.format
+                                      ? "a smaller model"
+                                      : "a quantized checkpoint, --load-in-8bit or --load-in-4bit";
+    return ls_fail(err, LS_ERR_MEMORY,
+                   "the model does not fit: a rank needs %s for weights and %s to work in, and is "
+                   "%s short of any KV cache; %s%s, or use %s%s",
+                   ls_size_format((double)offer.weights).text,
+                   ls_size_format((double)offer.working).text,
+                   ls_size_format((double)LS_MAX(offer.lacking, offer.block)).text, smaller_steps,
+                   setup->on_gpu ? "add cards, free those in use, raise --gpu-memory-utilization"
+                                 : "add hosts or memory",
+                   smaller_weights, setup->on_gpu ? ". `lockstep plan` tells what would fit" : "");
 }
 
 ls_status ls_capacity_settle(const ls_setup *setup, ls_block_offer offer, ls_capacity *capacity,
                              ls_error *err)
 {
-    const char *option = sizing_option(&setup->limits);
+    const char *option = ls_cache_sizing_option(&setup->limits);
     if (offer.possible == 0 || (offer.wanted < ls_group_count(capacity->groups) && !option))
         return refuse_model(setup, offer, err);
     double block = (double)offer.block;

@@ -16,6 +16,7 @@ typedef struct ls_block_offer {
     int32_t host, hidden_copies; /* As in ls_capacity. */
     /* Bytes, for messages. Over ranks, the greatest of each. */
     size_t weights, working, block;
+    size_t lacking; /* For the least KV cache, a block in each layer group. */
 } ls_block_offer;
 
 ls_block_offer ls_blocks_offered(const ls_setup *setup, const ls_capacity *capacity,
@@ -27,6 +28,9 @@ ls_block_offer ls_blocks_least(ls_block_offer a, ls_block_offer b);
  * else is taken. */
 ls_block_offer ls_blocks_predicted(const ls_setup *setup, const ls_capacity *capacity,
                                    const ls_memory_plan *plan, size_t total, size_t free);
+
+/* The option that sizes the KV cache, or NULL where free memory does. */
+const char *ls_cache_sizing_option(const ls_limits *limits);
 
 /* Sets the blocks, and the context if the longest that fits was asked for. Fails with
  * LS_ERR_MEMORY, and says what would fit, unless the blocks hold one whole context. */

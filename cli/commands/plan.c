@@ -11,6 +11,7 @@
 #include "cli/options/speculation.h"
 #include "common/log.h"
 #include "common/memory.h"
+#include "rank/kv_pool.h"
 #include "rank/speculation/draft_plan.h"
 
 /* The caller frees *out. A config file on its own will do. */
@@ -80,13 +81,17 @@ static ls_status report_on(const ls_options *options, const model_files *model,
     LS_TRY(ls_forecast_make(&self.setup, self.card, &self.forecast, err));
     const bool fits = self.forecast.verdict.status == LS_OK;
     if (!fits)
-        self.remedy_count =
-            ls_forecast_remedies(&self.setup, self.card, grid.replicas, self.remedies);
+        self.remedy_count = ls_forecast_remedies(&self.setup, self.card,
+                                                 options->ranks ? grid.replicas : 0, self.remedies);
     (options->json ? ls_plan_report_print_json : ls_plan_report_print_text)(&self);
     free(self.forecast.plans);
     if (fits)
         return LS_OK;
     fflush(stdout); /* So that the error follows the report. */
+    /* Start-up's own advice would be a second and rougher one, unless it is about a given size. */
+    if (self.remedy_count > 0 && !ls_cache_sizing_option(&self.setup.limits))
+        return ls_fail(err, LS_ERR_MEMORY,
+                       "the model does not fit; make one of the changes listed");
     *err = self.forecast.verdict;
     return err->status;
 }

@@ -102,8 +102,15 @@ static ls_status read_list(ls_options *self, const ls_option_row *row, const cha
     ls_options_keep(self, rest);
     ls_options_keep(self, (char *)items);
     *out = (ls_numbers){.items = items};
-    while (rest)
-        LS_TRY(read_whole(row, strsep(&rest, ","), &items[out->count++], err));
+    while (rest) {
+        const char *item = strsep(&rest, ",");
+        LS_TRY(read_whole(row, item, &items[out->count++], err));
+        /* Only cards' sizes come in lists, and none is that small. */
+        if (strncmp(row->value, "SIZE", 4) == 0 && items[out->count - 1] < 1 << 20)
+            return ls_fail(err, LS_ERR_OPTION,
+                           "--%s %s is less than a megabyte; give the unit, as in 24G or 24564M",
+                           row->name, item);
+    }
     return LS_OK;
 }
 

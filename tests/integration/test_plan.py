@@ -143,6 +143,8 @@ def test_uneven_shards_fill_the_fullest_card(data):
         ("Llama-3.1-70B", ["--gpu-memory", "24G", "--ranks", 2], "--ranks 8"),
         ("Llama-3.1-8B", ["--gpu-memory", "24G", "--max-model-len", 131072], "--max-model-len"),
         ("Llama-3.1-8B", ["--gpu-memory", "18G"], "--gpu-memory-utilization"),
+        ("Llama-3.1-8B", ["--gpu-memory", "12G"], "--load-in-4bit"),
+        ("Qwen3-32B", ["--gpu-memory", "16G", "-pp", 2, "-tp", 1], "--tensor-parallel-size 3"),
     ],
 )
 def test_what_would_fit_does(data, name, arguments, remedy):
@@ -194,6 +196,7 @@ def test_stages_and_unequal_cards(data):
     more = report["would_fit"][0]["options"].split()
     assert plan(path, "--gpu-memory", "8G", *by_hand, *more)["replicas"] == 3
 
-    for sizes, cause in ("24G,24G,24G", "lists 3 cards"), ("24G,,8G", "takes a whole number"):
+    causes = {"24G,24G,24G": "lists 3 cards", "24G,,8G": "a whole number", "24": "give the unit"}
+    for sizes, cause in causes.items():
         refusal = run("plan", "--model", path, "--gpu-memory", sizes, "-pp", 2, expect=2)
         assert cause in refusal.stderr

@@ -80,6 +80,9 @@ static void test_refusals_say_what_would_fit(void **state)
         const char *words;
     } cases[] = {
         {{0}, 12 * GIB, LS_ERR_MEMORY, "14.96 GiB for weights"},
+        /* Smaller steps are advised only where they could be enough. */
+        {{0}, 12 * GIB, LS_ERR_MEMORY, "GiB short of any KV cache; add cards"},
+        {{0}, 17 * GIB, LS_ERR_MEMORY, "KV cache; lower --max-num-seqs"},
         {{0}, 24 * GIB, LS_ERR_MEMORY, "131072 tokens needs 16.00 GiB"},
         {{.num_gpu_blocks_override = 10}, 24 * GIB, LS_ERR_MEMORY, "--max-model-len 160"},
         {{.kv_cache_memory_bytes = 20 * GIB}, 24 * GIB, LS_ERR_MEMORY, "asks for 10240 KV blocks"},
