@@ -65,7 +65,11 @@ static ls_status listen_for_clients(ls_coordinator *self, const ls_coordinator_o
 
     if (curve)
         ls_log(LS_LOG_INFO, "clients must encrypt, with --curve-server-key '%s'", self->curve_key);
-    if (ls_server_is_exposed(self->server) && !ls_access_has_key(self->access, LS_ROLE_USER))
+    int api_keys = ls_access_keys_for(self->access, LS_ROLE_USER);
+    int admin_keys = ls_access_keys_for(self->access, LS_ROLE_ADMIN);
+    if (api_keys + admin_keys > 0)
+        ls_log(LS_LOG_INFO, "keys: %d for the API, %d for admin operations", api_keys, admin_keys);
+    if (ls_server_is_exposed(self->server) && api_keys == 0)
         ls_log(LS_LOG_WARNING,
                "%s is open to other hosts without an API key, so anyone who reaches it can use the "
                "model; set one with --api-key-file",

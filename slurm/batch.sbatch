@@ -57,10 +57,15 @@ trap '' USR1
 # The files have the last word: srun can exit with 0 when it has failed to start a task.
 if ((code == 0)); then "$lockstep" progress -i "$input" -o "$results" || code=$?; fi
 
+hopeless='^(2|74|127)$' # No later run would do better.
 # A line for each run in a row that has added nothing.
 idle=$(dirname "$results")/.$(basename "$results").idle
-if ((code != 0 && $(size) == before)); then echo "$code" >>"$idle"; else rm -f "$idle"; fi
-if [[ $code =~ ^(2|74|127)$ ]] || [[ -f $idle && $(wc -l <"$idle") -ge 3 ]]; then
+if ((code == 0 || $(size) != before)); then
+    rm -f "$idle"
+elif [[ ! $code =~ $hopeless ]]; then
+    echo "$code" >>"$idle"
+fi
+if [[ $code =~ $hopeless ]] || [[ -f $idle && $(wc -l <"$idle") -ge 3 ]]; then
     rm -f "$idle"
     say "giving up with code $code; mend what the log names above, and submit the same command"
     exit $code

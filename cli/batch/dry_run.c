@@ -20,6 +20,9 @@ typedef struct checker {
     ls_served served;
     json_t *errors;
     json_int_t requests, done, bad, prompt_tokens, output_tokens_max, longest, longest_line;
+    ls_error last; /* Of the last bad line. */
+    int shown;
+    json_int_t repeats, last_line; /* Bad lines since then with the same message. */
 } checker;
 
 static ls_status load(checker *self, ls_error *err)
@@ -56,11 +59,32 @@ static void count_tokens(checker *self, const ls_request *request, int64_t line)
     }
 }
 
+static void log_repeats(checker *self)
+{
+    if (self->repeats > 0 && self->shown <= ERRORS_SHOWN)
+        ls_log(LS_LOG_WARNING, "the same goes for %lld more, up to line %lld", self->repeats,
+               self->last_line);
+    self->repeats = 0;
+}
+
+static void log_error(checker *self, json_int_t line, const ls_error *error)
+{
+    if (strcmp(error->message, self->last.message) == 0) {
+        self->repeats++;
+        self->last_line = line;
+        return;
+    }
+    log_repeats(self);
+    self->last = *error;
+    if (self->shown <= ERRORS_SHOWN && self->shown++ < ERRORS_SHOWN)
+        ls_log(LS_LOG_WARNING, "line %lld: %s", line, error->message);
+}
+
 static void note_error(checker *self, const ls_batch_item *item, const ls_refusal *refusal)
 {
+    log_error(self, item->line.number, &refusal->error);
     if (self->bad++ >= ERRORS_SHOWN)
         return;
-    ls_log(LS_LOG_WARNING, "line %jd: %s", (intmax_t)item->line.number, refusal->error.message);
     json_t *body = ls_error_body(LS_ERROR_INVALID, refusal->code, NULL, refusal->error.message);
     json_array_append_new(self->errors,
                           json_pack("{s:s, s:O, s:I}", "code", refusal->code, "message",
@@ -101,6 +125,7 @@ static ls_status check_all(checker *self, ls_batch_input *input, ls_shard_choice
         else
             check(self, &item);
     }
+    log_repeats(self);
     return status;
 }
 

@@ -71,6 +71,12 @@ static ls_status find_module(const ls_options *options, ls_progress *progress,
     free(path);
     if (status == LS_OK)
         return LS_OK;
+    const char *comma = strchr(module->source, ',');
+    if (comma && strchr(comma, '='))
+        return ls_fail(err, status,
+                       "--lora-modules %s: there is no folder \"%.300s\"; put spaces between "
+                       "adapters, and no commas",
+                       module->name, module->source);
     return ls_fail(err, status, "--lora-modules %s: %s", module->name, err->message);
 }
 

@@ -20,6 +20,7 @@ static struct {
     ls_gateway *gateway;
     bool ready, ending, signalled, failed;
     bool running; /* An errand is. */
+    double grace; /* The least that a signal has left open requests; the watchdog's alone. */
 } shared = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
 
 static bool get(const bool *flag)
@@ -70,7 +71,14 @@ bool ls_ending_on_signal(void *context, bool drain)
     double seconds = options->command != LS_CMD_SERVE ? 0
                      : drain                          ? options->drain_timeout
                                                       : options->shutdown_timeout;
-    ls_log(LS_LOG_INFO, "stopping on a signal; open requests have %g s to finish", seconds);
+    /* Launchers and scripts repeat their signals. */
+    if (!get(&shared.signalled) || seconds < shared.grace) {
+        shared.grace = seconds;
+        if (seconds > 0)
+            ls_log(LS_LOG_INFO, "stopping on a signal; open requests have %g s to finish", seconds);
+        else
+            ls_log(LS_LOG_INFO, "stopping on a signal");
+    }
     set(&shared.signalled, true);
     set(&shared.ending, true);
     pthread_mutex_lock(&shared.lock);

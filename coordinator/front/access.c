@@ -187,20 +187,20 @@ ls_status ls_access_read_secret(const char *path, char **out, ls_error *err)
     return status;
 }
 
-bool ls_access_has_key(const ls_access *self, ls_role role)
+int ls_access_keys_for(const ls_access *self, ls_role role)
 {
     const grant *grants = (grant *)self->grants.data;
-    for (size_t i = 0; i < self->grants.size / sizeof *grants; i++) {
-        if (grants[i].role == role)
-            return true;
-    }
-    return false;
+    int count = 0;
+    for (size_t i = 0; i < self->grants.size / sizeof *grants; i++)
+        count += grants[i].role == role;
+    return count;
 }
 
 ls_role ls_access_role(const ls_access *self, const char *key, size_t size)
 {
     ls_role role = key ? granted(self, key, size) : LS_ROLE_NONE;
-    return role == LS_ROLE_NONE && !ls_access_has_key(self, LS_ROLE_USER) ? LS_ROLE_USER : role;
+    return role == LS_ROLE_NONE && ls_access_keys_for(self, LS_ROLE_USER) == 0 ? LS_ROLE_USER
+                                                                               : role;
 }
 
 uint32_t ls_access_key_count(const ls_access *self)

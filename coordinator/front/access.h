@@ -31,8 +31,8 @@ ls_status ls_access_client_key(const ls_access_options *options, char **out, ls_
 /* Reads a file of exactly one key. The caller frees *out, which is NULL on failure. */
 ls_status ls_access_read_secret(const char *path, char **out, ls_error *err);
 
-/* Whether any key grants exactly this role. */
-bool ls_access_has_key(const ls_access *self, ls_role role);
+/* How many keys grant exactly this role. */
+int ls_access_keys_for(const ls_access *self, ls_role role);
 
 /* key may be NULL. Where there are no API keys, everyone is a user. */
 ls_role ls_access_role(const ls_access *self, const char *key, size_t size);

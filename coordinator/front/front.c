@@ -125,7 +125,7 @@ static ls_status authorize(const ls_access *access, const ls_envelope *request,
             "\"%s\" is not an operation; use completion, chat, tokenize, detokenize, "
             "cancel, status, health, metrics, models, load_adapter, unload_adapter or shutdown",
             name);
-    bool has_admin = ls_access_has_key(access, LS_ROLE_ADMIN);
+    bool has_admin = ls_access_keys_for(access, LS_ROLE_ADMIN) > 0;
     if (role < op->role && !has_admin)
         return ls_refuse(refusal, LS_ERROR_PERMISSION, "admin_disabled", "op",
                          "%s is an admin operation, and those are off; start the server with "
@@ -133,7 +133,8 @@ static ls_status authorize(const ls_access *access, const ls_envelope *request,
                          name);
     if (role < op->role)
         return ls_refuse(refusal, LS_ERROR_PERMISSION, "admin_key_required", "key",
-                         "%s is an admin operation; give the admin key as \"key\"", name);
+                         "%s is an admin operation; send the admin key in place of an API key",
+                         name);
     *out = op;
     return LS_OK;
 }

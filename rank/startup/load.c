@@ -14,9 +14,11 @@ static ls_status take_adapter_slots(ls_rank *self, ls_error *err)
                                           .source = self->loader.source,
                                           .replica = options->replica,
                                           .rank = options->job ? options->job->rank : 0};
-    ls_log(news_level(self), "adapters: %d slots of %s, and up to %d of that size in host memory",
-           self->capacity.adapter_slots, ls_size_format((double)self->plan.adapter_place).text,
-           self->capacity.adapter_places);
+    ls_log(news_level(self),
+           "adapters: room for %d at a time (--max-loras) and %d in host memory (--max-cpu-loras), "
+           "of up to %s each",
+           self->capacity.adapter_slots, self->capacity.adapter_places,
+           ls_size_format((double)self->plan.adapter_place).text);
     return ls_adapters_create(&settings, &self->model, &self->adapters, err);
 }
 

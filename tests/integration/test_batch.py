@@ -221,6 +221,12 @@ def test_dry_run_counts_what_a_run_uses(files, stories, tmp_path):
     short = run("batch", light, "-i", files.input, "--dry-run", "--max-model-len", 8, expect=2)
     assert "line 2: " in short.stderr and "3 good, 1 bad" in short.stdout
 
+    files.write('{"question": "Why?"}\n' * 150 + '{"messages": [], "tokens": [1]}')
+    log = run("batch", light, "-i", files.input, "--dry-run", expect=2).stderr.splitlines()
+    assert 'line 1: "question" is not a field of a completion' in log[0]
+    assert log[1].endswith("149 more, up to line 150")
+    assert '"tokens" is not a field of a chat, but of a request to detokenize' in log[2]
+
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),

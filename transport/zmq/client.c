@@ -66,10 +66,11 @@ static ls_status await_handshake(ls_client *self, bool curve, ls_error *err)
                                  : "give --curve-server-key if it encrypts");
         wait_briefly(self, SLICE_SECONDS);
     }
-    return ls_fail(err, LS_ERR_IO,
-                   "%s did not answer within %g s; check that the server runs and is not stopped, "
-                   "and that no firewall is in the way",
-                   self->endpoint, self->timeout);
+    return ls_fail(
+        err, LS_ERR_IO,
+        "%s did not answer within %g s; check that the server runs and is not stopped, "
+        "that this is the port of its --bind and not HTTP's, and that no firewall is in the way",
+        self->endpoint, self->timeout);
 }
 
 static ls_status encrypt(ls_client *self, const char *server_key, ls_error *err)

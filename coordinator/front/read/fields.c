@@ -131,6 +131,20 @@ static void warn_once(const char *name)
            LS_MIN(size, 64), name);
 }
 
+/* The first of these forms, as its sender would call it. */
+static const char *form_name(unsigned forms)
+{
+    return forms & LS_FORM_COMPLETION           ? "a completion"
+           : forms & LS_FORM_CHAT               ? "a chat"
+           : forms & LS_FORM_TOKENIZE           ? "a text to tokenize"
+           : forms & LS_FORM_TOKENIZE_CHAT      ? "a chat to tokenize"
+           : forms & LS_FORM_DETOKENIZE         ? "a request to detokenize"
+           : forms & LS_FORM_STREAM_OPTIONS     ? "stream_options"
+           : forms & LS_FORM_STRUCTURED_OUTPUTS ? "structured_outputs"
+           : forms & LS_FORM_DEFAULTS           ? "--override-generation-config"
+                                                : "this operation";
+}
+
 static ls_status refuse_unknown(unsigned form, const char *name, ls_refusal *refusal)
 {
     ls_suggestion meant = {0};
@@ -147,16 +161,17 @@ static ls_status refuse_unknown(unsigned form, const char *name, ls_refusal *ref
                          "\"%.100s\" cannot have a default; give max_new_tokens, or a sampler's "
                          "number such as temperature",
                          name);
-    return ls_refuse(refusal, LS_ERROR_INVALID, "unknown_parameter", name,
-                     "\"%.100s\" is not a field of %s; %s", name,
-                     form == LS_FORM_STREAM_OPTIONS       ? "stream_options"
-                     : form == LS_FORM_STRUCTURED_OUTPUTS ? "structured_outputs"
-                                                          : "this operation",
-                     form == LS_FORM_EMPTY ? "remove it"
-                     : find_row(name, ~0U)
-                         ? "it belongs elsewhere, so move or remove it"
-                         : "check its spelling, remove it, or start the server with "
-                           "--ignore-unknown-fields");
+    const ls_field_row *elsewhere = form == LS_FORM_EMPTY ? NULL : find_row(name, ~0U);
+    if (elsewhere)
+        return ls_refuse(refusal, LS_ERROR_INVALID, "unknown_parameter", name,
+                         "\"%s\" is not a field of %s, but of %s; move or remove it", name,
+                         form_name(form), form_name(elsewhere->forms));
+    return ls_refuse(
+        refusal, LS_ERROR_INVALID, "unknown_parameter", name, "\"%.100s\" is not a field of %s; %s",
+        name, form_name(form),
+        form == LS_FORM_EMPTY
+            ? "remove it"
+            : "check its spelling, remove it, or give lockstep --ignore-unknown-fields");
 }
 
 static ls_status read_object(unsigned form, const json_t *object, bool lenient, values_seen seen,

@@ -15,11 +15,11 @@ static ls_status check_model(const ls_served *served, const json_t *model, ls_re
         if (!model || json_equal(model, json_array_get(served->names, i)))
             return LS_OK;
     }
-    return ls_refuse(
-        refusal, LS_ERROR_NOT_FOUND, "model_not_found", "model",
-        "the model \"%.200s\" is not served here; ask for \"%s\"%s, or leave model out",
-        json_string_value(model), json_string_value(json_array_get(served->names, 0)),
-        served->catalog ? " or an adapter in the list of models" : "");
+    return ls_refuse(refusal, LS_ERROR_NOT_FOUND, "model_not_found", "model",
+                     "the model \"%.200s\" is not served here; ask for \"%s\"%s, leave model out, "
+                     "or add the name to --served-model-name",
+                     json_string_value(model), json_string_value(json_array_get(served->names, 0)),
+                     served->catalog ? " or an adapter in the list of models" : "");
 }
 
 ls_status ls_request_fields(const ls_served *served, ls_form form, const json_t *body,
