@@ -220,8 +220,9 @@ def encode(row, weight, name):
 
 
 def by_package(row):
-    """GGUF rows are so already, and rounding at load has no package."""
-    if not isinstance(row, Format) or not row.settings:
+    """GGUF rows are so already, and rounding at load has no package. So must a row be whose method
+    has no decoder here."""
+    if not isinstance(row, Format) or (row.settings or {}).get("quant_method") not in DECODERS:
         return row
     if row.settings["quant_method"] == "exl2":
         return replace(row, encode=exllama.encode)
