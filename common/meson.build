@@ -10,7 +10,9 @@ common_sources = files(
   'plan.c',
   'queue.c',
   'rules.c',
+  'size.c',
   'status.c',
+  'thread.c',
   'words.c',
 )
 

@@ -8,9 +8,8 @@
 #define ALIKE 1.05 /* Cards of one kind differ a little, by their ECC and their drivers. */
 /* What a rank takes of a card whatever its shard: the runtime, graphs and activations. */
 #define OVERHEAD 2e9
-#define STEEPNESS                                                                                  \
-    8 /* A sum of such powers is ruled by its greatest term, but heeds the others.                 \
-       */
+/* A sum of such powers is ruled by its greatest term, but heeds the others. */
+#define STEEPNESS 8
 
 static int stages_of(const ls_setup *setup)
 {

@@ -5,6 +5,7 @@
 #include "common/clock.h"
 #include "common/memory.h"
 #include "rank/stage.h"
+#include "rank/step.h"
 
 #define WARM_UP_POLL_SECONDS 100e-6
 
@@ -73,14 +74,6 @@ void ls_executor_destroy(ls_executor **self)
 void ls_executor_use_adapters(ls_executor *self, ls_adapters *adapters)
 {
     self->adapters = adapters;
-}
-
-int ls_bucket_below(int bound, const ls_capacity *capacity)
-{
-    int rows = LS_MIN(bound - 1, LS_MIN(ls_step_samples(capacity), capacity->step_tokens));
-    while (rows > 0 && ls_bucket_for(rows, capacity) != rows)
-        rows--;
-    return rows;
 }
 
 /* Should the device hang here, the watchdog ends the wait. */
@@ -188,21 +181,6 @@ static ls_status mirror_plan(ls_executor *self, const ls_plan *plan, ls_error *e
             return refuse(plan, row->slot, flaw, err);
     }
     return LS_OK;
-}
-
-ls_status ls_run_model(const ls_transformer *model, const ls_plan *plan, bool recorded,
-                       ls_error *err)
-{
-    if (plan->bucket > 0 && recorded)
-        return model->backend.ops->replay(model->backend.context, err);
-    if (plan->bucket > 0)
-        return ls_transformer_run(model, plan->bucket, plan->bucket, err);
-    int32_t tokens = 0, outputs = 0;
-    for (int i = 0; i < plan->row_count; i++) {
-        tokens += plan->rows[i].token_count;
-        outputs += plan->rows[i].output_count;
-    }
-    return ls_transformer_run(model, tokens, outputs, err);
 }
 
 /* Only the last stage samples, and so learns which drafts stand. */

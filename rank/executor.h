@@ -30,10 +30,3 @@ ls_status ls_executor_drain(ls_executor *self, ls_error *err);
 
 /* Frees and clears *self, which may already be NULL. */
 void ls_executor_destroy(ls_executor **self);
-
-/* For a plan that has begun: replays its bucket if those are recorded, or else runs it. */
-ls_status ls_run_model(const ls_transformer *model, const ls_plan *plan, bool recorded,
-                       ls_error *err);
-
-/* The greatest bucket that is less than bound; 0 if there is none. */
-int ls_bucket_below(int bound, const ls_capacity *capacity);

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 #include "rank/division.h"
-#include "rank/executor.h"
 #include "rank/layer_groups.h"
 #include "rank/speculation/draft_plan.h"
+#include "rank/step.h"
 
 #define SLOTS_DEFAULT 256
 #define SLOTS_MAX 8192
@@ -23,17 +23,6 @@
 #define CUDA_SCRATCH (48 * LS_MIB)
 #define CUDA_GRAPH (2 * LS_MIB)
 #define SLOT_BYTES_A_TOKEN 8 /* Tokens, and their staging. */
-
-ls_size_text ls_size_format(double bytes)
-{
-    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB"};
-    size_t unit = 0;
-    for (; fabs(bytes) >= 1024 && unit + 1 < LS_COUNT(units); unit++)
-        bytes /= 1024;
-    ls_size_text size;
-    snprintf(size.text, sizeof size.text, "%.*f %s", unit >= 3 ? 2 : unit > 0, bytes, units[unit]);
-    return size;
-}
 
 ls_status ls_dtype_choose(const char *option, const ls_config *config, bool on_gpu, ls_dtype *out,
                           ls_error *err)

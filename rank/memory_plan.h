@@ -3,8 +3,8 @@
 #pragma once
 #include "checkpoint/shard.h"
 #include "common/plan.h"
+#include "common/size.h"
 
-#define LS_MIB ((size_t)1 << 20)
 #define LS_CONTEXT_LONGEST (-1)
 #define LS_UTILIZATION_DEFAULT 0.9
 /* The coordinator keeps a record of each block, and a tiny model would fill a card with them. */
@@ -45,8 +45,7 @@ typedef struct ls_limits {
     int32_t draft_tokens; /* --num-speculative-tokens */
     int32_t stages;
     ls_numbers pipeline_layers; /* Of each stage. */
-    ls_numbers
-        shard_memory; /* Stands for the cards' in dividing the model: for all, or for each. */
+    ls_numbers shard_memory;    /* In place of the cards' when dividing: for all, or for each. */
 } ls_limits;
 
 /* The backend's type for --dtype, which is NULL, "auto" or any of vLLM's spellings. */
@@ -122,10 +121,3 @@ static inline int32_t ls_cache_tokens(const ls_capacity *capacity, int32_t block
 
 /* All but the runtime and the KV cache. */
 size_t ls_memory_plan_fixed(const ls_memory_plan *plan);
-
-/* As in "14.96 GiB". Use .text within the expression that makes it. */
-typedef struct ls_size_text {
-    char text[24];
-} ls_size_text;
-
-ls_size_text ls_size_format(double bytes);

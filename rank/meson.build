@@ -26,6 +26,7 @@ rank_sources = files(
   'startup/create.c',
   'startup/load.c',
   'startup/start.c',
+  'step.c',
   'swap_space.c',
 )
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "common/memory.h"
+#include "rank/step.h"
 
 struct ls_stage {
     const ls_transformer *model;
@@ -51,16 +52,10 @@ ls_status ls_stage_prepare_blanks(ls_stage *self, const ls_capacity *capacity, l
 
 static void measure(ls_stage *self, const ls_plan *plan)
 {
-    int32_t tokens = 0, outputs = 0;
-    bool samples = false;
-    for (int i = 0; i < plan->row_count; i++) {
-        tokens += plan->rows[i].token_count;
-        outputs += plan->rows[i].output_count;
-        samples |= plan->rows[i].sample;
-    }
+    const ls_plan_totals totals = ls_plan_totals_of(plan);
     /* Padding goes along, or what a stage's own leaves there would grow from step to step. */
-    self->values = (size_t)(plan->bucket > 0 ? plan->bucket : tokens) * self->model->config->hidden;
-    self->outputs = samples ? outputs : 0;
+    self->values = (size_t)(plan->bucket ?: totals.tokens) * self->model->config->hidden;
+    self->outputs = totals.samples ? totals.outputs : 0;
 }
 
 static ls_status take_up_to(ls_stage *self, uint64_t parcel, ls_error *err)

@@ -1,11 +1,11 @@
 transport_sources = files(
   'http/call.c',
   'http/cors.c',
+  'http/forward.c',
   'http/gateway.c',
   'http/intake.c',
   'http/json.c',
   'http/listener.c',
-  'http/relay.c',
   'http/routes/kobold.c',
   'http/routes/kobold_fields.c',
   'http/routes/openai.c',

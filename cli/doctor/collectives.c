@@ -7,9 +7,8 @@
 #include "common/clock.h"
 #include "common/memory.h"
 
-#define SMALL_BYTES                                                                                \
-    (8 << 10)                  /* One token of a model 4,096 wide: every layer of a decoding step. \
-                                */
+/* One token of a model 4,096 wide: every layer of a decoding step. */
+#define SMALL_BYTES (8 << 10)
 #define LARGE_BYTES (16 << 20) /* A prompt of 2,048 such tokens. */
 #define TIMING_SECONDS 0.1
 #define ROUNDS_MAX 1024

@@ -71,66 +71,80 @@ typedef enum passage {
     RECEIVE,
 } passage;
 
-/* Puts the values through it, by way of `narrow` on the host and `memory` on the device. */
-static ls_status pass(ls_backend backend, passage how, float *values, size_t count, void *narrow,
-                      void *memory, ls_error *err)
+/* Values go by way of `narrow` on the host and `memory` on the device. */
+typedef struct proof {
+    ls_backend backend;
+    float *values;
+    void *narrow, *memory;
+    ls_error wrong;
+} proof;
+
+static ls_status begin(ls_backend backend, proof *out, ls_error *err)
 {
-    const ls_backend_ops *ops = backend.ops;
+    *out = (proof){.backend = backend};
+    LS_TRY(backend.ops->allocate(backend.context, LARGEST * sizeof(float), &out->memory, err));
+    out->values = LS_NEW(float, LARGEST);
+    out->narrow = LS_NEW(float, LARGEST);
+    return LS_OK;
+}
+
+static ls_status end(proof *self, ls_status status, ls_error *err)
+{
+    free(self->values);
+    free(self->narrow);
+    /* After a device's failure, to release memory might wait for ever. */
+    if (status == LS_OK)
+        self->backend.ops->release(self->backend.context, self->memory);
+    return conclude(status, &self->wrong, err);
+}
+
+static ls_status pass(const proof *self, passage how, size_t count, ls_error *err)
+{
+    const ls_backend_ops *ops = self->backend.ops;
+    void *context = self->backend.context;
     ls_device_info info;
-    ops->describe(backend.context, &info);
+    ops->describe(context, &info);
     size_t size = count * ls_dtype_size(info.activations);
-    ls_dtype_convert(narrow, info.activations, values, LS_F32, count);
-    LS_TRY(ops->upload(backend.context, memory, narrow, size, err));
-    LS_TRY(how == SEND ? ops->send(backend.context, memory, count, err)
-                       : (how == RECEIVE ? ops->receive : ops->all_reduce)(backend.context, memory,
-                                                                           count, err));
-    LS_TRY(ops->download(backend.context, narrow, memory, size, err));
-    ls_dtype_convert(values, LS_F32, narrow, info.activations, count);
+    ls_dtype_convert(self->narrow, info.activations, self->values, LS_F32, count);
+    LS_TRY(ops->upload(context, self->memory, self->narrow, size, err));
+    LS_TRY(how == SEND      ? ops->send(context, self->memory, count, err)
+           : how == RECEIVE ? ops->receive(context, self->memory, count, err)
+                            : ops->all_reduce(context, self->memory, count, err));
+    LS_TRY(ops->download(context, self->narrow, self->memory, size, err));
+    ls_dtype_convert(self->values, LS_F32, self->narrow, info.activations, count);
     return LS_OK;
 }
 
 ls_status ls_proof_of_device(ls_backend backend, int rank, int rank_count, ls_error *err)
 {
-    void *memory;
-    LS_TRY(backend.ops->allocate(backend.context, LARGEST * sizeof(float), &memory, err));
-    float *values = LS_NEW(float, LARGEST), *narrow = LS_NEW(float, LARGEST);
-    ls_error wrong = {0};
+    proof it;
+    LS_TRY(begin(backend, &it, err));
     ls_status status = LS_OK;
     for (size_t round = 0; round < 2 * LS_COUNT(counts) && status == LS_OK; round++) {
         int senders = round % 2 == 0 ? 1 : LS_MIN(rank_count, ADDENDS_MAX);
         size_t count = counts[round / 2];
-        fill(values, count, rank, senders);
-        status = pass(backend, ALL_REDUCE, values, count, narrow, memory, err);
-        verify(senders == 1 ? "a broadcast" : "an all-reduce", values, count, senders, &wrong);
+        fill(it.values, count, rank, senders);
+        status = pass(&it, ALL_REDUCE, count, err);
+        verify(senders == 1 ? "a broadcast" : "an all-reduce", it.values, count, senders,
+               &it.wrong);
     }
-    free(values);
-    free(narrow);
-    /* After a device's failure, to release memory might wait for ever. */
-    if (status == LS_OK)
-        backend.ops->release(backend.context, memory);
-    return conclude(status, &wrong, err);
+    return end(&it, status, err);
 }
 
 ls_status ls_proof_of_stages(ls_backend backend, int stage, int stage_count, ls_error *err)
 {
-    void *memory;
-    LS_TRY(backend.ops->allocate(backend.context, LARGEST * sizeof(float), &memory, err));
-    float *values = LS_NEW(float, LARGEST), *narrow = LS_NEW(float, LARGEST);
-    ls_error wrong = {0};
+    proof it;
+    LS_TRY(begin(backend, &it, err));
     ls_status status = LS_OK;
     for (size_t i = 0; i < LS_COUNT(counts) && status == LS_OK; i++) {
         if (stage > 0) {
-            fill(values, counts[i], stage, 1);
-            status = pass(backend, RECEIVE, values, counts[i], narrow, memory, err);
-            verify("a send between stages", values, counts[i], 1, &wrong);
+            fill(it.values, counts[i], stage, 1);
+            status = pass(&it, RECEIVE, counts[i], err);
+            verify("a send between stages", it.values, counts[i], 1, &it.wrong);
         }
-        fill(values, counts[i], 0, 1);
+        fill(it.values, counts[i], 0, 1);
         if (stage < stage_count - 1 && status == LS_OK)
-            status = pass(backend, SEND, values, counts[i], narrow, memory, err);
+            status = pass(&it, SEND, counts[i], err);
     }
-    free(values);
-    free(narrow);
-    if (status == LS_OK)
-        backend.ops->release(backend.context, memory);
-    return conclude(status, &wrong, err);
+    return end(&it, status, err);
 }

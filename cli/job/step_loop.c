@@ -8,7 +8,7 @@
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/memory.h"
-#include "rank/adapters/adapters.h"
+#include "rank/step.h"
 #include "transport/mpi/backoff.h"
 #include "transport/mpi/plan_channel.h"
 

@@ -48,39 +48,39 @@ size_t ls_skim_value(ls_skim *self, const char *text, size_t size)
     return at;
 }
 
-ls_span ls_span_trim(ls_span span)
+ls_json_span ls_json_span_trim(ls_json_span span)
 {
     while (span.size > 0 && is_space(*span.text))
-        span = (ls_span){span.text + 1, span.size - 1};
+        span = (ls_json_span){span.text + 1, span.size - 1};
     while (span.size > 0 && is_space(span.text[span.size - 1]))
         span.size--;
     return span;
 }
 
-bool ls_span_starts_with(ls_span span, const char *prefix)
+bool ls_json_span_starts_with(ls_json_span span, const char *prefix)
 {
     return span.size >= strlen(prefix) && memcmp(span.text, prefix, strlen(prefix)) == 0;
 }
 
-bool ls_span_is(ls_span span, const char *text)
+bool ls_json_span_is(ls_json_span span, const char *text)
 {
-    return span.size == strlen(text) && ls_span_starts_with(span, text);
+    return span.size == strlen(text) && ls_json_span_starts_with(span, text);
 }
 
-json_t *ls_span_parse(ls_span span)
+json_t *ls_json_span_parse(ls_json_span span)
 {
     return span.size ? json_loadb(span.text, span.size, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL)
                      : NULL;
 }
 
-static void advance(ls_span *rest, size_t size)
+static void advance(ls_json_span *rest, size_t size)
 {
     while (size < rest->size && is_space(rest->text[size]))
         size++;
-    *rest = (ls_span){rest->text + size, rest->size - size};
+    *rest = (ls_json_span){rest->text + size, rest->size - size};
 }
 
-static bool take_mark(ls_span *rest, char mark)
+static bool take_mark(ls_json_span *rest, char mark)
 {
     if (rest->size == 0 || *rest->text != mark)
         return false;
@@ -88,31 +88,33 @@ static bool take_mark(ls_span *rest, char mark)
     return true;
 }
 
-static bool take_value(ls_span *rest, ls_span *out)
+static bool take_value(ls_json_span *rest, ls_json_span *out)
 {
     ls_skim skim = {0};
-    *out = (ls_span){rest->text, ls_skim_value(&skim, rest->text, rest->size)};
+    *out = (ls_json_span){rest->text, ls_skim_value(&skim, rest->text, rest->size)};
     advance(rest, out->size);
     return skim.ended && !skim.broken && out->size > 0;
 }
 
 /* The key has its quotes. */
-static bool is_called(ls_span key, const char *name)
+static bool is_called(ls_json_span key, const char *name)
 {
     if (!memchr(key.text, '\\', key.size))
-        return ls_span_is((ls_span){key.text + 1, key.size - 2}, name);
-    json_t *text = ls_span_parse(key);
-    bool same = ls_span_is((ls_span){json_string_value(text), json_string_length(text)}, name);
+        return ls_json_span_is((ls_json_span){key.text + 1, key.size - 2}, name);
+    json_t *text = ls_json_span_parse(key);
+    bool same =
+        ls_json_span_is((ls_json_span){json_string_value(text), json_string_length(text)}, name);
     json_decref(text);
     return same;
 }
 
-static bool take_members(ls_span rest, const char *const *names, int count, ls_span *values)
+static bool take_members(ls_json_span rest, const char *const *names, int count,
+                         ls_json_span *values)
 {
     if (!take_mark(&rest, '{'))
         return false;
     for (bool first = true; !take_mark(&rest, '}'); first = false) {
-        ls_span key, value;
+        ls_json_span key, value;
         if ((!first && !take_mark(&rest, ',')) || !take_value(&rest, &key) || *key.text != '"' ||
             !take_mark(&rest, ':') || !take_value(&rest, &value))
             return false;
@@ -124,10 +126,10 @@ static bool take_members(ls_span rest, const char *const *names, int count, ls_s
     return rest.size == 0;
 }
 
-bool ls_skim_members(ls_span object, const char *const *names, int count, ls_span *values)
+bool ls_skim_members(ls_json_span object, const char *const *names, int count, ls_json_span *values)
 {
     memset(values, 0, count * sizeof *values);
-    if (take_members(ls_span_trim(object), names, count, values))
+    if (take_members(ls_json_span_trim(object), names, count, values))
         return true;
     memset(values, 0, count * sizeof *values);
     return false;

@@ -8,10 +8,10 @@
 
 #define LS_JSON_SPACE " \t\r\n"
 
-typedef struct ls_span {
+typedef struct ls_json_span {
     const char *text; /* Borrowed; not terminated. */
     size_t size;
-} ls_span;
+} ls_json_span;
 
 /* Starts as {0}, at a value's first byte. */
 typedef struct ls_skim {
@@ -26,11 +26,12 @@ size_t ls_skim_value(ls_skim *self, const char *text, size_t size);
 
 /* Whether the text is one whole object. If so, values[i] is that of the first member called
  * names[i], or {0}. */
-bool ls_skim_members(ls_span object, const char *const *names, int count, ls_span *values);
+bool ls_skim_members(ls_json_span object, const char *const *names, int count,
+                     ls_json_span *values);
 
 /* The caller owns the result, which is NULL unless the span is JSON. */
-json_t *ls_span_parse(ls_span span);
+json_t *ls_json_span_parse(ls_json_span span);
 
-ls_span ls_span_trim(ls_span span);
-bool ls_span_is(ls_span span, const char *text);
-bool ls_span_starts_with(ls_span span, const char *prefix);
+ls_json_span ls_json_span_trim(ls_json_span span);
+bool ls_json_span_is(ls_json_span span, const char *text);
+bool ls_json_span_starts_with(ls_json_span span, const char *prefix);

@@ -1,10 +1,9 @@
 #include "coordinator/front/workers.h"
 
-#include <pthread.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "common/memory.h"
+#include "common/thread.h"
 #include "coordinator/front/read/tokenize.h"
 
 #define SMALL_BYTES_MAX (64 << 10)
@@ -13,7 +12,7 @@
 #define REPLICAS_A_THREAD 4 /* So many bring one more thread for small tasks. */
 
 typedef struct worker {
-    pthread_t thread;
+    ls_thread thread;
     ls_queue *tasks, *grammars, *finished;
     const ls_served *served;
 } worker;
@@ -111,11 +110,7 @@ ls_status ls_workers_start(ls_workers *self, const ls_served *served, int replic
                          .grammars = self->grammars,
                          .finished = self->finished,
                          .served = served};
-        int failure = pthread_create(&each->thread, NULL, work, each);
-        if (failure)
-            return ls_fail(err, LS_ERR_MEMORY, "cannot start a thread: %s; raise ulimit -u",
-                           strerror(failure));
-        pthread_setname_np(each->thread, "ls-requests");
+        LS_TRY(ls_thread_start(&each->thread, "ls-requests", work, each, err));
     }
     return LS_OK;
 }
@@ -141,7 +136,7 @@ void ls_workers_destroy(ls_workers **self)
     for (int i = 0; i < workers->started; i++)
         ls_queue_push(workers->threads[i].tasks, &last_task);
     for (int i = 0; i < workers->started; i++)
-        pthread_join(workers->threads[i].thread, NULL);
+        ls_thread_join(&workers->threads[i].thread);
     ls_queue_destroy(&workers->small, ls_task_free);
     ls_queue_destroy(&workers->large, ls_task_free);
     ls_queue_destroy(&workers->grammars, ls_task_free);

@@ -4,11 +4,11 @@
 #include <pthread.h>
 #include <sodium.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/memory.h"
+#include "common/thread.h"
 #include "coordinator/schedule/scheduler.h"
 #include "coordinator/schedule/sequence.h"
 
@@ -34,8 +34,7 @@ typedef struct message {
 struct ls_engine {
     ls_schedule_options options;
     ls_queue *plans, *results, *inbox, *events;
-    pthread_t thread;
-    bool joinable;
+    ls_thread thread;
     pthread_mutex_t stats_lock;
     ls_schedule_stats stats;
 
@@ -82,8 +81,7 @@ static ls_status read_results(ls_engine *self, ls_error *err)
         status = ls_result_decode(bytes->data, bytes->size, &result, err);
         if (status == LS_OK)
             status = ls_scheduler_commit(self->scheduler, &result, err);
-        ls_buffer_free(bytes);
-        free(bytes);
+        ls_buffer_destroy(bytes);
     }
     return status;
 }
@@ -196,13 +194,7 @@ static ls_status start(ls_engine *self, ls_error *err)
     LS_TRY(ls_queue_create(&self->inbox, err));
     LS_TRY(ls_queue_create(&self->events, err));
     report(self);
-    int failure = pthread_create(&self->thread, NULL, run_thread, self);
-    if (failure != 0)
-        return ls_fail(err, LS_ERR_IO, "cannot start the scheduler's thread: %s; raise ulimit -u",
-                       strerror(failure));
-    self->joinable = true;
-    pthread_setname_np(self->thread, "engine");
-    return LS_OK;
+    return ls_thread_start(&self->thread, "ls-engine", run_thread, self, err);
 }
 
 ls_status ls_engine_create(const ls_schedule_options *options, ls_queue *plans, ls_queue *results,
@@ -251,13 +243,12 @@ ls_schedule_stats ls_engine_stats(ls_engine *self)
 
 ls_status ls_engine_stop(ls_engine *self, ls_error *err)
 {
-    if (!self->joinable)
+    if (!self->thread.joinable)
         return LS_OK;
     message *order = LS_NEW(message, 1);
     order->kind = STOP;
     ls_queue_push(self->inbox, order);
-    pthread_join(self->thread, NULL);
-    self->joinable = false;
+    ls_thread_join(&self->thread);
     if (self->failure.status != LS_OK)
         *err = self->failure;
     return self->failure.status;

@@ -8,7 +8,7 @@
 typedef struct ls_engine ls_engine;
 
 /* Starts the thread. Both queues outlive the engine, and carry heap ls_buffer *, which whoever pops
- * one releases with ls_buffer_free and free: it pushes encoded plans, each followed by any
+ * one releases with ls_buffer_destroy: it pushes encoded plans, each followed by any
  * masks that it needs, and pops encoded results. */
 ls_status ls_engine_create(const ls_schedule_options *options, ls_queue *plans, ls_queue *results,
                            ls_engine **out, ls_error *err);

@@ -10,8 +10,7 @@
 
 typedef struct debt {
     ls_sequence *sequence;
-    int32_t
-        position; /* Of the first token to be sampled, if it is known when the row is planned. */
+    int32_t position; /* Of the first token to be sampled, unless the row speculates. */
     int32_t output, draft_count;
     bool speculates;
 } debt;

@@ -48,7 +48,7 @@ bool ls_calls_begin(ls_calls *self)
     const char *name = ls_buffer_text(&self->name);
     if (!*name || (!self->marked && !json_object_get(self->tools->functions, name)))
         return false;
-    ls_call call = {.index = self->count++, .name = ls_string_copy(name)};
+    ls_call_news call = {.index = self->count++, .name = ls_string_copy(name)};
     make_id(self->tools->style, call.id);
     ls_buffer_append(&self->news, &call, sizeof call);
     ls_cursor_move(&self->cursor, NULL);
@@ -60,8 +60,9 @@ bool ls_calls_begin(ls_calls *self)
 ls_buffer *ls_calls_arguments(ls_calls *self)
 {
     if (self->news.size == 0)
-        ls_buffer_append(&self->news, &(ls_call){.index = self->count - 1}, sizeof(ls_call));
-    return &((ls_call *)(self->news.data + self->news.size))[-1].arguments;
+        ls_buffer_append(&self->news, &(ls_call_news){.index = self->count - 1},
+                         sizeof(ls_call_news));
+    return &((ls_call_news *)(self->news.data + self->news.size))[-1].arguments;
 }
 
 int ls_calls_read_word(ls_calls *self)
@@ -196,15 +197,15 @@ void ls_calls_push(ls_calls *self, const char *text, size_t size, bool last, ls_
     self->content = NULL;
 }
 
-const ls_call *ls_calls_news(const ls_calls *self, size_t *count)
+const ls_call_news *ls_calls_news(const ls_calls *self, size_t *count)
 {
-    *count = self->news.size / sizeof(ls_call);
-    return (const ls_call *)self->news.data;
+    *count = self->news.size / sizeof(ls_call_news);
+    return (const ls_call_news *)self->news.data;
 }
 
 void ls_calls_forget_news(ls_calls *self)
 {
-    ls_call *news = (ls_call *)self->news.data;
+    ls_call_news *news = (ls_call_news *)self->news.data;
     for (size_t i = 0; i < self->news.size / sizeof *news; i++) {
         free(news[i].name);
         ls_buffer_free(&news[i].arguments);

@@ -10,12 +10,12 @@
 typedef struct ls_calls ls_calls;
 
 /* What is new of one call. */
-typedef struct ls_call {
+typedef struct ls_call_news {
     int32_t index;
     char id[32]; /* With the name, only in the first news of a call. */
     char *name;
     ls_buffer arguments;
-} ls_call;
+} ls_call_news;
 
 /* The toolset outlives the result, which the caller owns. */
 ls_calls *ls_calls_create(const ls_toolset *tools);
@@ -24,7 +24,7 @@ ls_calls *ls_calls_create(const ls_toolset *tools);
 void ls_calls_push(ls_calls *self, const char *text, size_t size, bool last, ls_buffer *content);
 
 /* Since the last ls_calls_forget_news; borrowed until the next call of either or of push. */
-const ls_call *ls_calls_news(const ls_calls *self, size_t *count);
+const ls_call_news *ls_calls_news(const ls_calls *self, size_t *count);
 void ls_calls_forget_news(ls_calls *self);
 
 /* Whether there are calls, and the last one's arguments have ended. */

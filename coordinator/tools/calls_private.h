@@ -13,7 +13,7 @@ struct ls_calls {
     ls_buffer *content; /* During a push. */
     ls_buffer gap;      /* White space that is content only if more content follows. */
     bool has_content;
-    ls_buffer news; /* Of ls_call. */
+    ls_buffer news; /* Of ls_call_news. */
     int32_t count;
     bool whole;
 

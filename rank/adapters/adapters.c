@@ -60,15 +60,6 @@ const char *ls_adapters_refusal(const ls_adapters *self)
     return self->refusal.message;
 }
 
-bool ls_plan_has_result(const ls_plan *plan)
-{
-    for (int i = 0; i < plan->command_count; i++) {
-        if (plan->commands[i].kind == LS_COMMAND_AWAIT_ADAPTER)
-            return true;
-    }
-    return plan->row_count > 0;
-}
-
 static int rank_count(const ls_adapters *self)
 {
     return self->options.replica ? self->options.replica->rank_count : 1;

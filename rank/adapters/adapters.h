@@ -22,9 +22,6 @@ ls_status ls_adapters_create(const ls_adapters_options *options, ls_transformer 
 
 ls_slots *ls_adapters_slots(ls_adapters *self);
 
-/* Whether it has rows, or LS_COMMAND_AWAIT_ADAPTER. */
-bool ls_plan_has_result(const ls_plan *plan);
-
 /* Obeys the plan's commands about adapters, and gives the state for its result. The replica's ranks
  * call it together. */
 ls_status ls_adapters_obey(ls_adapters *self, const ls_plan *plan, ls_adapter_state *state,

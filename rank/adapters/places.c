@@ -1,11 +1,11 @@
 #include "rank/adapters/places.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 
 #include "common/clock.h"
 #include "common/memory.h"
-#include "rank/memory_plan.h"
+#include "common/size.h"
+#include "common/thread.h"
 
 #define POLL_SECONDS 200e-6
 
@@ -22,8 +22,7 @@ struct ls_places {
     size_t image_bytes;
 
     /* The last read. Until it is done, its thread owns the outcome and the place's memory. */
-    pthread_t thread;
-    bool running;
+    ls_thread thread;
     atomic_bool done, cancelled;
     ls_command command;
     ls_adapter_source source;
@@ -126,10 +125,9 @@ void ls_places_cancel(ls_places *self)
 
 static void join(ls_places *self)
 {
-    if (!self->running)
+    if (!self->thread.joinable)
         return;
-    pthread_join(self->thread, NULL);
-    self->running = false;
+    ls_thread_join(&self->thread);
     self->places[self->command.arguments[0]].filled = self->outcome.status == LS_OK;
 }
 
@@ -142,18 +140,13 @@ void ls_places_read(ls_places *self, const ls_command *command, const ls_adapter
     self->places[command->arguments[0]].filled = false;
     atomic_store(&self->done, false);
     atomic_store(&self->cancelled, false);
-    const int failure = pthread_create(&self->thread, NULL, read_adapter, self);
-    self->running = failure == 0;
-    if (failure != 0)
-        ls_error_record(&self->outcome, LS_ERR_MEMORY,
-                        "cannot start a thread to read an adapter: %s; raise ulimit -u",
-                        strerror(failure));
+    (void)ls_thread_start(&self->thread, "ls-adapter", read_adapter, self, &self->outcome);
 }
 
 ls_adapter_state ls_places_state(ls_places *self, double seconds, const ls_error **refusal)
 {
     const double deadline = ls_clock_now() + seconds;
-    while (self->running && !atomic_load(&self->done)) {
+    while (self->thread.joinable && !atomic_load(&self->done)) {
         if (ls_clock_now() >= deadline)
             return LS_ADAPTER_READING;
         ls_clock_sleep(POLL_SECONDS);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "common/memory.h"
-#include "rank/executor.h"
+#include "rank/step.h"
 
 struct ls_drafter {
     const ls_transformer *model;

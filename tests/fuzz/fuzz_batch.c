@@ -25,7 +25,8 @@ static void check_item(const ls_batch_item *item, json_t *ids)
     ls_batch_request request;
     if (ls_batch_line_parse(item, &request, &err) == LS_OK) {
         assert(request.op && json_is_object(request.body));
-        json_t *line = ls_span_parse(item->line.text), *asked = json_object_get(line, "custom_id");
+        json_t *line = ls_json_span_parse(item->line.text),
+               *asked = json_object_get(line, "custom_id");
         assert(!asked || json_is_null(asked) || json_equal(asked, item->custom_id));
         json_decref(line);
     } else {
@@ -91,7 +92,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     close(fd);
 
     ls_batch_state state;
-    if (ls_batch_state_parse((ls_span){(const char *)data, size}, "state", &state, &err) == LS_OK)
+    if (ls_batch_state_parse((ls_json_span){(const char *)data, size}, "state", &state, &err) ==
+        LS_OK)
         assert(ls_batch_state_check_settings(&state, &state, false, "output", &err) == LS_OK);
     ls_batch_state_free(&state);
     return 0;

@@ -59,7 +59,7 @@ static void wake(ls_call *self)
 
 static void end(ls_call *self, int status)
 {
-    ls_relay_cancel(self);
+    ls_forward_cancel(self);
     self->status = self->status ? self->status : status;
     self->ended = true;
     ls_buffer_free(&self->in);
@@ -128,7 +128,7 @@ void ls_call_abandon(ls_call *self)
 {
     self->left = true;
     if (!self->away) {
-        ls_relay_cancel(self);
+        ls_forward_cancel(self);
         wake(self);
     }
 }
@@ -204,7 +204,7 @@ enum MHD_Result ls_call_respond(ls_call *self)
 
 void ls_call_destroy(ls_call *self)
 {
-    ls_relay_cancel(self);
+    ls_forward_cancel(self);
     self->gateway->in_bytes -= self->in_charged;
     self->gateway->out_bytes -= self->out_charged;
     ls_buffer_free(&self->in);

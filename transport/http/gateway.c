@@ -43,7 +43,7 @@ static void *serve(void *context)
         zmq_poll(items, LS_COUNT(items), ls_socket_milliseconds(patience(self, next_sweep)));
         if (items[0].revents)
             ls_intake_notice_hangups(self);
-        ls_relay_advance(self);
+        ls_forward_advance(self);
         self->stirred = false;
         MHD_run(self->daemon);
         if (ls_clock_now() >= next_sweep) {
@@ -111,14 +111,8 @@ static ls_status assemble(ls_gateway *self, ls_error *err)
     LS_TRY(ls_cors_read(&self->options.cors, &self->cors, err));
     LS_TRY(ls_tls_load(&self->options.tls, &self->tls, err));
     LS_TRY(start_daemon(self, err));
-    LS_TRY(ls_relay_open(self, err));
-    int failure = pthread_create(&self->thread, NULL, serve, self);
-    if (failure)
-        return ls_fail(err, LS_ERR_MEMORY, "cannot start a thread: %s; raise ulimit -u",
-                       strerror(failure));
-    self->has_thread = true;
-    pthread_setname_np(self->thread, "ls-http");
-    return LS_OK;
+    LS_TRY(ls_forward_open(self, err));
+    return ls_thread_start(&self->thread, "ls-http", serve, self, err);
 }
 
 ls_status ls_gateway_create(const ls_gateway_options *options, ls_gateway **out, ls_error *err)
@@ -149,13 +143,13 @@ void ls_gateway_destroy(ls_gateway **self)
     ls_gateway *gateway = *self;
     if (!gateway)
         return;
-    if (gateway->has_thread) {
+    if (gateway->thread.joinable) {
         ls_gateway_flush(gateway, LINGER_SECONDS);
         atomic_store(&gateway->closing, true);
         ls_queue_push(gateway->returns, gateway);
-        pthread_join(gateway->thread, NULL);
+        ls_thread_join(&gateway->thread);
     }
-    ls_relay_close(gateway);
+    ls_forward_close(gateway);
     if (gateway->daemon)
         MHD_stop_daemon(gateway->daemon);
     if (gateway->hangups >= 0)

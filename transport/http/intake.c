@@ -219,7 +219,7 @@ static void take_whole(ls_call *call)
     self->links[call->descriptor].deadline = INFINITY;
     call->left |= self->links[call->descriptor].hung_up;
     if (!call->status && !call->left)
-        ls_relay_begin(call);
+        ls_forward_begin(call);
 }
 
 /* Called for the headers, for each piece of the body, and then until there is a response. */

@@ -1,9 +1,9 @@
 /* transport/http/private.h: what the gateway's files share. */
 #pragma once
-#include <pthread.h>
 #include <stdatomic.h>
 
 #include "common/queue.h"
+#include "common/thread.h"
 #include "transport/http/call.h"
 #include "transport/http/cors.h"
 #include "transport/http/tls.h"
@@ -41,8 +41,7 @@ struct ls_gateway {
     struct msgpack_zone *zone; /* For reading replies. */
     ls_queue *errands, *returns;
 
-    pthread_t thread, helper;
-    bool has_thread, has_helper;
+    ls_thread thread, helper;
     atomic_bool closing;
     atomic_int unanswered; /* Calls that have arrived. */
 };
@@ -64,17 +63,17 @@ ls_call *ls_intake_find(const ls_gateway *gateway, int64_t id);
 void ls_intake_notice_hangups(ls_gateway *gateway);
 void ls_intake_cut_overdue(ls_gateway *gateway);
 
-/* ---- relay.c: to the coordinator and back ---- */
+/* ---- forward.c: to the coordinator and back ---- */
 
 /* Close it even after a failure. */
-ls_status ls_relay_open(ls_gateway *gateway, ls_error *err);
-void ls_relay_close(ls_gateway *gateway);
+ls_status ls_forward_open(ls_gateway *gateway, ls_error *err);
+void ls_forward_close(ls_gateway *gateway);
 
 /* Takes a call whose body is whole. */
-void ls_relay_begin(ls_call *call);
+void ls_forward_begin(ls_call *call);
 
 /* Does nothing unless the call is `forwarded`. Later replies to it are dropped. */
-void ls_relay_cancel(ls_call *call);
+void ls_forward_cancel(ls_call *call);
 
 /* Handles a bounded batch of replies, and what the helper thread has finished. */
-void ls_relay_advance(ls_gateway *gateway);
+void ls_forward_advance(ls_gateway *gateway);

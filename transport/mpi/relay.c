@@ -3,15 +3,14 @@
 #include "transport/mpi/relay.h"
 
 #include <poll.h>
-#include <pthread.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/queue.h>
 
 #include "common/buffer.h"
 #include "common/clock.h"
 #include "common/memory.h"
 #include "common/progress.h"
+#include "common/thread.h"
 #include "transport/mpi/backoff.h"
 #include "transport/mpi/private.h"
 
@@ -37,8 +36,7 @@ typedef struct route {
 
 typedef struct ls_courier {
     ls_relay_options options;
-    pthread_t thread;
-    bool joinable;
+    ls_thread thread;
     int queue_count, route_count;
     route *routes;
     struct pollfd *watched; /* By route. */
@@ -201,27 +199,20 @@ ls_status ls_relay_start(const ls_relay_options *options, ls_relay *out, ls_erro
     }
     if (self->route_count == 0)
         return LS_OK;
-    int problem = pthread_create(&self->thread, NULL, run_thread, self);
-    if (problem)
-        return ls_fail(err, LS_ERR_RANK, "cannot start the replicas' relay: %s; raise ulimit -u",
-                       strerror(problem));
-    self->joinable = true;
-    pthread_setname_np(self->thread, "ls-relay");
-    return LS_OK;
+    return ls_thread_start(&self->thread, "ls-relay", run_thread, self, err);
 }
 
 void ls_relay_finish(ls_relay *self)
 {
     courier *it = self->courier;
-    if (!it->joinable)
+    if (!it->thread.joinable)
         return;
     ls_world *world = it->options.world;
     if (world->rank != 0)
         ls_queue_push(self->results[0], LS_NEW(ls_buffer, 1));
     ls_progress_add(&world->job_waits, 1);
-    pthread_join(it->thread, NULL);
+    ls_thread_join(&it->thread);
     ls_progress_add(&world->job_waits, -1);
-    it->joinable = false;
 }
 
 void ls_relay_free(ls_relay *self)

@@ -4,7 +4,6 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "checkpoint/hub/hub.h"
 #include "cli/commands/bench/http.h"
@@ -14,6 +13,7 @@
 #include "cli/job/http.h"
 #include "common/clock.h"
 #include "common/memory.h"
+#include "common/thread.h"
 
 #define SLOTS 1024
 #define PROMPTS 16384
@@ -33,7 +33,7 @@ typedef struct bench {
 
 typedef struct client {
     const bench *bench;
-    pthread_t thread;
+    ls_thread thread;
     bool stream;
     int first_prompt, prompt_count, window;
     ls_client *zmq;
@@ -103,30 +103,25 @@ static int open_requests(const ls_options *options)
 static ls_status time_replies(const bench *self, bool stream, json_t *report, ls_error *err)
 {
     int64_t prompts = self->options.num_prompts;
-    client clients[CLIENTS];
-    int started = 0, problem = 0;
-    double start = ls_clock_now();
-    for (; started < CLIENTS && !problem; started += !problem) {
-        int first = (int)(prompts * started / CLIENTS);
-        clients[started] =
-            (client){.bench = self,
-                     .stream = stream,
-                     .first_prompt = first + (int)prompts * stream,
-                     .prompt_count = (int)(prompts * (started + 1) / CLIENTS) - first,
-                     .window = LS_CEIL_DIV(open_requests(&self->options), CLIENTS)};
-        problem = pthread_create(&clients[started].thread, NULL, run_client, &clients[started]);
-    }
+    client clients[CLIENTS] = {0};
     ls_status status = LS_OK;
+    double start = ls_clock_now();
+    for (int i = 0; i < CLIENTS && status == LS_OK; i++) {
+        int first = (int)(prompts * i / CLIENTS);
+        clients[i] = (client){.bench = self,
+                              .stream = stream,
+                              .first_prompt = first + (int)prompts * stream,
+                              .prompt_count = (int)(prompts * (i + 1) / CLIENTS) - first,
+                              .window = LS_CEIL_DIV(open_requests(&self->options), CLIENTS)};
+        status = ls_thread_start(&clients[i].thread, "ls-client", run_client, &clients[i], err);
+    }
     int64_t tokens = 0;
-    for (client *it = clients; it < clients + started; it++) {
-        pthread_join(it->thread, NULL);
+    for (client *it = clients; it < clients + CLIENTS; it++) {
+        ls_thread_join(&it->thread);
         tokens += it->tokens;
-        if (it->failure.status != LS_OK)
+        if (status == LS_OK && it->failure.status != LS_OK)
             status = (*err = it->failure).status;
     }
-    if (problem)
-        return ls_fail(err, LS_ERR_MEMORY, "cannot start a thread: %s; raise ulimit -u",
-                       strerror(problem));
     LS_TRY(status);
 
     double seconds = ls_clock_now() - start;

@@ -1,7 +1,6 @@
 #include "cli/commands/bench/null_model.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "common/log.h"
 #include "common/memory.h"
@@ -58,20 +57,14 @@ ls_status ls_null_replica_start(const ls_capacity *capacity, ls_null_replica *ou
     *out = (ls_null_replica){.capacity = *capacity};
     LS_TRY(ls_queue_create(&out->plans, err));
     LS_TRY(ls_queue_create(&out->results, err));
-    int problem = pthread_create(&out->thread, NULL, answer_plans, out);
-    if (problem)
-        return ls_fail(err, LS_ERR_MEMORY, "cannot start a thread: %s; raise ulimit -u",
-                       strerror(problem));
-    out->joinable = true;
-    pthread_setname_np(out->thread, "null-model");
-    return LS_OK;
+    return ls_thread_start(&out->thread, "ls-null-model", answer_plans, out, err);
 }
 
 void ls_null_replica_stop(ls_null_replica *self)
 {
-    if (self->joinable) {
+    if (self->thread.joinable) {
         ls_queue_push(self->plans, &last_plan);
-        pthread_join(self->thread, NULL);
+        ls_thread_join(&self->thread);
     }
     ls_queue_destroy(&self->plans, ls_buffer_destroy);
     ls_queue_destroy(&self->results, ls_buffer_destroy);

@@ -1,10 +1,9 @@
 /* cli/commands/bench/null_model.h: a model that costs nothing. It answers every plan at once, with
  * random tokens. */
 #pragma once
-#include <pthread.h>
-
 #include "common/plan.h"
 #include "common/queue.h"
+#include "common/thread.h"
 
 /* Appends the plan's encoded result to an empty buffer, unless the plan has no rows. */
 ls_status ls_null_model_answer(const ls_capacity *capacity, const ls_buffer *bytes, ls_buffer *out,
@@ -14,8 +13,7 @@ ls_status ls_null_model_answer(const ls_capacity *capacity, const ls_buffer *byt
 typedef struct ls_null_replica {
     ls_capacity capacity;
     ls_queue *plans, *results;
-    pthread_t thread;
-    bool joinable;
+    ls_thread thread;
 } ls_null_replica;
 
 /* *out stays where it is. Stop it even after a failure, once the engine is gone. */

@@ -71,7 +71,8 @@ static ls_status refuse_other_kinds(const ls_decoder *self, ls_error *err)
         {"PAR1", "a Parquet file", "export it as JSON Lines"},
     };
     for (size_t i = 0; i < LS_COUNT(kinds); i++) {
-        if (ls_span_starts_with((ls_span){self->plain.data, self->plain.size}, kinds[i].magic))
+        if (ls_json_span_starts_with((ls_json_span){self->plain.data, self->plain.size},
+                                     kinds[i].magic))
             return ls_fail(err, LS_ERR_INPUT, "%s is %s; %s", self->name, kinds[i].kind,
                            kinds[i].cure);
     }
@@ -109,7 +110,8 @@ static ls_status fill_plain(ls_decoder *self, ls_error *err)
 {
     if (!self->packing_known) {
         self->packing_known = true;
-        self->gzipped = ls_span_starts_with((ls_span){self->raw.data, self->raw.size}, "\x1F\x8B");
+        self->gzipped =
+            ls_json_span_starts_with((ls_json_span){self->raw.data, self->raw.size}, "\x1F\x8B");
         if (self->gzipped && inflateInit2(&self->stream, GZIP_WINDOW) != Z_OK)
             return ls_fail(err, LS_ERR_MEMORY, "zlib cannot start; unpack %s with gunzip",
                            self->name);

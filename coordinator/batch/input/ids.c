@@ -27,7 +27,7 @@ uint64_t ls_id_hash(const json_t *id)
     return id ? slot_of(id).hash : 0;
 }
 
-static ls_id_slot *find(const ls_ids *self, ls_id_slot wanted)
+static ls_id_slot *find(const ls_id_set *self, ls_id_slot wanted)
 {
     for (size_t at = wanted.hash;; at++) {
         ls_id_slot *slot = &self->slots[at & (self->capacity - 1)];
@@ -36,9 +36,9 @@ static ls_id_slot *find(const ls_ids *self, ls_id_slot wanted)
     }
 }
 
-static void grow(ls_ids *self)
+static void grow(ls_id_set *self)
 {
-    ls_ids old = *self;
+    ls_id_set old = *self;
     self->capacity = LS_MAX(2 * old.capacity, 64);
     self->slots = LS_NEW(ls_id_slot, self->capacity);
     for (size_t i = 0; i < old.capacity; i++) {
@@ -48,7 +48,7 @@ static void grow(ls_ids *self)
     free(old.slots);
 }
 
-int64_t ls_ids_claim(ls_ids *self, const json_t *id, int64_t line)
+int64_t ls_id_set_claim(ls_id_set *self, const json_t *id, int64_t line)
 {
     if (4 * self->count >= 3 * self->capacity)
         grow(self);
@@ -61,8 +61,8 @@ int64_t ls_ids_claim(ls_ids *self, const json_t *id, int64_t line)
     return 0;
 }
 
-void ls_ids_free(ls_ids *self)
+void ls_id_set_free(ls_id_set *self)
 {
     free(self->slots);
-    *self = (ls_ids){0};
+    *self = (ls_id_set){0};
 }

@@ -8,17 +8,17 @@
 typedef struct ls_id_slot ls_id_slot;
 
 /* {0} is empty. */
-typedef struct ls_ids {
+typedef struct ls_id_set {
     ls_id_slot *slots;
     size_t count, capacity;
-} ls_ids;
+} ls_id_set;
 
 /* An id is a string or an integer, and "1" is not 1. Returns 0 if it is new, and otherwise the line
  * that claimed it first. */
-int64_t ls_ids_claim(ls_ids *self, const json_t *id, int64_t line);
+int64_t ls_id_set_claim(ls_id_set *self, const json_t *id, int64_t line);
 
 /* Leaves it empty. */
-void ls_ids_free(ls_ids *self);
+void ls_id_set_free(ls_id_set *self);
 
 /* Not for keeping in files. 0 for NULL. */
 uint64_t ls_id_hash(const json_t *id);

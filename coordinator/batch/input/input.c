@@ -21,7 +21,7 @@ struct ls_batch_input {
     int fd;
     off_t origin; /* -1 for a pipe. */
     ls_batch_reader *reader;
-    ls_ids ids;
+    ls_id_set ids;
     int64_t requests;
     json_t *custom_id;
 };
@@ -32,7 +32,7 @@ void ls_batch_input_rewind(ls_batch_input *self)
         lseek(self->fd, self->origin, SEEK_SET);
     ls_batch_reader_destroy(&self->reader);
     self->reader = ls_batch_reader_create(self->fd, self->name, LS_MESSAGE_BYTES_MAX);
-    ls_ids_free(&self->ids);
+    ls_id_set_free(&self->ids);
     self->requests = 0;
     crypto_generichash_init(&self->digests, NULL, 0, LS_DIGEST_BYTES);
 }
@@ -114,11 +114,11 @@ ls_status ls_batch_input_spool(ls_batch_input *self, const char *beside, ls_erro
 }
 
 /* NULL if it has none that can be used. */
-static json_t *id_asked_for(ls_span text)
+static json_t *id_asked_for(ls_json_span text)
 {
-    ls_span value;
+    ls_json_span value;
     ls_skim_members(text, (const char *[]){"custom_id"}, 1, &value);
-    json_t *id = ls_span_parse(value);
+    json_t *id = ls_json_span_parse(value);
     if (json_is_string(id) || json_is_integer(id))
         return id;
     json_decref(id);
@@ -133,7 +133,7 @@ static void assign_id(ls_batch_input *self, ls_batch_item *item)
         if (!id)
             id = tries == 1 ? json_sprintf("line-%jd", number)
                             : json_sprintf("line-%jd-%d", number, tries);
-        int64_t first = ls_ids_claim(&self->ids, id, line);
+        int64_t first = ls_id_set_claim(&self->ids, id, line);
         if (!first)
             break;
         if (!item->repeats)
@@ -188,7 +188,7 @@ void ls_batch_input_close(ls_batch_input **self)
         return;
     close((*self)->fd);
     ls_batch_reader_destroy(&(*self)->reader);
-    ls_ids_free(&(*self)->ids);
+    ls_id_set_free(&(*self)->ids);
     json_decref((*self)->custom_id);
     free(*self);
     *self = NULL;

@@ -60,13 +60,13 @@ static ls_status fill(ls_batch_reader *self, double seconds, ls_flow *flow, ls_e
     return LS_OK;
 }
 
-static ls_span rest_of(const ls_batch_reader *self)
+static ls_json_span rest_of(const ls_batch_reader *self)
 {
-    return (ls_span){ls_buffer_text(&self->text) + self->at, self->text.size - self->at};
+    return (ls_json_span){ls_buffer_text(&self->text) + self->at, self->text.size - self->at};
 }
 
 /* Outside arrays, what the first two marks say. False if the second has not come yet. */
-static bool choose_item(ls_batch_reader *self, ls_span rest)
+static bool choose_item(ls_batch_reader *self, ls_json_span rest)
 {
     char first = *rest.text;
     if (!self->of_lines && (first == '[' || first == '{')) {
@@ -93,13 +93,13 @@ static bool choose_item(ls_batch_reader *self, ls_span rest)
 static bool find_item(ls_batch_reader *self)
 {
     for (; self->item == NO_ITEM; self->start = self->at) {
-        ls_span rest = rest_of(self);
+        ls_json_span rest = rest_of(self);
         char byte = *rest.text;
         if (rest.size == 0 || (byte == *BYTE_ORDER_MARK && rest.size < 3 && !self->ended))
             return false;
         self->line += byte == '\r' || (byte == '\n' && !self->after_cr);
         self->after_cr = byte == '\r';
-        if (ls_span_starts_with(rest, BYTE_ORDER_MARK)) {
+        if (ls_json_span_starts_with(rest, BYTE_ORDER_MARK)) {
             self->at += 3; /* Files that were joined with cat have marks in the middle too. */
         } else if ((byte && strchr(LS_JSON_SPACE, byte)) || (self->in_array && byte == ',')) {
             self->at++;
@@ -118,7 +118,7 @@ static bool find_item(ls_batch_reader *self)
 /* Moves towards the item's end, and says whether that was reached. */
 static bool find_end(ls_batch_reader *self)
 {
-    ls_span rest = rest_of(self);
+    ls_json_span rest = rest_of(self);
     if (self->item == ELEMENT) {
         self->at += ls_skim_value(&self->skim, rest.text, rest.size);
         return self->skim.ended;
@@ -144,7 +144,8 @@ static ls_status take_item(ls_batch_reader *self, ls_batch_line *out, ls_error *
         .kind = too_long ? LS_BATCH_LINE_TOO_LONG : LS_BATCH_LINE_TEXT,
         .number = self->line,
         .is_element = self->item == ELEMENT,
-        .text = ls_span_trim((ls_span){self->text.data + self->start, too_long ? 0 : size}),
+        .text =
+            ls_json_span_trim((ls_json_span){self->text.data + self->start, too_long ? 0 : size}),
     };
     self->line += self->skim.newlines;
     self->start = self->at;

@@ -16,9 +16,9 @@ typedef enum ls_batch_line_kind {
 
 typedef struct ls_batch_line {
     ls_batch_line_kind kind;
-    int64_t number;  /* Of the line on which it starts: from 1, as an editor counts. */
-    bool is_element; /* Of an array or a run of indented objects, and so not a line of its own. */
-    ls_span text;    /* Without space around it. Borrowed until the next call. */
+    int64_t number;    /* Of the line on which it starts: from 1, as an editor counts. */
+    bool is_element;   /* Of an array or a run of indented objects, and so not a line of its own. */
+    ls_json_span text; /* Without space around it. Borrowed until the next call. */
 } ls_batch_line;
 
 /* Reads on from where the descriptor stands. Borrows it, and the name, which is for messages. */

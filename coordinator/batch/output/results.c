@@ -20,9 +20,9 @@ json_t *ls_batch_record_id(int64_t place, uint64_t digest)
 }
 
 /* The span has its quotes. */
-static bool read_id(ls_span id, ls_batch_record *out)
+static bool read_id(ls_json_span id, ls_batch_record *out)
 {
-    if (!ls_span_starts_with(id, "\"" ID_PREFIX))
+    if (!ls_json_span_starts_with(id, "\"" ID_PREFIX))
         return false;
     const char *place = id.text + strlen("\"" ID_PREFIX);
     size_t digits = strspn(place, "0123456789");
@@ -51,17 +51,17 @@ static ls_status refuse_foreign(const scan *self, ls_error *err)
 }
 
 /* A kill cuts a record short. A host that crashes may also leave zeros in place of a page. */
-static bool looks_torn(ls_span line)
+static bool looks_torn(ls_json_span line)
 {
-    line = ls_span_trim(line);
+    line = ls_json_span_trim(line);
     return line.size == 0 || *line.text == '{' || memchr(line.text, 0, line.size);
 }
 
-static ls_status take_line(scan *self, ls_span line, ls_error *err)
+static ls_status take_line(scan *self, ls_json_span line, ls_error *err)
 {
     static const char *const names[] = {"id", "custom_id", "error", "response"};
     ls_batch_results *results = self->results;
-    ls_span values[LS_COUNT(names)];
+    ls_json_span values[LS_COUNT(names)];
     ls_batch_record record = {.offset = results->whole_bytes, .size = (uint32_t)line.size};
     if (memchr(line.text, 0, line.size) || !ls_skim_members(line, names, LS_COUNT(names), values)) {
         if (!looks_torn(line))
@@ -70,10 +70,10 @@ static ls_status take_line(scan *self, ls_span line, ls_error *err)
     } else if (!read_id(values[0], &record) || !values[2].text || !values[3].text) {
         return refuse_foreign(self, err);
     } else {
-        json_t *custom_id = ls_span_parse(values[1]);
+        json_t *custom_id = ls_json_span_parse(values[1]);
         record.id_hash = ls_id_hash(custom_id);
         json_decref(custom_id);
-        record.failed = !ls_span_is(values[2], "null");
+        record.failed = !ls_json_span_is(values[2], "null");
         if (results->count == self->capacity) {
             self->capacity = LS_MAX(2 * self->capacity, 64);
             results->records = ls_resize(results->records, self->capacity, sizeof record);
@@ -103,12 +103,12 @@ static ls_status take_lines(scan *self, int fd, ls_buffer *bytes, ls_error *err)
         if (bytes->size > LINE_BYTES_MAX)
             return refuse_foreign(self, err);
         if (size == 0)
-            return self->results->count > 0 || looks_torn((ls_span){bytes->data, kept})
+            return self->results->count > 0 || looks_torn((ls_json_span){bytes->data, kept})
                        ? LS_OK
                        : refuse_foreign(self, err);
         for (const char *end; (end = memchr(bytes->data + kept, '\n', bytes->size - kept));) {
             kept = end + 1 - bytes->data;
-            LS_TRY(take_line(self, (ls_span){bytes->data + start, kept - start}, err));
+            LS_TRY(take_line(self, (ls_json_span){bytes->data + start, kept - start}, err));
             start = kept;
         }
         if (start > 0)

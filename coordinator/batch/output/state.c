@@ -64,7 +64,8 @@ static bool read_version_1(json_t *root, ls_batch_state *out)
     return true;
 }
 
-ls_status ls_batch_state_parse(ls_span text, const char *path, ls_batch_state *out, ls_error *err)
+ls_status ls_batch_state_parse(ls_json_span text, const char *path, ls_batch_state *out,
+                               ls_error *err)
 {
     *out = (ls_batch_state){0};
     json_t *root = json_loadb(text.text, text.size, 0, NULL);
@@ -97,8 +98,8 @@ ls_status ls_batch_state_load(const char *output, ls_batch_state *out, ls_error 
     if (access(path, F_OK) == 0 || errno != ENOENT) {
         status = ls_file_read(path, STATE_BYTES_MAX, &text, err);
         if (status == LS_OK)
-            status =
-                ls_batch_state_parse((ls_span){ls_buffer_text(&text), text.size}, path, out, err);
+            status = ls_batch_state_parse((ls_json_span){ls_buffer_text(&text), text.size}, path,
+                                          out, err);
     }
     ls_buffer_free(&text);
     free(path);

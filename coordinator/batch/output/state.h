@@ -31,7 +31,8 @@ int ls_shard_of(int64_t place, int shard_count);
 
 /* Reads the state of this output, and leaves *out as {0} if there is none. */
 ls_status ls_batch_state_load(const char *output, ls_batch_state *out, ls_error *err);
-ls_status ls_batch_state_parse(ls_span text, const char *path, ls_batch_state *out, ls_error *err);
+ls_status ls_batch_state_parse(ls_json_span text, const char *path, ls_batch_state *out,
+                               ls_error *err);
 
 /* Whole or not at all, and on the disk when it returns. */
 ls_status ls_batch_state_save(const ls_batch_state *self, const char *output, ls_error *err);

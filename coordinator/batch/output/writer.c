@@ -67,9 +67,10 @@ static ls_status claim(ls_batch_writer *self, ls_error *err)
 /* As /dev/stdout does, which may lead to a file, but has no place for a state beside it. */
 static bool names_a_descriptor(const char *path)
 {
-    ls_span text = {path, strlen(path)};
-    return ls_span_starts_with(text, "/dev/std") || ls_span_starts_with(text, "/dev/fd/") ||
-           ls_span_starts_with(text, "/proc/self/fd/");
+    ls_json_span text = {path, strlen(path)};
+    return ls_json_span_starts_with(text, "/dev/std") ||
+           ls_json_span_starts_with(text, "/dev/fd/") ||
+           ls_json_span_starts_with(text, "/proc/self/fd/");
 }
 
 ls_status ls_batch_writer_open(const char *path, ls_batch_writer **out, ls_error *err)

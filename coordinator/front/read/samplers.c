@@ -7,9 +7,8 @@
 #include "common/memory.h"
 #include "coordinator/front/read/prompt.h"
 
-#define TEMPERATURE_LEAST                                                                          \
-    1e-5F                 /* Below it, logits could overflow; the choice is greedy anyway.         \
-                           */
+/* Below it, logits could overflow; the choice is greedy anyway. */
+#define TEMPERATURE_LEAST 1e-5F
 #define CUTOFF_UNIT 1e-4F /* Aphrodite's, for eta_cutoff and epsilon_cutoff. */
 #define BIAS_MOST 100
 #define WORD_BYTES_MAX 1024

@@ -158,7 +158,7 @@ static void pack_ranked(const ls_choice *choice, int32_t token, float logprob, i
     pack_token(choice, token, false, out);
 }
 
-void ls_format_prompt_logprobs(const ls_choice *choice, ls_buffer *out)
+void ls_choice_pack_prompt_logprobs(const ls_choice *choice, ls_buffer *out)
 {
     const ls_scored_token *scores = (const ls_scored_token *)choice->prompt_scores.data;
     const ls_alternative *alternatives = (const void *)ls_buffer_text(&choice->prompt_alternatives);
@@ -179,7 +179,7 @@ void ls_format_prompt_logprobs(const ls_choice *choice, ls_buffer *out)
     }
 }
 
-static void pack_call(const ls_call *call, bool stream, ls_buffer *out)
+static void pack_call(const ls_call_news *call, bool stream, ls_buffer *out)
 {
     ls_pack_map(out, 1 + stream + (call->name ? 2 : 0));
     if (stream)
@@ -200,7 +200,7 @@ static void pack_call(const ls_call *call, bool stream, ls_buffer *out)
 static void pack_message(const ls_choice *choice, ls_buffer *out)
 {
     size_t call_count = 0;
-    const ls_call *calls = choice->calls ? ls_calls_news(choice->calls, &call_count) : NULL;
+    const ls_call_news *calls = choice->calls ? ls_calls_news(choice->calls, &call_count) : NULL;
     bool stream = choice->request->fields.stream, reasons = choice->reasoning.size > 0;
     bool has_content = choice->text.size > 0 || (!choice->calls && !choice->splitter) ||
                        (choice->finish && !choice->has_said && !ls_choice_has_news(choice));
@@ -243,13 +243,13 @@ static bool has_prompt_logprobs(const ls_choice *choice)
     return request->fields.prompt_logprobs != LS_UNSET && !request->chat && !choice->continued;
 }
 
-int ls_format_member_count(const ls_choice *choice)
+int ls_choice_member_count(const ls_choice *choice)
 {
     bool ids = choice->request->fields.return_token_ids;
     return 4 + ids + (ids && !choice->continued) + has_prompt_logprobs(choice);
 }
 
-void ls_format_members(const ls_choice *choice, ls_buffer *out)
+void ls_choice_pack_members(const ls_choice *choice, ls_buffer *out)
 {
     const ls_fields *fields = &choice->request->fields;
     if (choice->request->chat) {
@@ -281,7 +281,7 @@ void ls_format_members(const ls_choice *choice, ls_buffer *out)
     }
     if (has_prompt_logprobs(choice)) {
         ls_pack_text(out, "prompt_logprobs");
-        ls_format_prompt_logprobs(choice, out);
+        ls_choice_pack_prompt_logprobs(choice, out);
     }
     if (fields->return_token_ids && !choice->continued) {
         ls_pack_text(out, "prompt_token_ids");

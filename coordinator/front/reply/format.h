@@ -3,8 +3,8 @@
 #include "coordinator/front/reply/choice.h"
 
 /* An item of `choices`, in a chunk or a whole response, is a map of `index` and these members. */
-int ls_format_member_count(const ls_choice *choice);
-void ls_format_members(const ls_choice *choice, ls_buffer *out);
+int ls_choice_member_count(const ls_choice *choice);
+void ls_choice_pack_members(const ls_choice *choice, ls_buffer *out);
 
 /* The value of vLLM's prompt_logprobs, which a chat has beside its choices and not in them. */
-void ls_format_prompt_logprobs(const ls_choice *choice, ls_buffer *out);
+void ls_choice_pack_prompt_logprobs(const ls_choice *choice, ls_buffer *out);

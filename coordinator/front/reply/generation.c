@@ -131,8 +131,8 @@ static void pack_chunk(const ls_generation *self, const ls_choice *choice, ls_bu
 {
     const ls_fields *fields = &self->request->fields;
     pack_head(self, 1, fields->include_usage, out);
-    pack_index(choice->index, ls_format_member_count(choice), out);
-    ls_format_members(choice, out);
+    pack_index(choice->index, ls_choice_member_count(choice), out);
+    ls_choice_pack_members(choice, out);
     if (fields->continuous_usage_stats)
         pack_usage(choice, 1, out);
     else if (fields->include_usage)
@@ -198,14 +198,14 @@ ls_status ls_generation_take(ls_generation *self, int32_t choice, const ls_event
         return LS_OK;
     if (scores_chat(self->request, choice) && !taker->continued) {
         ls_pack_text(&self->prompt_logprobs, "prompt_logprobs");
-        ls_format_prompt_logprobs(taker, &self->prompt_logprobs);
+        ls_choice_pack_prompt_logprobs(taker, &self->prompt_logprobs);
     }
     if (stream) {
         pack_chunk(self, taker, chunk);
         ls_buffer_free(&self->prompt_logprobs);
     } else {
-        self->member_count = ls_format_member_count(taker);
-        ls_format_members(taker, &self->packed[choice]);
+        self->member_count = ls_choice_member_count(taker);
+        ls_choice_pack_members(taker, &self->packed[choice]);
         self->packed_size += self->packed[choice].size;
     }
     ls_choice_mark_sent(taker);

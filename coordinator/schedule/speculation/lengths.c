@@ -26,15 +26,16 @@ static int32_t length_of(const ls_candidate *it, float least_chance, int32_t dep
     return length;
 }
 
-static double rate_of(const ls_speculation *settings, ls_load load, totals drafts, double proposing)
+static double rate_of(const ls_speculation *settings, ls_step_load load, totals drafts,
+                      double proposing)
 {
     const double context = (double)load.context + SHARED_CONTEXT * drafts.context;
     return (load.rows + drafts.tokens) /
            (ls_step_time(&settings->cost, load.rows + drafts.count, context) + proposing);
 }
 
-static void try_depths(const ls_speculation *settings, ls_load load, const ls_candidate *candidates,
-                       int count, float least_chance, choice *best)
+static void try_depths(const ls_speculation *settings, ls_step_load load,
+                       const ls_candidate *candidates, int count, float least_chance, choice *best)
 {
     totals by_depth[LS_DRAFTS_MAX] = {0}, all = {0};
     double proposing = 0;
@@ -61,7 +62,7 @@ static void try_depths(const ls_speculation *settings, ls_load load, const ls_ca
     }
 }
 
-void ls_choose_lengths(const ls_speculation *settings, ls_load load, ls_candidate *candidates,
+void ls_choose_lengths(const ls_speculation *settings, ls_step_load load, ls_candidate *candidates,
                        int count)
 {
     choice best = {.depth = LS_DRAFTS_MAX};

@@ -13,11 +13,11 @@ typedef struct ls_candidate {
 } ls_candidate;
 
 /* The rows that decode in a step, candidates or not. */
-typedef struct ls_load {
+typedef struct ls_step_load {
     int32_t rows;
     int64_t context; /* Over all of them. */
     int32_t room;    /* For drafts. */
-} ls_load;
+} ls_step_load;
 
-void ls_choose_lengths(const ls_speculation *settings, ls_load load, ls_candidate *candidates,
+void ls_choose_lengths(const ls_speculation *settings, ls_step_load load, ls_candidate *candidates,
                        int count);

@@ -69,9 +69,9 @@ static bool decodes(const ls_row *row, const ls_sequence *sequence)
            (row->table_first > 0 || row->blocks.count == 0);
 }
 
-static ls_load load_of(const ls_sketch *plan)
+static ls_step_load load_of(const ls_sketch *plan)
 {
-    ls_load load = {
+    ls_step_load load = {
         .room = LS_MIN(plan->capacity.step_drafts, LS_MIN(plan->tokens_left, plan->outputs_left))};
     for (int32_t i = 0; i < plan->short_rows; i++) {
         load.rows += plan->rows[i].sample;
@@ -81,7 +81,8 @@ static ls_load load_of(const ls_sketch *plan)
 }
 
 /* The most drafts that could follow the sequence's last row. */
-static int32_t most_drafts(const ls_speculator *self, const ls_sequence *sequence, ls_load load)
+static int32_t most_drafts(const ls_speculator *self, const ls_sequence *sequence,
+                           ls_step_load load)
 {
     const ls_speculation *settings = &self->settings;
     if (sequence->drafting.barred || (settings->rows_max > 0 && load.rows > settings->rows_max))
@@ -153,7 +154,7 @@ static void add_guesses(ls_speculator *self, int32_t index, int32_t count)
 static void extend_by_lookup(ls_speculator *self)
 {
     const ls_sketch *plan = self->plan;
-    const ls_load load = load_of(plan);
+    const ls_step_load load = load_of(plan);
     int count = 0;
     for (int32_t i = 0; i < plan->short_rows; i++) {
         ls_sequence *sequence = plan->owners[i];
@@ -252,7 +253,7 @@ static int32_t verify_proposals(ls_speculator *self, int32_t index, int32_t room
 static void extend_by_model(ls_speculator *self)
 {
     const ls_sketch *plan = self->plan;
-    const ls_load load = load_of(plan);
+    const ls_step_load load = load_of(plan);
     int32_t room = load.room, tokens_left = plan->capacity.step_tokens;
     int count = 0;
     ls_odds_fade(&self->model_odds, COMMON_MEMORY);

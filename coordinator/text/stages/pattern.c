@@ -81,16 +81,17 @@ static bool has_recent(ls_slice text)
     return false;
 }
 
-void ls_cursor_begin(ls_cursor *self, const ls_pattern *pattern, ls_slice text)
+void ls_pattern_cursor_begin(ls_pattern_cursor *self, const ls_pattern *pattern, ls_slice text)
 {
     bool recent = pattern->for_recent.code && has_recent(text);
-    *self = (ls_cursor){.program = recent ? &pattern->for_recent : &pattern->usual,
-                        .text = text,
-                        .engine = self->engine ? self->engine : pcre2_match_data_create(1, NULL)};
+    *self = (ls_pattern_cursor){.program = recent ? &pattern->for_recent : &pattern->usual,
+                                .text = text,
+                                .engine =
+                                    self->engine ? self->engine : pcre2_match_data_create(1, NULL)};
 }
 
 /* Finds the match after the current part. An empty one where the last ended does not count. */
-static bool find_match(ls_cursor *self)
+static bool find_match(ls_pattern_cursor *self)
 {
     const pcre2_code *code = self->program->code;
     PCRE2_SPTR text = (PCRE2_SPTR)self->text.data;
@@ -115,7 +116,7 @@ static bool find_match(ls_cursor *self)
     }
 }
 
-bool ls_cursor_next(ls_cursor *self)
+bool ls_pattern_cursor_next(ls_pattern_cursor *self)
 {
     if (!self->match_waits && (self->end == self->text.size || self->failed))
         return false;
@@ -132,8 +133,8 @@ bool ls_cursor_next(ls_cursor *self)
     return !self->failed;
 }
 
-void ls_cursor_free(ls_cursor *self)
+void ls_pattern_cursor_free(ls_pattern_cursor *self)
 {
     pcre2_match_data_free(self->engine);
-    *self = (ls_cursor){0};
+    *self = (ls_pattern_cursor){0};
 }

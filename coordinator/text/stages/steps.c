@@ -34,7 +34,7 @@ void ls_steps_free(ls_steps *self)
 
 static ls_status run_from(ls_steps_runner *runner, int index, ls_piece piece, ls_error *err);
 
-static ls_status check_cursor(const ls_cursor *cursor, ls_error *err)
+static ls_status check_cursor(const ls_pattern_cursor *cursor, ls_error *err)
 {
     if (cursor->failed)
         return ls_fail(err, LS_ERR_INPUT,
@@ -46,10 +46,10 @@ static ls_status check_cursor(const ls_cursor *cursor, ls_error *err)
 static ls_status replace(ls_steps_runner *runner, int index, ls_piece *piece, ls_error *err)
 {
     const struct ls_compiled_step *item = &runner->steps->items[index];
-    ls_cursor *cursor = &runner->cursors[index];
+    ls_pattern_cursor *cursor = &runner->cursors[index];
     ls_buffer *out = &runner->rewritten[index];
-    ls_cursor_begin(cursor, item->pattern, piece->text);
-    while (out->size <= runner->size_max && ls_cursor_next(cursor)) {
+    ls_pattern_cursor_begin(cursor, item->pattern, piece->text);
+    while (out->size <= runner->size_max && ls_pattern_cursor_next(cursor)) {
         ls_slice part = ls_slice_part(piece->text, cursor->start, cursor->end);
         if (cursor->is_match) {
             /* The reference places a replacement at the last character that it replaces. */
@@ -81,10 +81,11 @@ static ls_status split(ls_steps_runner *runner, int index, ls_piece piece, ls_er
 {
     const struct ls_compiled_step *item = &runner->steps->items[index];
     ls_split_behavior behavior = item->step.behavior;
-    ls_cursor *cursor = &runner->cursors[index];
+    ls_pattern_cursor *cursor = &runner->cursors[index];
     size_t start = 0; /* Of the piece being gathered. */
     bool after_match = false;
-    for (ls_cursor_begin(cursor, item->pattern, piece.text); ls_cursor_next(cursor);) {
+    for (ls_pattern_cursor_begin(cursor, item->pattern, piece.text);
+         ls_pattern_cursor_next(cursor);) {
         bool is_match = cursor->is_match != item->step.invert;
         if (!joins(behavior, after_match, is_match)) {
             LS_TRY(pass_part(runner, index, piece, start, cursor->start, err));
@@ -155,7 +156,7 @@ void ls_steps_runner_free(ls_steps_runner *runner)
 {
     for (int i = 0; i < runner->steps->count; i++) {
         ls_buffer_free(&runner->rewritten[i]);
-        ls_cursor_free(&runner->cursors[i]);
+        ls_pattern_cursor_free(&runner->cursors[i]);
     }
 }
 

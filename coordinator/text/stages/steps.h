@@ -67,7 +67,7 @@ typedef struct ls_steps_runner {
     void *context;
     size_t size_max;
     ls_buffer rewritten[LS_STEPS_MAX];
-    ls_cursor cursors[LS_STEPS_MAX];
+    ls_pattern_cursor cursors[LS_STEPS_MAX];
 } ls_steps_runner;
 
 ls_status ls_steps_run(ls_steps_runner *runner, ls_piece piece, ls_error *err);

@@ -104,7 +104,7 @@ static void read_back(const file *self)
             if (line.kind == LS_BATCH_LINE_TOO_LONG)
                 assert_true(text->size >= LINE_BYTES_MAX); /* A space after it counts. */
             else
-                assert_true(ls_span_is(line.text, text->data) && text->size <= LINE_BYTES_MAX);
+                assert_true(ls_json_span_is(line.text, text->data) && text->size <= LINE_BYTES_MAX);
         }
     }
     assert_int_equal(count, REQUESTS);
@@ -146,7 +146,7 @@ static void test_gzip_that_unpacks_to_many_pieces(void **state)
     ls_batch_reader *reader = ls_batch_reader_create(ends[0], "the pipe", LINE_BYTES_MAX);
     for (ls_batch_line line = {0}; line.kind != LS_BATCH_LINE_END;) {
         LS_EXPECT_OK(ls_batch_reader_next(reader, 0, &line, &err));
-        count += ls_span_is(line.text, "[1]");
+        count += ls_json_span_is(line.text, "[1]");
     }
     assert_int_equal(count, lines);
     ls_batch_reader_destroy(&reader);

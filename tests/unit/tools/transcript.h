@@ -45,7 +45,7 @@ static inline void add_whole_characters(ls_buffer *to, ls_buffer *piece)
 static inline void add_news(transcript *self, ls_calls *calls)
 {
     size_t count;
-    ls_call *news = (ls_call *)ls_calls_news(calls, &count);
+    ls_call_news *news = (ls_call_news *)ls_calls_news(calls, &count);
     for (size_t i = 0; i < count; i++) {
         if (news[i].name)
             ls_buffer_append_format(&self->calls, "%s%s:", self->count++ ? ";" : "", news[i].name);

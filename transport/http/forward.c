@@ -1,6 +1,5 @@
 /* Calls become messages to the coordinator, and its replies become responses. */
 #include <errno.h>
-#include <string.h>
 #include <zmq.h>
 
 #include "common/log.h"
@@ -32,7 +31,7 @@ static void send_message(ls_gateway *self, ls_buffer *message)
     ls_buffer_free(message);
 }
 
-void ls_relay_cancel(ls_call *call)
+void ls_forward_cancel(ls_call *call)
 {
     if (!call->forwarded)
         return;
@@ -130,7 +129,7 @@ static void proceed(ls_call *call)
     }
 }
 
-void ls_relay_begin(ls_call *call)
+void ls_forward_begin(ls_call *call)
 {
     if (call->route->large && call->in.size >= ERRAND_BYTES_LEAST) {
         send_away(call);
@@ -167,7 +166,7 @@ static void take_done(ls_call *call, ls_bytes body)
     }
 }
 
-static void relay_reply(ls_gateway *self, ls_bytes message)
+static void take_reply(ls_gateway *self, ls_bytes message)
 {
     ls_reply_view reply;
     if (!ls_json_open_reply(message, self->zone, &reply)) {
@@ -194,7 +193,7 @@ static void relay_reply(ls_gateway *self, ls_bytes message)
     }
 }
 
-void ls_relay_advance(ls_gateway *gateway)
+void ls_forward_advance(ls_gateway *gateway)
 {
     for (ls_call *call; (call = ls_queue_pop(gateway->returns, 0));) {
         if ((void *)call == gateway)
@@ -207,11 +206,11 @@ void ls_relay_advance(ls_gateway *gateway)
     for (int i = 0;
          i < REPLIES_AT_ONCE && zmq_msg_recv(&frame, gateway->socket.handle, ZMQ_DONTWAIT) >= 0;
          i++)
-        relay_reply(gateway, (ls_bytes){zmq_msg_data(&frame), zmq_msg_size(&frame)});
+        take_reply(gateway, (ls_bytes){zmq_msg_data(&frame), zmq_msg_size(&frame)});
     zmq_msg_close(&frame);
 }
 
-ls_status ls_relay_open(ls_gateway *gateway, ls_error *err)
+ls_status ls_forward_open(ls_gateway *gateway, ls_error *err)
 {
     ls_socket *dealer = &gateway->socket;
     gateway->zone = ls_json_zone_create();
@@ -224,20 +223,14 @@ ls_status ls_relay_open(ls_gateway *gateway, ls_error *err)
     if (zmq_connect(dealer->handle, gateway->options.coordinator) != 0)
         return ls_fail(err, LS_ERR_IO, "cannot connect to %s: %s", gateway->options.coordinator,
                        zmq_strerror(errno));
-    int failure = pthread_create(&gateway->helper, NULL, run_errands, gateway);
-    if (failure)
-        return ls_fail(err, LS_ERR_MEMORY, "cannot start a thread: %s; raise ulimit -u",
-                       strerror(failure));
-    gateway->has_helper = true;
-    pthread_setname_np(gateway->helper, "ls-http-json");
-    return LS_OK;
+    return ls_thread_start(&gateway->helper, "ls-http-json", run_errands, gateway, err);
 }
 
-void ls_relay_close(ls_gateway *gateway)
+void ls_forward_close(ls_gateway *gateway)
 {
-    if (gateway->has_helper) {
+    if (gateway->helper.joinable) {
         ls_queue_push(gateway->errands, gateway);
-        pthread_join(gateway->helper, NULL);
+        ls_thread_join(&gateway->helper);
     }
     for (int descriptor = 0; descriptor < gateway->link_capacity; descriptor++) {
         ls_call *call = gateway->links[descriptor].call;
