@@ -45,8 +45,9 @@ has() { command -v "$1"; }
         zlib1g-dev pkg-config zlib'
     python_packages='
         python3-venv python3 -m ensurepip --version'
-    test_packages="$python_packages
-        libcmocka-dev pkg-config cmocka
+    unit_packages='
+        libcmocka-dev pkg-config cmocka'
+    test_packages="$python_packages$unit_packages
         iproute2 has ip
         munge test -x /usr/sbin/munged
         slurm-client has sbatch
@@ -55,8 +56,7 @@ has() { command -v "$1"; }
         mandoc has mandoc
         openssl has openssl
         patchelf has patchelf"
-    lint_packages="$python_packages
-        libcmocka-dev pkg-config cmocka
+    lint_packages="$python_packages$unit_packages
         git has git
         clang has clang
         clang-format has clang-format
@@ -103,7 +103,7 @@ install_packages() {
         mapfile -t missing < <(apt_names "${missing[@]}")
         say "packages are missing, and installing them takes root on Debian or Ubuntu."
         say "Nothing was changed. Run this, or ask your administrator to, and try again:"
-        echo "    sudo apt-get install ${missing[*]}" >&2
+        echo "    sudo apt-get update && sudo apt-get install --no-install-recommends ${missing[*]}" >&2
         exit 2
     fi
     local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
