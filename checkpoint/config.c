@@ -205,6 +205,17 @@ static ls_status read_text(const char *path, ls_buffer *out, ls_error *err)
     return ls_fail(err, LS_ERR_CHECKPOINT, "%s holds NUL bytes; it must be JSON in UTF-8", path);
 }
 
+static ls_status refuse_folder(const char *path, ls_error *err)
+{
+    char *adapter_path = ls_string_format("%s/adapter_config.json", path);
+    bool adapter = ls_file_exists(adapter_path);
+    free(adapter_path);
+    return ls_fail(err, LS_ERR_CHECKPOINT, "%s has no config.json; %s", path,
+                   adapter ? "it is an adapter, so give its base as the model, and this folder as "
+                             "--lora-modules NAME=FOLDER"
+                           : "give the folder of a transformers model");
+}
+
 ls_status ls_config_load(const char *path, const char *overrides, ls_config *out, ls_error *err)
 {
     if (ls_gguf_is_file(path))
@@ -217,11 +228,9 @@ ls_status ls_config_load(const char *path, const char *overrides, ls_config *out
     bool suggests = lstat(generation_path, &info) == 0;
 
     ls_buffer config = {0}, generation = {0};
-    ls_status status =
-        folder && lstat(config_path, &info) != 0 && access(path, X_OK) == 0
-            ? ls_fail(err, LS_ERR_CHECKPOINT,
-                      "%s has no config.json; give the folder of a transformers model", path)
-            : read_text(config_path, &config, err);
+    ls_status status = folder && lstat(config_path, &info) != 0 && access(path, X_OK) == 0
+                           ? refuse_folder(path, err)
+                           : read_text(config_path, &config, err);
     if (status == LS_OK && suggests)
         status = read_text(generation_path, &generation, err);
     if (status == LS_OK)

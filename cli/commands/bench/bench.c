@@ -11,7 +11,7 @@
 void ls_bench_log_sizes(const ls_options *sized)
 {
     if (!ls_options_given(sized, "max-model-len"))
-        ls_log(LS_LOG_INFO, "the benchmark's lengths need --max-model-len %d",
+        ls_log(LS_LOG_INFO, "the benchmark's lengths need --max-model-len %d, so that is used",
                sized->max_model_len);
 }
 
