@@ -23,3 +23,11 @@
         if (!strstr(err.message, (words)))                                                         \
             fail_msg("\"%s\" lacks \"%s\"", err.message, (words));                                 \
     } while (0)
+
+/* The range continues from *end. */
+static inline void expect_next(ls_range range, int32_t *end)
+{
+    assert_int_equal(range.first, *end);
+    assert_true(range.count >= 0);
+    *end += range.count;
+}

@@ -7,14 +7,6 @@ static int32_t draw(uint64_t seed, int which, int32_t most)
     return 1 + (int32_t)(ls_random(seed, which) % most);
 }
 
-/* The range continues from *end. */
-static void expect_next(ls_range range, int32_t *end)
-{
-    assert_int_equal(range.first, *end);
-    assert_true(range.count >= 0);
-    *end += range.count;
-}
-
 static void expect_sound_experts(const ls_config *config, bool by_expert, int rank_count)
 {
     const ls_mixture *experts = &config->experts;

@@ -79,13 +79,6 @@ static void test_unequal_cards_hold_what_even_shards_cannot(void **state)
     }
 }
 
-static void expect_next(ls_range range, int32_t *end)
-{
-    assert_int_equal(range.first, *end);
-    assert_true(range.count >= 0);
-    *end += range.count;
-}
-
 static void test_any_cards_cover_the_model_once(void **state)
 {
     (void)state;
