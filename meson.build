@@ -44,6 +44,12 @@ if not mpi.found()
   mpi = dependency('mpi', language: 'c', include_type: 'system')
 endif
 
+# A module or MPI's own folder may put GNU libiconv's header before glibc's.
+iconv = declare_dependency()
+if cc.has_header_symbol('iconv.h', '_LIBICONV_VERSION', dependencies: mpi)
+  iconv = declare_dependency(link_args: '-liconv', dependencies: mpi)
+endif
+
 # From the lowest floor up: a folder includes only those on floors below its own.
 subdir('common')
 subdir('checkpoint')

@@ -153,7 +153,7 @@ coordinator_sources = files(
   'tools/toolset.c',
 )
 
-coordinator_needs = [checkpoint, common, pcre2, transport, utf8proc, zlib]
+coordinator_needs = [checkpoint, common, iconv, pcre2, transport, utf8proc, zlib]
 coordinator = declare_dependency(
   link_with: static_library('coordinator', coordinator_sources, dependencies: coordinator_needs),
   dependencies: coordinator_needs,

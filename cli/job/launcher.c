@@ -61,18 +61,41 @@ ls_status ls_launcher_check(const ls_launch *launch, ls_error *err)
     return err->status;
 }
 
+/* Open MPI 5 tells a rank nothing of how its binding came about, so this reads mpirun's command
+ * line. Other hosts' ranks have a daemon for their parent, and keep their binding. */
+static bool is_bound_unasked_by_prterun(void)
+{
+    static const char *const choices[] = {"bind-to",        "map-by",   "cpu-set",
+                                          "cpu-list",       "rankfile", "_binding_policy",
+                                          "_mapping_policy"};
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/cmdline", getppid());
+    ls_buffer line = {0};
+    bool unasked = ls_file_read(path, 1 << 20, &line, &(ls_error){0}) == LS_OK &&
+                   strcmp(basename(ls_buffer_text(&line)), "prterun") == 0;
+    for (size_t i = 0; unasked && i < LS_COUNT(choices); i++)
+        unasked = !memmem(line.data, line.size, choices[i], strlen(choices[i]));
+    ls_buffer_free(&line);
+    return unasked;
+}
+
 void ls_launcher_unbind(void)
 {
-    static const char *const choices[] = {
-        "OMPI_MCA_hwloc_base_binding_policy", "OMPI_MCA_hwloc_base_cpu_set",
-        "OMPI_MCA_hwloc_base_cpu_list",       "OMPI_MCA_rmaps_base_mapping_policy",
-        "OMPI_MCA_rmaps_rank_file_path",      "OMPI_MCA_orte_rankfile"};
+    static const char *const choices[] = {"PRTE_MCA_hwloc_default_binding_policy",
+                                          "PRTE_MCA_hwloc_default_cpu_list",
+                                          "PRTE_MCA_rmaps_default_mapping_policy",
+                                          "OMPI_MCA_hwloc_base_binding_policy",
+                                          "OMPI_MCA_hwloc_base_cpu_set",
+                                          "OMPI_MCA_hwloc_base_cpu_list",
+                                          "OMPI_MCA_rmaps_base_mapping_policy",
+                                          "OMPI_MCA_rmaps_rank_file_path",
+                                          "OMPI_MCA_orte_rankfile"};
     for (size_t i = 0; i < LS_COUNT(choices); i++) {
         if (getenv(choices[i]))
             return;
     }
     cpu_set_t launchers;
-    if (getenv("OMPI_MCA_orte_bound_at_launch") &&
+    if ((getenv("OMPI_MCA_orte_bound_at_launch") || is_bound_unasked_by_prterun()) &&
         sched_getaffinity(getppid(), sizeof launchers, &launchers) == 0)
         sched_setaffinity(0, sizeof launchers, &launchers);
 }
@@ -86,6 +109,17 @@ int ls_launcher_terminal_columns(void)
     return size.ws_col ? size.ws_col : 80;
 }
 
+/* Of the mpirun on PATH, which need not be the loaded library's: 4, 5 or so; or 0. */
+static long mpirun_release(void)
+{
+    char line[128] = "";
+    FILE *output = popen("mpirun --version 2>/dev/null", "re");
+    const char *number = output && fgets(line, sizeof line, output) ? strstr(line, ") ") : NULL;
+    if (output)
+        pclose(output);
+    return number ? strtol(number + 2, NULL, 10) : 0;
+}
+
 static _Noreturn void become_mpirun(const ls_options *options, char *program, int ranks,
                                     const sigset_t *taken)
 {
@@ -96,6 +130,7 @@ static _Noreturn void become_mpirun(const ls_options *options, char *program, in
     setenv("OMPI_ALLOW_RUN_AS_ROOT", "1", 0);
     setenv("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1", 0);
     setenv("HOME", "/nonexistent", 0); /* With neither HOME nor a passwd entry, it crashes. */
+    setenv("OMPI_MCA_orte_execute_quiet", "1", 0); /* Open MPI 5 refuses --quiet. */
     /* It insists on finding ssh, even for one host. */
     if (!getenv("SLURM_JOB_ID"))
         setenv("OMPI_MCA_plm", "isolated", 0);
@@ -104,11 +139,16 @@ static _Noreturn void become_mpirun(const ls_options *options, char *program, in
     snprintf(count, sizeof count, "%d", ls_launcher_terminal_columns());
     setenv(COLUMNS_VARIABLE, count, 1); /* The ranks see only a pipe. */
     snprintf(count, sizeof count, "%d", ranks);
-    char *head[] = {"mpirun", "--quiet", "--oversubscribe", "--bind-to", "none", "-np",
-                    count,    program};
-    char **words = LS_NEW(char *, LS_COUNT(head) + options->argc);
-    memcpy(words, head, sizeof head);
-    memcpy(words + LS_COUNT(head), options->argv + 1, (options->argc - 1) * sizeof(char *));
+    char *head[] = {"mpirun", "--oversubscribe", "--bind-to", "none", "-np", count};
+    char **words = LS_NEW(char *, LS_COUNT(head) + 3 + options->argc), **next = words;
+    next = mempcpy(next, head, sizeof head);
+    /* Open MPI 5 holds back an unfinished line, and may then write it to the other stream. */
+    if (mpirun_release() >= 5) {
+        *next++ = "--output";
+        *next++ = ":raw";
+    }
+    *next++ = program;
+    memcpy(next, options->argv + 1, (options->argc - 1) * sizeof(char *));
     execvp(*words, words);
     _exit(NOT_STARTED);
 }
@@ -197,11 +237,11 @@ ls_status ls_launcher_relaunch(const ls_options *options, int ranks, ls_error *e
                        ranks);
     if (code == 128 + SIGUSR1 || code == 128 + SIGUSR2)
         return ls_fail(err, LS_ERR_INTERRUPTED, "a signal came during start-up; run it again");
-    if (code > 128) {
+    if (code > 128 && code < 128 + NSIG) {
         ls_log(LS_LOG_INFO, "the job ended on signal %d (%s)", code - 128, strsignal(code - 128));
         code = ls_status_exit_code(LS_ERR_RANK);
     }
-    if (code == 1)
+    if (code == 1 || code > 128)
         return ls_fail(err, LS_ERR_RANK,
                        "mpirun failed; to see why, run this command under mpirun -np %d", ranks);
     exit(code);
