@@ -1,7 +1,8 @@
 """usage: check_floors.py SOURCE...
 
-Checks that includes point down the floors, never up or sideways, and that MPI and CUDA stay in
-their folders. Paths are relative to the repository's root.
+Checks that includes point down the floors, never up or sideways, that MPI and CUDA stay in their
+folders, and that no two headers give a type the same name. Paths are relative to the repository's
+root.
 """
 
 import re
@@ -28,6 +29,7 @@ CONFINED = {
     r"kernels/.*": ("kernels/", "rank/", "cli/"),
 }
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])(.+?)[>"]')
+TYPE = re.compile(r"^} (ls_\w+);", re.MULTILINE)
 
 
 def fault(source: Path, header: str, quoted: bool) -> str | None:
@@ -49,6 +51,15 @@ def faults(source: Path) -> Iterator[str]:
             yield f"{source}:{number}: {message}"
 
 
+def namesakes(sources: list[Path]) -> Iterator[str]:
+    homes: dict[str, Path] = {}
+    for header in (path for path in sources if path.suffix == ".h"):
+        for name in TYPE.findall(header.read_text()):
+            if homes.setdefault(name, header) != header:
+                yield f"{header}: {name} is also a type of {homes[name]}; rename one"
+
+
 if __name__ == "__main__":
     sources = [path for path in map(Path, sys.argv[1:]) if path.parts[0] in FLOORS]
-    sys.exit("\n".join(message for source in sources for message in faults(source)) or 0)
+    messages = [message for source in sources for message in faults(source)]
+    sys.exit("\n".join([*messages, *namesakes(sources)]) or 0)

@@ -7,6 +7,7 @@
 #include "cli/options.h"
 #include "common/clock.h"
 #include "common/log.h"
+#include "common/thread.h"
 
 /* For a job that is being aborted: to answer clients, and then for the command to save its work. */
 #define REPLY_SECONDS 0.5
@@ -141,12 +142,9 @@ static void *run_errand(void *argument)
 ls_status ls_errand_start(ls_errand *self, ls_error *err)
 {
     set(&shared.running, true);
-    pthread_t thread;
-    int problem = pthread_create(&thread, NULL, run_errand, self);
-    if (problem)
-        return ls_fail(err, LS_ERR_RANK, "cannot start a thread: %s; raise ulimit -u",
-                       strerror(problem));
-    pthread_detach(thread);
+    ls_thread thread = {0};
+    LS_TRY(ls_thread_start(&thread, "ls-command", run_errand, self, err));
+    pthread_detach(thread.handle);
     return LS_OK;
 }
 

@@ -1,7 +1,6 @@
 #include "coordinator/front/front.h"
 
 #include <math.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -10,6 +9,7 @@
 #include "common/log.h"
 #include "common/memory.h"
 #include "common/random.h"
+#include "common/thread.h"
 #include "coordinator/front/describe.h"
 
 /* From another thread. */
@@ -30,7 +30,7 @@ struct ls_front {
     ls_front_backing backing; /* Its replicas are NULL while the model loads. */
     ls_ledger *ledger;
     ls_queue *orders;
-    pthread_t thread;
+    ls_thread thread;
     time_t created;
     double began;
     uint64_t seeds_drawn;
@@ -146,7 +146,8 @@ static ls_status expect_no_fields(ls_bytes packed, ls_refusal *refusal)
     if (packed.size > 4096 || ls_unpack(packed, few, &body, &refusal->error) != LS_OK)
         return ls_refuse(refusal, LS_ERROR_INVALID, "invalid_message", "body",
                          "this operation takes no body; leave it out");
-    ls_status status = ls_fields_read(LS_FORM_EMPTY, body, false, &(ls_fields){0}, refusal);
+    ls_status status =
+        ls_body_fields_read(LS_FORM_EMPTY, body, false, &(ls_body_fields){0}, refusal);
     json_decref(body);
     return status;
 }
@@ -306,15 +307,10 @@ ls_status ls_front_create(const ls_front_options *options, ls_front **out, ls_er
         .began = ls_clock_now(),
         .deadline = INFINITY,
     };
-    int failure = pthread_create(&self->thread, NULL, serve, self);
-    if (failure) {
-        ls_ledger_destroy(&self->ledger);
-        ls_queue_destroy(&self->orders, free);
-        free(self);
-        return ls_fail(err, LS_ERR_MEMORY, "cannot start a thread: %s; raise ulimit -u",
-                       strerror(failure));
+    if (ls_thread_start(&self->thread, "ls-front", serve, self, err) != LS_OK) {
+        ls_front_destroy(&self);
+        return err->status;
     }
-    pthread_setname_np(self->thread, "ls-front");
     *out = self;
     return LS_OK;
 }
@@ -354,7 +350,7 @@ void ls_front_destroy(ls_front **self)
     if (!*self)
         return;
     give(*self, &(order){.kind = ORDER_QUIT});
-    pthread_join((*self)->thread, NULL);
+    ls_thread_join(&(*self)->thread);
     ls_ledger_destroy(&(*self)->ledger);
     ls_queue_destroy(&(*self)->orders, free);
     free(*self);

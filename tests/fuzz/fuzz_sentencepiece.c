@@ -9,11 +9,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     json_t *config = json_object();
     ls_tokenizer *tokenizer = LS_NEW(ls_tokenizer, 1);
     ls_slice file = {(const char *)data, size};
-    if (ls_tokenizer_read_sentencepiece(tokenizer, file, config, &err) == LS_OK &&
-        ls_tokenizer_read_config(tokenizer, config, NULL, &err) == LS_OK &&
-        ls_tokenizer_finish(tokenizer, &err) == LS_OK)
-        use_tokenizer(tokenizer);
-    ls_tokenizer_destroy(&tokenizer);
-    json_decref(config);
+    finish_and_use(tokenizer, ls_tokenizer_read_sentencepiece(tokenizer, file, config, &err),
+                   config);
     return 0;
 }

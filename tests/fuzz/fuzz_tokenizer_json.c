@@ -16,11 +16,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         ls_json_parse(file.data + file.size + 1, size - file.size - 1, "config", &config, &err);
 
     ls_tokenizer *tokenizer = LS_NEW(ls_tokenizer, 1);
-    if (ls_tokenizer_read_json(tokenizer, file, &err) == LS_OK &&
-        ls_tokenizer_read_config(tokenizer, config, NULL, &err) == LS_OK &&
-        ls_tokenizer_finish(tokenizer, &err) == LS_OK)
-        use_tokenizer(tokenizer);
-    ls_tokenizer_destroy(&tokenizer);
-    json_decref(config);
+    finish_and_use(tokenizer, ls_tokenizer_read_json(tokenizer, file, &err), config);
     return 0;
 }

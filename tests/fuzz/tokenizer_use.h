@@ -22,3 +22,14 @@ static inline void use_tokenizer(const ls_tokenizer *tokenizer)
     ls_buffer_free(&out);
     free(tokens.ids);
 }
+
+/* `status` is that of reading its file. Takes over the tokenizer and the config. */
+static inline void finish_and_use(ls_tokenizer *tokenizer, ls_status status, json_t *config)
+{
+    ls_error err;
+    if (status == LS_OK && ls_tokenizer_read_config(tokenizer, config, NULL, &err) == LS_OK &&
+        ls_tokenizer_finish(tokenizer, &err) == LS_OK)
+        use_tokenizer(tokenizer);
+    ls_tokenizer_destroy(&tokenizer);
+    json_decref(config);
+}

@@ -9,7 +9,7 @@
 
 #define FILE_BYTES_MAX (16 << 20)
 
-static const ls_fields neutral = {
+static const ls_body_fields neutral = {
     .n = 1,
     .best_of = LS_UNSET,
     .max_tokens = LS_UNSET,
@@ -50,7 +50,7 @@ static ls_status parse_object(const char *text, const char *origin, json_t **out
 static ls_status apply(ls_defaults *self, const json_t *values, const char *origin, ls_error *err)
 {
     ls_refusal refusal;
-    if (ls_fields_read(LS_FORM_DEFAULTS, values, false, &self->fields, &refusal) != LS_OK)
+    if (ls_body_fields_read(LS_FORM_DEFAULTS, values, false, &self->fields, &refusal) != LS_OK)
         return ls_fail(err, LS_ERR_OPTION, "%s: %s", origin, refusal.error.message);
     if (json_is_number(json_object_get(values, "max_new_tokens")))
         self->tokens_max = (int32_t)self->fields.max_new_tokens;
@@ -102,7 +102,7 @@ ls_status ls_defaults_load(const ls_suggested_sampling *model, const ls_request_
                            ls_defaults *out, ls_error *err)
 {
     *out = (ls_defaults){.fields = neutral};
-    ls_fields *fields = &out->fields;
+    ls_body_fields *fields = &out->fields;
     fields->return_tokens_as_token_ids = settings->return_tokens_as_token_ids;
     fields->disable_any_whitespace = settings->disable_any_whitespace;
 

@@ -5,7 +5,7 @@
 #include "coordinator/front/settings.h"
 
 typedef struct ls_defaults {
-    ls_fields fields;
+    ls_body_fields fields;
     int32_t tokens_max;         /* For any answer, whatever the request asks; 0: no limit. */
     json_t *eos;                /* The eos_token_id of --generation-config's file, or NULL. */
     json_t *template_variables; /* Or NULL. */

@@ -19,7 +19,7 @@ enum {
 
 // clang-format off
 #define ROW(word, place, where, kind, low, high) \
-    {#word, where, LS_FIELD_##kind, offsetof(ls_fields, place), low, high, NULL, NULL}
+    {#word, where, LS_FIELD_##kind, offsetof(ls_body_fields, place), low, high, NULL, NULL}
 #define FLAG(name, forms) ROW(name, name, forms, BOOLEAN, 0, 0)
 #define INTEGER(name, forms, least, most) ROW(name, name, forms, INT64, least, most)
 #define VALUE(name, forms, type, most) ROW(name, given.name, forms, type, 0, most)

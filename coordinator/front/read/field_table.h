@@ -25,7 +25,7 @@ typedef struct ls_field_row {
     const char *name;
     unsigned forms;
     ls_field_type type;
-    ptrdiff_t offset;    /* In ls_fields; -1 if it is not kept. */
+    ptrdiff_t offset;    /* In ls_body_fields; -1 if it is not kept. */
     double least, most;  /* Of a number; `most` also bounds the size of any other value. */
     const char *neutral; /* The values that change nothing, as a JSON array ... */
     const char *reason;  /* ... and why there are no others. */

@@ -12,7 +12,7 @@
 #define INVALID(...) ls_refuse_value(refusal, row->name, __VA_ARGS__)
 
 /* The values read so far, by their row's offset: some fields have several spellings. */
-typedef const json_t *values_seen[sizeof(ls_fields)];
+typedef const json_t *values_seen[sizeof(ls_body_fields)];
 
 static bool are_equal(const json_t *a, const json_t *b)
 {
@@ -68,7 +68,7 @@ static ls_status check_shape(const ls_field_row *row, const json_t *value, ls_re
     return LS_OK;
 }
 
-static ls_status read_field(const ls_field_row *row, json_t *value, ls_fields *fields,
+static ls_status read_field(const ls_field_row *row, json_t *value, ls_body_fields *fields,
                             ls_refusal *refusal)
 {
     union {
@@ -175,7 +175,7 @@ static ls_status refuse_unknown(unsigned form, const char *name, ls_refusal *ref
 }
 
 static ls_status read_object(unsigned form, const json_t *object, bool lenient, values_seen seen,
-                             ls_fields *fields, ls_refusal *refusal)
+                             ls_body_fields *fields, ls_refusal *refusal)
 {
     const char *name;
     json_t *value;
@@ -199,8 +199,8 @@ static ls_status read_object(unsigned form, const json_t *object, bool lenient, 
     return LS_OK;
 }
 
-ls_status ls_fields_read(ls_form form, const json_t *body, bool lenient, ls_fields *fields,
-                         ls_refusal *refusal)
+ls_status ls_body_fields_read(ls_form form, const json_t *body, bool lenient,
+                              ls_body_fields *fields, ls_refusal *refusal)
 {
     if (!json_is_object(body))
         return ls_refuse(refusal, LS_ERROR_INVALID, "invalid_message", "body",

@@ -28,7 +28,7 @@ typedef struct ls_field_values {
 } ls_field_values;
 
 /* Scalars have their type and range. */
-typedef struct ls_fields {
+typedef struct ls_body_fields {
     ls_field_values given;
     ls_sampling sampling; /* As the client wrote them; see samplers.h. */
     int64_t n, best_of, max_tokens, max_completion_tokens, max_new_tokens, seed;
@@ -38,9 +38,9 @@ typedef struct ls_fields {
     bool ignore_eos, include_stop_str_in_output, add_special_tokens, skip_special_tokens;
     bool return_token_ids, return_tokens_as_token_ids, return_token_strs;
     bool json_object, disable_any_whitespace;
-} ls_fields;
+} ls_body_fields;
 
 /* Overwrites the fields that the body gives, so fill in the defaults first. With `lenient`, a name
  * that is not in the table is logged, once, and not refused. */
-ls_status ls_fields_read(ls_form form, const json_t *body, bool lenient, ls_fields *fields,
-                         ls_refusal *refusal);
+ls_status ls_body_fields_read(ls_form form, const json_t *body, bool lenient,
+                              ls_body_fields *fields, ls_refusal *refusal);

@@ -54,7 +54,8 @@ static ls_status encode(const ls_served *served, const char *text, size_t size, 
 }
 
 /* Keeps the last tokens and a BOS before them, or the first. Returns whether any were cut. */
-static bool truncate_tokens(const ls_served *served, const ls_fields *fields, ls_tokens *tokens)
+static bool truncate_tokens(const ls_served *served, const ls_body_fields *fields,
+                            ls_tokens *tokens)
 {
     size_t most = (size_t)fields->truncate_prompt_tokens;
     if (most == 0 || tokens->count <= most)
@@ -105,7 +106,7 @@ static void prepare_echo(const ls_tokenizer *tokenizer, const json_t *given, ls_
 }
 
 ls_status ls_prompt_from_value(const ls_served *served, const json_t *value, const char *param,
-                               const ls_fields *fields, size_t tokens_max, ls_prompt *out,
+                               const ls_body_fields *fields, size_t tokens_max, ls_prompt *out,
                                ls_refusal *refusal)
 {
     tokens_max = fields->truncate_prompt_tokens ? LS_TOKENIZED_MAX : tokens_max;
@@ -170,7 +171,7 @@ static void read_final_message(const json_t *body, ls_buffer *out)
     }
 }
 
-static void read_ending(const ls_served *served, const json_t *body, const ls_fields *fields,
+static void read_ending(const ls_served *served, const json_t *body, const ls_body_fields *fields,
                         const ls_buffer *prompt, ls_prompt *out)
 {
     read_final_message(body, &out->text);
@@ -182,8 +183,9 @@ static void read_ending(const ls_served *served, const json_t *body, const ls_fi
         ls_buffer_free(&out->text);
 }
 
-ls_status ls_prompt_from_chat(const ls_served *served, const json_t *body, const ls_fields *fields,
-                              size_t tokens_max, ls_prompt *out, ls_refusal *refusal)
+ls_status ls_prompt_from_chat(const ls_served *served, const json_t *body,
+                              const ls_body_fields *fields, size_t tokens_max, ls_prompt *out,
+                              ls_refusal *refusal)
 {
     LS_TRY(ls_require_tokenizer(served, "messages", refusal));
     ls_buffer text = {0};

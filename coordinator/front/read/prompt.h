@@ -20,10 +20,11 @@ typedef struct ls_prompt {
 /* Each refuses more than tokens_max tokens, unless the fields ask for truncation. The value is a
  * string, or an array of ids that the body has under `param`. */
 ls_status ls_prompt_from_value(const ls_served *served, const json_t *value, const char *param,
-                               const ls_fields *fields, size_t tokens_max, ls_prompt *out,
+                               const ls_body_fields *fields, size_t tokens_max, ls_prompt *out,
                                ls_refusal *refusal);
-ls_status ls_prompt_from_chat(const ls_served *served, const json_t *body, const ls_fields *fields,
-                              size_t tokens_max, ls_prompt *out, ls_refusal *refusal);
+ls_status ls_prompt_from_chat(const ls_served *served, const json_t *body,
+                              const ls_body_fields *fields, size_t tokens_max, ls_prompt *out,
+                              ls_refusal *refusal);
 
 void ls_prompt_free(ls_prompt *self);
 

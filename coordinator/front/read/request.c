@@ -23,12 +23,13 @@ static ls_status check_model(const ls_served *served, const json_t *model, ls_re
 }
 
 ls_status ls_request_fields(const ls_served *served, ls_form form, const json_t *body,
-                            ls_fields *fields, ls_refusal *refusal)
+                            ls_body_fields *fields, ls_refusal *refusal)
 {
     *fields = served->defaults.fields;
     fields->add_special_tokens = form == LS_FORM_COMPLETION || form == LS_FORM_TOKENIZE;
     fields->skip_special_tokens = form != LS_FORM_DETOKENIZE;
-    LS_TRY(ls_fields_read(form, body, served->settings.ignore_unknown_fields, fields, refusal));
+    LS_TRY(
+        ls_body_fields_read(form, body, served->settings.ignore_unknown_fields, fields, refusal));
     const char *needed = form & (LS_FORM_CHAT | LS_FORM_TOKENIZE_CHAT) ? "messages"
                          : form == LS_FORM_DETOKENIZE                  ? "tokens"
                                                                        : "prompt";
@@ -38,7 +39,7 @@ ls_status ls_request_fields(const ls_served *served, ls_form form, const json_t 
     return check_model(served, fields->given.model, refusal);
 }
 
-static ls_status check_together(const ls_fields *fields, bool chat, ls_refusal *refusal)
+static ls_status check_together(const ls_body_fields *fields, bool chat, ls_refusal *refusal)
 {
     if (fields->given.stream_options && !fields->stream)
         return ls_refuse_value(refusal, "stream_options",
@@ -66,7 +67,7 @@ static ls_status check_together(const ls_fields *fields, bool chat, ls_refusal *
 /* Settles the fields that depend on others. */
 static void reconcile(ls_request *self, const ls_served *served, int64_t seed)
 {
-    ls_fields *fields = &self->fields;
+    ls_body_fields *fields = &self->fields;
     if (self->chat)
         fields->top_logprobs = fields->logprobs ? LS_MAX(fields->top_logprobs, 0) : LS_UNSET;
     fields->logprobs = fields->top_logprobs != LS_UNSET;
@@ -171,7 +172,7 @@ static ls_status check_prompt(const ls_request *self, const ls_served *served,
 static ls_status read_prompts(ls_request *self, const ls_served *served, const json_t *body,
                               ls_refusal *refusal)
 {
-    const ls_fields *fields = &self->fields;
+    const ls_body_fields *fields = &self->fields;
     const json_t *first = json_array_get(fields->given.prompt, 0);
     bool several = json_is_string(first) || json_is_array(first);
     size_t count = several ? json_array_size(fields->given.prompt) : 1;
@@ -225,7 +226,7 @@ static ls_status read_labels(ls_request *self, ls_refusal *refusal)
 static ls_status fill(ls_request *self, const ls_served *served, const json_t *body, int64_t seed,
                       bool may_compile, ls_refusal *refusal)
 {
-    ls_fields *fields = &self->fields;
+    ls_body_fields *fields = &self->fields;
     LS_TRY(ls_request_fields(served, self->chat ? LS_FORM_CHAT : LS_FORM_COMPLETION, body, fields,
                              refusal));
     LS_TRY(check_together(fields, self->chat, refusal));

@@ -13,8 +13,8 @@
 typedef struct ls_request {
     ls_served served; /* A view. */
     bool chat;
-    bool open_ended;  /* Without max_tokens it may fill the context: a chat, or a null given. */
-    ls_fields fields; /* With defaults filled in. Its json_t are NULL. */
+    bool open_ended; /* Without max_tokens it may fill the context: a chat, or a null given. */
+    ls_body_fields fields; /* With defaults filled in. Its json_t are NULL. */
     ls_samplers samplers;
     ls_toolset tools;
     ls_grammar *grammar;       /* Or NULL. */
@@ -36,7 +36,7 @@ ls_status ls_request_read(const ls_served *served, bool chat, const json_t *body
 
 /* The first step of that, for any form: the defaults, the body's fields, and the model's name. */
 ls_status ls_request_fields(const ls_served *served, ls_form form, const json_t *body,
-                            ls_fields *fields, ls_refusal *refusal);
+                            ls_body_fields *fields, ls_refusal *refusal);
 
 /* How many tokens a choice of this prompt may sample. */
 int32_t ls_request_max_tokens(const ls_request *self, const ls_prompt *prompt);

@@ -35,7 +35,7 @@ static ls_status check_settings(const ls_sampling *given, ls_refusal *refusal)
     return LS_OK;
 }
 
-static ls_sampling sampling_of(const ls_fields *fields, int32_t vocabulary)
+static ls_sampling sampling_of(const ls_body_fields *fields, int32_t vocabulary)
 {
     ls_sampling made = fields->sampling;
     made.seed = (uint64_t)fields->seed;
@@ -223,7 +223,7 @@ static ls_token_lists view(const ls_samplers *self)
     };
 }
 
-ls_status ls_samplers_read(const ls_served *served, const ls_fields *fields, ls_samplers *out,
+ls_status ls_samplers_read(const ls_served *served, const ls_body_fields *fields, ls_samplers *out,
                            ls_refusal *refusal)
 {
     const ls_field_values *given = &fields->given;

@@ -11,7 +11,7 @@ typedef struct ls_samplers {
     ls_buffer biases, bad_words;
 } ls_samplers;
 
-ls_status ls_samplers_read(const ls_served *served, const ls_fields *fields, ls_samplers *out,
+ls_status ls_samplers_read(const ls_served *served, const ls_body_fields *fields, ls_samplers *out,
                            ls_refusal *refusal);
 
 /* About what a copy of the lists takes, in bytes. */

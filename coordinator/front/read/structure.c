@@ -18,7 +18,7 @@ static bool has_type(const json_t *response_format, const char *name)
     return json_string_length(type) == strlen(name) && strcmp(json_string_value(type), name) == 0;
 }
 
-static bool asks_format(const ls_fields *fields)
+static bool asks_format(const ls_body_fields *fields)
 {
     const ls_field_values *given = &fields->given;
     /* Front ends send an empty grammar for none. */
@@ -120,7 +120,7 @@ static const char *spelling(const json_t *body, const json_t *value, const char 
 }
 
 static ls_status read_format(format *self, ls_specs *specs, const json_t *body,
-                             const ls_fields *fields, ls_refusal *refusal)
+                             const ls_body_fields *fields, ls_refusal *refusal)
 {
     const ls_field_values *given = &fields->given;
     if (given->json)
@@ -218,7 +218,7 @@ static ls_status compile(const ls_served *served, ls_specs *specs, const json_t 
 ls_status ls_structure_compile(const ls_served *served, const json_t *body, ls_request *request,
                                ls_refusal *refusal)
 {
-    const ls_fields *fields = &request->fields;
+    const ls_body_fields *fields = &request->fields;
     ls_specs specs = {.whitespace = json_string_value(fields->given.whitespace_pattern)};
     if (!specs.whitespace && fields->disable_any_whitespace)
         specs.whitespace = "";

@@ -30,7 +30,7 @@ ls_status ls_answer_tokenize(const ls_served *served, const json_t *body, ls_buf
                              ls_refusal *refusal)
 {
     bool chat = json_object_get(body, "messages");
-    ls_fields fields;
+    ls_body_fields fields;
     LS_TRY(ls_request_fields(served, chat ? LS_FORM_TOKENIZE_CHAT : LS_FORM_TOKENIZE, body, &fields,
                              refusal));
     ls_prompt prompt = {0};
@@ -67,7 +67,7 @@ static ls_status pack_detokenized(const ls_served *served, const ls_tokens *toke
 ls_status ls_answer_detokenize(const ls_served *served, const json_t *body, ls_buffer *out,
                                ls_refusal *refusal)
 {
-    ls_fields fields;
+    ls_body_fields fields;
     LS_TRY(ls_request_fields(served, LS_FORM_DETOKENIZE, body, &fields, refusal));
     LS_TRY(ls_require_tokenizer(served, "tokens", refusal));
     ls_tokens tokens = {0};

@@ -61,7 +61,7 @@ static void add_score(const ls_events *events, const ls_event_token *token, int3
 
 static void add_scored(ls_choice *self, const ls_events *events, const ls_event_token *token)
 {
-    const ls_fields *fields = &self->request->fields;
+    const ls_body_fields *fields = &self->request->fields;
     self->scored_count++;
     if (echoes_scores(self->request))
         add_score(events, token, self->prompt->offsets[self->scored_count], fields->top_logprobs,
@@ -151,7 +151,7 @@ static bool is_reasoning(const ls_choice *self)
 static void add_sampled(ls_choice *self, const ls_events *events, const ls_event_token *token,
                         bool is_stop_id)
 {
-    const ls_fields *fields = &self->request->fields;
+    const ls_body_fields *fields = &self->request->fields;
     self->sampled_count++;
     self->logprob += token->logprob;
     ls_buffer_append(&self->tokens, &token->token, sizeof token->token);

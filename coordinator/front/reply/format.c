@@ -251,7 +251,7 @@ int ls_choice_member_count(const ls_choice *choice)
 
 void ls_choice_pack_members(const ls_choice *choice, ls_buffer *out)
 {
-    const ls_fields *fields = &choice->request->fields;
+    const ls_body_fields *fields = &choice->request->fields;
     if (choice->request->chat) {
         ls_pack_text(out, fields->stream ? "delta" : "message");
         pack_message(choice, out);

@@ -63,7 +63,7 @@ ls_sequence_spec ls_generation_spec(const ls_generation *self, int32_t choice)
 {
     const ls_request *request = self->request;
     const ls_prompt *prompt = self->choices[choice].prompt;
-    const ls_fields *fields = &request->fields;
+    const ls_body_fields *fields = &request->fields;
     bool scored = (fields->echo && fields->logprobs) || fields->prompt_logprobs != LS_UNSET;
     ls_sequence_spec spec = {
         .prompt = prompt->tokens.ids,
@@ -129,7 +129,7 @@ static void pack_index(int32_t index, int other_members, ls_buffer *out)
 
 static void pack_chunk(const ls_generation *self, const ls_choice *choice, ls_buffer *out)
 {
-    const ls_fields *fields = &self->request->fields;
+    const ls_body_fields *fields = &self->request->fields;
     pack_head(self, 1, fields->include_usage, out);
     pack_index(choice->index, ls_choice_member_count(choice), out);
     ls_choice_pack_members(choice, out);
