@@ -8,6 +8,7 @@
 #include "cli/job/ending.h"
 #include "cli/job/http.h"
 #include "cli/job/model_files.h"
+#include "cli/job/older_cards.h"
 #include "cli/job/speculation.h"
 #include "cli/job/step_loop.h"
 #include "common/log.h"
@@ -131,7 +132,9 @@ static ls_status preflight(job *self, ls_error *err)
     ls_dtype dtype;
     LS_TRY(ls_device_choose(&self->device, session, err));
     LS_TRY(ls_dtype_choose(options->dtype, &self->config, self->device.is_gpu, &dtype, err));
-    LS_TRY(ls_device_open(&self->device, session, &self->config, dtype, err));
+    LS_TRY(ls_older_cards_adapt(&self->device, session, &self->config, &dtype, err));
+    LS_TRY(ls_device_open(&self->device, session, dtype, err));
+    ls_older_cards_note(&self->device, session->world);
     return ls_device_connect(&self->device, session, err);
 }
 

@@ -38,6 +38,7 @@ cli_sources = files(
   'job/http.c',
   'job/launcher.c',
   'job/model_files.c',
+  'job/older_cards.c',
   'job/placement/cpus.c',
   'job/placement/placement.c',
   'job/placement/topology.c',

@@ -16,7 +16,7 @@
 #include "kernels/products.h"
 
 /* The plugin and the program must agree on this; raise it when what they share changes. */
-#define LS_BACKEND_VERSION 6
+#define LS_BACKEND_VERSION 7
 
 typedef struct ls_backend_options {
     /* CUDA: of weights, activations and the KV cache; 16 bits. CPU: of the KV cache alone. */
@@ -50,6 +50,7 @@ typedef struct ls_device_info {
     bool fp8_products;     /* Norms and products may be asked to round. */
     size_t memory_total, memory_free; /* At the time of the call. */
     ls_direct_sums direct_sums;
+    int capability, code_capability; /* A card's, and that for which its kernels were written. */
 } ls_device_info;
 
 /* This rank's share of attention. Query head h reads KV head h / (heads / kv_heads). */
@@ -192,6 +193,8 @@ typedef struct ls_backend_ops {
 
     /* How many devices open could use. Fails, with the cause, rather than counting none. */
     ls_status (*count_devices)(int *count, ls_error *err);
+    /* Optional. A device's compute capability, without opening it. */
+    ls_status (*read_capability)(int device, int *capability, ls_error *err);
     ls_status (*open)(const ls_backend_options *options, void **context, ls_error *err);
     /* Optional. Sets up collectives between devices; all ranks call it, if there are several. */
     ls_status (*connect)(void *context, ls_error *err);
@@ -283,9 +286,5 @@ typedef struct ls_backend {
     void *context;
 } ls_backend;
 
+/* CUDA's, `ls_backend_cuda`, comes from kernels/plugin.h. */
 extern const ls_backend_ops ls_backend_cpu;
-
-/* Opens the plugin liblockstep-cuda.so, from beside the program, ../lib/lockstep or the build's
- * kernels/cuda, and returns its table `ls_backend_cuda`. It stays loaded. Fails, with the cause,
- * if it is missing, lacks a library or is of another version. */
-ls_status ls_backend_load_cuda(const ls_backend_ops **out, ls_error *err);

@@ -136,7 +136,7 @@ static ls_status check_devices(json_t *list, ls_session *session, ls_device *dev
 {
     const ls_world *world = session->world;
     LS_TRY(ls_device_choose(device, session, err));
-    LS_TRY(ls_device_open(device, session, NULL, device->is_gpu ? LS_BF16 : LS_F32, err));
+    LS_TRY(ls_device_open(device, session, device->is_gpu ? LS_BF16 : LS_F32, err));
     for (int rank = 0; rank < world->size; rank++) {
         char name[32], *text = ls_placement_describe(world, rank);
         snprintf(name, sizeof name, "rank %d", rank);

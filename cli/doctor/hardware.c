@@ -4,17 +4,17 @@
 
 #include "cli/doctor/checks.h"
 #include "cli/job/placement/topology.h"
-#include "kernels/backend.h"
-#include "kernels/probe/probe.h"
+#include "kernels/capability.h"
+#include "kernels/plugin.h"
 
 #define GIBIBYTE 0x1p30
 #define NVIDIA 0x10DE
 #define DISPLAY_CLASS 0x03
-#define CAPABILITY_MIN 80
 #define FREE_SHARE_MIN 0.9 /* The default of --gpu-memory-utilization. */
 
 typedef struct hardware {
     hwloc_topology_t topology; /* NULL if it cannot be read. */
+    ls_plugins plugins;
     ls_finding_level
         absence; /* How bad it is to lack the driver, a card, the plugin or a library. */
 } hardware;
@@ -73,8 +73,9 @@ static void append_place(ls_buffer *out, hwloc_topology_t topology, const char *
     ls_buffer_append_format(out, ", near CPUs %s", cpus);
 }
 
-static void check_card(json_t *list, const hardware *self, int index, const ls_probe_card *card)
+static void check_card(json_t *list, const hardware *self, const ls_probe_driver *driver, int index)
 {
+    const ls_probe_card *card = &driver->cards[index];
     char name[32];
     snprintf(name, sizeof name, "GPU %d", index);
     ls_finding finding = {.check = name};
@@ -87,9 +88,18 @@ static void check_card(json_t *list, const hardware *self, int index, const ls_p
     ls_buffer_append_format(&text, ", %s, bus %s", card->uuid, card->bus);
     append_place(&text, self->topology, card->bus);
 
-    if (card->capability < CAPABILITY_MIN) {
+    const char *lacks = ls_capability_note(card->capability);
+    if (lacks && card->capability >= LS_CAPABILITY_MIN)
+        ls_buffer_append_format(&text, "; it %s", lacks);
+
+    ls_error unserved;
+    if (card->capability < LS_CAPABILITY_MIN) {
         finding.level = LS_FINDING_PROBLEM;
-        finding.cure = "8.0 is needed; leave this card out of CUDA_VISIBLE_DEVICES";
+        finding.cure = "6.0 is needed; leave this card out of CUDA_VISIBLE_DEVICES";
+    } else if (self->plugins.count > 0 &&
+               ls_plugins_check(&self->plugins, driver, card, &unserved) != LS_OK) {
+        finding.level = LS_FINDING_PROBLEM;
+        finding.cure = unserved.message;
     } else if (card->compute_mode == LS_PROBE_PROHIBITED) {
         finding.level = LS_FINDING_PROBLEM;
         finding.cure = "its compute mode is Prohibited; have root run nvidia-smi -c DEFAULT";
@@ -155,7 +165,7 @@ static void check_driver(json_t *list, void *context)
                     *driver.version ? driver.version : "of unknown version (no NVML)",
                     driver.cuda_version / 1000, driver.cuda_version % 1000 / 10);
     for (int i = 0; i < driver.card_count; i++)
-        check_card(list, self, i, &driver.cards[i]);
+        check_card(list, self, &driver, i);
     if (driver.card_count > 1)
         check_peers(list, &driver);
 }
@@ -178,9 +188,11 @@ static void check_plugin(json_t *list, void *context)
     const ls_backend_ops *ops;
     ls_error err = {0};
     int count = 0;
-    if (ls_backend_load_cuda(&ops, &err) == LS_OK && ops->count_devices(&count, &err) == LS_OK)
-        ls_findings_add(list, (ls_finding){.check = "CUDA plugin"}, "loads, and sees %d card%s",
-                        count, count == 1 ? "" : "s");
+    ls_plugin loaded;
+    if (ls_plugin_load(&ops, &loaded, &err) == LS_OK && ops->count_devices(&count, &err) == LS_OK)
+        ls_findings_add(list, (ls_finding){.check = "CUDA plugin"},
+                        "%s; it loads, and sees %d card%s", loaded.title, count,
+                        count == 1 ? "" : "s");
     else
         ls_findings_add_message(list, "CUDA plugin", self->absence, err.message);
     check_library(list, self, "NCCL", ls_probe_nccl_version);
@@ -205,6 +217,7 @@ static bool check_gpus(json_t *list, hardware *self, double seconds)
 bool ls_doctor_check_hardware(json_t *list, const ls_options *options)
 {
     hardware self = {.topology = ls_topology_load()};
+    ls_plugins_find(&self.plugins);
     /* Only a warning: a login node, or a job that asked for no GPU, has cards that it cannot use.
      */
     bool has_cards = check_topology(list, self.topology) > 0;

@@ -10,7 +10,7 @@
 #include "cli/job/proof.h"
 #include "common/log.h"
 #include "common/memory.h"
-#include "kernels/probe/probe.h"
+#include "kernels/plugin.h"
 
 #define SPIN_SECONDS 0.002 /* For a rank that has a core to itself. */
 
@@ -22,7 +22,7 @@ ls_status ls_device_choose(ls_device *self, ls_session *session, ls_error *err)
 
     const ls_backend_ops *cuda;
     ls_error mine = {0};
-    if (ls_backend_load_cuda(&cuda, &mine) == LS_OK)
+    if (ls_plugin_load(&cuda, NULL, &mine) == LS_OK)
         cuda->count_devices(&self->card_count, &mine);
     ls_world *world = session->world;
     ls_error *all = LS_NEW(ls_error, world->size);
@@ -140,15 +140,6 @@ static ls_status introduce(const ls_device *self, ls_session *session, ls_error 
     return LS_OK;
 }
 
-/* Whether --deterministic costs next to nothing, if the card is a Hopper. */
-static bool determinism_is_free(const ls_device *self, const ls_session *session,
-                                const ls_config *config)
-{
-    return self->is_gpu && config && !ls_quantization_name(&config->quantization) &&
-           config->experts.count == 0 && ls_dtype_size(self->options.cache_dtype) != 1 &&
-           session->world->grid.tensor_ranks == 1 && !session->options->enable_lora;
-}
-
 static ls_status open_backend(ls_device *self, ls_error *err)
 {
     void *context;
@@ -158,21 +149,7 @@ static ls_status open_backend(ls_device *self, ls_error *err)
     return LS_OK;
 }
 
-/* Only an open card tells whether it has Hopper's kernels, as FP8 products are. */
-static ls_status open_deterministic_if_free(ls_device *self, ls_error *err)
-{
-    self->options.deterministic = true;
-    LS_TRY(open_backend(self, err));
-    if (self->info.fp8_products)
-        return LS_OK;
-    self->backend.ops->close(self->backend.context);
-    self->backend.context = NULL;
-    self->options.deterministic = false;
-    return open_backend(self, err);
-}
-
-ls_status ls_device_open(ls_device *self, ls_session *session, const ls_config *config,
-                         ls_dtype dtype, ls_error *err)
+ls_status ls_device_open(ls_device *self, ls_session *session, ls_dtype dtype, ls_error *err)
 {
     ls_world *world = session->world;
     const char *asked = session->options->dtype;
@@ -194,11 +171,7 @@ ls_status ls_device_open(ls_device *self, ls_session *session, const ls_config *
     LS_TRY(ls_session_check(session, err));
     LS_TRY(place(self, session, err));
     self->backend.ops = ls_fault_hook_backend(self->backend.ops);
-    if (!ls_options_given(session->options, "deterministic") &&
-        determinism_is_free(self, session, config))
-        LS_TRY(open_deterministic_if_free(self, err));
-    else
-        LS_TRY(open_backend(self, err));
+    LS_TRY(open_backend(self, err));
     LS_TRY(ls_session_check(session, err));
 
     self->sharers = world->local_size;

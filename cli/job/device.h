@@ -1,7 +1,6 @@
 /* cli/job/device.h: gives each rank its device, and proves that they can talk. Every function but
  * close is collective; call them in this order. */
 #pragma once
-#include "checkpoint/config.h"
 #include "cli/job/placement/placement.h"
 #include "kernels/backend.h"
 
@@ -21,10 +20,8 @@ typedef struct ls_device {
 /* Sets is_gpu, which is the same on all ranks, from --device. */
 ls_status ls_device_choose(ls_device *self, ls_session *session, ls_error *err);
 
-/* Binds the rank, opens the backend, refuses ranks that share a card unasked, and logs the map.
- * config is NULL if no model is to run. */
-ls_status ls_device_open(ls_device *self, ls_session *session, const ls_config *config,
-                         ls_dtype dtype, ls_error *err);
+/* Binds the rank, opens the backend, refuses ranks that share a card unasked, and logs the map. */
+ls_status ls_device_open(ls_device *self, ls_session *session, ls_dtype dtype, ls_error *err);
 
 /* Connects the backends, without peer-to-peer access if that proves faulty, and checks what a
  * broadcast and an all-reduce deliver. */

@@ -16,6 +16,7 @@
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/memory.h"
+#include "kernels/plugin.h"
 
 #define PROOF_SECONDS 15 /* Leaves time for the retry within 20. */
 #define GAP_MAX 0.4      /* A longer pause, as of a suspended job, counts as this long. */
@@ -126,7 +127,7 @@ static ls_status try_links(child *self, ls_error *err)
 
     ls_backend backend = {.ops = &ls_backend_cpu};
     if (task->on_gpu)
-        LS_TRY(ls_backend_load_cuda(&backend.ops, err));
+        LS_TRY(ls_plugin_load(&backend.ops, NULL, err));
     backend.ops = ls_fault_hook_backend(backend.ops);
     ls_backend_options options = {.dtype = (ls_dtype)task->dtype,
                                   .device = task->device,

@@ -1,6 +1,5 @@
 /* kernels/cuda/backend.cu: opens a card, launches on it, and exports the table. */
 #include <cstdio>
-#include <cstdlib>
 
 #include "kernels/cuda/adapters/adapters.cuh"
 #include "kernels/cuda/operations.cuh"
@@ -9,8 +8,6 @@ namespace ls
 {
 namespace
 {
-
-constexpr int CAPABILITY_MIN = 80;
 
 const char *cure_for(cudaError_t code)
 {
@@ -40,8 +37,11 @@ const char *cure_for(cudaError_t code)
 
 __global__ void spin_forever(volatile uint64_t *never)
 {
-    while (*never != UINT64_MAX)
+    while (*never != UINT64_MAX) {
+#if LS_GENERATION >= 70
         __nanosleep(1000000);
+#endif
+    }
 }
 
 ls_status stall(void *context, ls_error *err)
@@ -54,26 +54,6 @@ ls_status stall(void *context, ls_error *err)
 ls_status count_devices(int *count, ls_error *err)
 {
     return cuda_status(cudaGetDeviceCount(count), "looking for a GPU", err);
-}
-
-/* LOCKSTEP_CUDA_CAPABILITY=80 makes a newer card take an older one's kernels, to test them. */
-ls_status choose_kernels(device &self, ls_error *err)
-{
-    int capability = self.properties.major * 10 + self.properties.minor;
-    if (const char *pretended = getenv("LOCKSTEP_CUDA_CAPABILITY"))
-        capability = LS_MIN(capability, atoi(pretended));
-    if (capability < CAPABILITY_MIN)
-        return ls_fail(err, LS_ERR_OPTION,
-                       "%s has compute capability %d.%d, and 8.0 is needed; use a newer card or "
-                       "--device cpu",
-                       self.properties.name, capability / 10, capability % 10);
-
-    /* Code compiled for an older card runs on a newer one, but does not await its inputs. */
-    cudaFuncAttributes compiled;
-    LS_CUDA(cudaFuncGetAttributes(&compiled, spin_forever));
-    self.overlaps = capability >= 90 && compiled.ptxVersion >= 90 && !self.options.general_only;
-    self.hopper = capability == 90 && !self.options.general_only;
-    return LS_OK;
 }
 
 ls_status start(device &self, ls_error *err)
@@ -156,8 +136,11 @@ ls_status open_drafter(void *context, const ls_backend_shape *shape, void **out,
 void describe(void *context, ls_device_info *out)
 {
     device &self = device_of(context);
-    *out = {
-        .activations = self.options.dtype, .fp8_products = self.hopper, .direct_sums = self.direct};
+    *out = {.activations = self.options.dtype,
+            .fp8_products = self.hopper,
+            .direct_sums = self.direct,
+            .capability = self.capability,
+            .code_capability = self.generation};
     snprintf(out->name, sizeof out->name, "%.127s", self.properties.name);
     char *at = stpcpy(out->id, "GPU");
     for (int i = 0; i < 16; i++) {
@@ -185,8 +168,9 @@ ls_status prepare_kernel(card &self, const void *kernel, ls_error *err)
 {
     cudaFuncAttributes compiled;
     LS_CUDA(cudaFuncGetAttributes(&compiled, kernel));
-    int room = self.properties.sharedMemPerBlockOptin - compiled.sharedSizeBytes;
-    LS_CUDA(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, room));
+    int room = self.shared_bytes - compiled.sharedSizeBytes;
+    if (self.shared_bytes > self.properties.sharedMemPerBlock)
+        LS_CUDA(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, room));
     if (self.overlaps)
         LS_CUDA(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
                                      cudaSharedmemCarveoutMaxShared));
@@ -234,6 +218,7 @@ extern "C" __attribute__((visibility("default"))) const ls_backend_ops ls_backen
     .version = LS_BACKEND_VERSION,
     .name = "cuda",
     .count_devices = ls::count_devices,
+    .read_capability = ls::read_capability,
     .open = ls::open,
     .connect = ls::connect,
     .configure = ls::configure,

@@ -1,14 +1,14 @@
 /* kernels/cuda/card.cuh: one open card, and how kernels are launched on it: all that a product
  * needs. The plugin never logs: every failure goes back in an ls_error. */
 #pragma once
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
 #include <cuda_runtime.h>
 
 #include <cmath>
 #include <cstring>
 #include <unordered_set>
 #include <vector>
+
+#include "kernels/cuda/generation.cuh"
 
 extern "C" {
 #include "common/status.h"
@@ -24,9 +24,12 @@ struct card {
     ls_dtype dtype; /* Like the next two, as in ls_backend_options. */
     bool general_only, deterministic;
     cudaDeviceProp properties;
-    bool hopper;   /* The kernels for sm_90a may run. */
-    bool overlaps; /* A kernel may start before the one ahead of it ends. */
-    bool chained;  /* The next kernel may do so. */
+    int capability;      /* The card's, or that of the one that it imitates. */
+    int generation;      /* GENERATION in the code that it runs. */
+    size_t shared_bytes; /* The most for a block. */
+    bool hopper;         /* The kernels for sm_90a may run. */
+    bool overlaps;       /* A kernel may start before the one ahead of it ends. */
+    bool chained;        /* The next kernel may do so. */
     cudaStream_t stream;
     std::unordered_set<const void *> prepared_kernels;
     std::vector<void *> owned; /* Device memory that close frees. */
@@ -35,6 +38,11 @@ struct card {
     unsigned *product_arrivals;
     cublas_state *cublas;
 };
+
+/* Both heed LOCKSTEP_CUDA_CAPABILITY. The second needs the current device's properties, and fills
+ * in the fields from there to `overlaps`. */
+ls_status read_capability(int index, int *capability, ls_error *err);
+ls_status choose_kernels(card &self, ls_error *err);
 
 /* Turns a failure into cause and cure. */
 ls_status cuda_status(cudaError_t code, const char *what, ls_error *err);

@@ -1,18 +1,14 @@
 /* kernels/cuda/primitives.cuh: device code that every kernel may use, on any supported card. */
 #pragma once
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-
 #include <cstdint>
-#include <type_traits>
+
+#include "kernels/cuda/generation.cuh"
 
 namespace ls
 {
 
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xFFFFFFFFu;
-
-template <class T> constexpr bool is_bf16 = std::is_same_v<T, __nv_bfloat16>;
 
 /* Lets the next kernel start, once every block of this one has called it or ended. */
 __device__ inline void admit_next()
@@ -65,11 +61,18 @@ __device__ inline bool arrives_last(unsigned *arrivals, unsigned count)
 {
     __syncthreads();
     unsigned before = count;
-    if (threadIdx.x == 0)
+    if (threadIdx.x == 0) {
+#if LS_GENERATION >= 70
         asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
                      : "=r"(before)
                      : "l"(arrivals), "r"(count - 1)
                      : "memory");
+#else
+        __threadfence();
+        before = atomicInc(arrivals, count - 1);
+        __threadfence();
+#endif
+    }
     return __syncthreads_or(before == count - 1);
 }
 
@@ -82,6 +85,30 @@ template <class T> __device__ inline uint32_t pack_pair(float low, float high)
         __half2 pair = __floats2half2_rn(low, high);
         return reinterpret_cast<uint32_t &>(pair);
     }
+}
+
+template <class T> __device__ inline float2 unpack_pair(uint32_t pair)
+{
+    if constexpr (is_bf16<T>)
+        return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xFFFF0000)};
+    else
+        return __half22float2(reinterpret_cast<__half2 &>(pair));
+}
+
+template <class T> __device__ inline void unpack_pairs(const uint32_t *pairs, int count, float *to)
+{
+#pragma unroll
+    for (int i = 0; i < count; i++) {
+        const float2 both = unpack_pair<T>(pairs[i]);
+        to[2 * i] = both.x;
+        to[2 * i + 1] = both.y;
+    }
+}
+
+template <class T> __device__ inline void unpack_chunk(uint4 eight, float *to)
+{
+    const uint32_t pairs[] = {eight.x, eight.y, eight.z, eight.w};
+    unpack_pairs<T>(pairs, 4, to);
 }
 
 /* Elements that are loaded and stored as one. */
@@ -116,6 +143,49 @@ template <int LANES = WARP> __device__ inline float warp_sum(float value)
 template <int LANES = WARP> __device__ inline float warp_max(float value)
 {
     return warp_reduce<LANES>(value, [](float a, float b) { return fmaxf(a, b); });
+}
+
+#if LS_GENERATION >= 80
+#define LS_REDUX(name, join, value) __reduce_##name##_sync(ALL_LANES, value)
+#else
+#define LS_REDUX(name, join, value) warp_reduce(value, [](auto a, auto b) { return join; })
+#endif
+
+template <class Integer> __device__ inline Integer warp_total(Integer value)
+{
+    return LS_REDUX(add, a + b, value);
+}
+
+template <class Integer> __device__ inline Integer warp_greatest(Integer value)
+{
+    return LS_REDUX(max, max(a, b), value);
+}
+
+template <class Integer> __device__ inline Integer warp_least(Integer value)
+{
+    return LS_REDUX(min, min(a, b), value);
+}
+
+/* Sums COUNT values over each aligned group of LANES lanes, and deals them out: the group's first
+ * lanes are left with the first KEPT, and so on. Lanes that get the same values have one term each
+ * of their sums. */
+template <int LANES, int KEPT, int COUNT>
+__device__ inline void scatter_sums(float (&values)[COUNT])
+{
+    if constexpr (COUNT > KEPT) {
+        const bool upper = threadIdx.x & LANES / 2;
+        float half[COUNT / 2];
+#pragma unroll
+        for (int i = 0; i < COUNT / 2; i++) {
+            const float low = values[i], high = values[COUNT / 2 + i];
+            half[i] =
+                (upper ? high : low) + __shfl_xor_sync(ALL_LANES, upper ? low : high, LANES / 2);
+        }
+        scatter_sums<LANES / 2, KEPT>(half);
+#pragma unroll
+        for (int i = 0; i < KEPT; i++)
+            values[i] = half[i];
+    }
 }
 
 /* Every thread gets the result. Zero must be neutral to join. */
@@ -159,15 +229,25 @@ template <class T> using pair_of = std::conditional_t<is_bf16<T>, __nv_bfloat162
 
 template <class T> __device__ inline uint32_t pair_subtract(uint32_t a, uint32_t b)
 {
-    pair_of<T> result = __hsub2((pair_of<T> &)a, (pair_of<T> &)b);
-    return (uint32_t &)result;
+    if constexpr (has_pair_arithmetic<T>) {
+        pair_of<T> result = __hsub2((pair_of<T> &)a, (pair_of<T> &)b);
+        return (uint32_t &)result;
+    } else {
+        const float2 x = unpack_pair<T>(a), y = unpack_pair<T>(b);
+        return pack_pair<T>(x.x - y.x, x.y - y.y);
+    }
 }
 
 template <class T>
 __device__ inline uint32_t pair_multiply(uint32_t a, uint32_t b, uint32_t addend = 0)
 {
-    pair_of<T> result = __hfma2((pair_of<T> &)a, (pair_of<T> &)b, (pair_of<T> &)addend);
-    return (uint32_t &)result;
+    if constexpr (has_pair_arithmetic<T>) {
+        pair_of<T> result = __hfma2((pair_of<T> &)a, (pair_of<T> &)b, (pair_of<T> &)addend);
+        return (uint32_t &)result;
+    } else {
+        const float2 x = unpack_pair<T>(a), y = unpack_pair<T>(b), z = unpack_pair<T>(addend);
+        return pack_pair<T>(fmaf(x.x, y.x, z.x), fmaf(x.y, y.y, z.y));
+    }
 }
 
 /* Moves the bits of 8-bit floats into a 16-bit type, which gives their values divided by `factor`,

@@ -125,7 +125,7 @@ static void read_nvml(ls_probe_driver *out)
     }
 }
 
-void ls_probe_read_driver(ls_probe_driver *out)
+void ls_probe_read_cards(ls_probe_driver *out)
 {
     *out = (ls_probe_driver){.state = LS_PROBE_READY};
     driver api;
@@ -152,6 +152,11 @@ void ls_probe_read_driver(ls_probe_driver *out)
         out->card_count = count;
     else
         explain(&api, code ? code : NO_DEVICE, out);
+}
+
+void ls_probe_read_driver(ls_probe_driver *out)
+{
+    ls_probe_read_cards(out);
     read_nvml(out);
 }
 

@@ -39,6 +39,8 @@ typedef struct ls_probe_driver {
 } ls_probe_driver;
 
 void ls_probe_read_driver(ls_probe_driver *out);
+/* The same without what NVML adds, which takes longer. */
+void ls_probe_read_cards(ls_probe_driver *out);
 
 /* Of a visible card, once the plugin has counted them. Empty if the driver does not tell. */
 void ls_probe_card_bus(int ordinal, char *out, size_t size);

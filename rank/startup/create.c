@@ -58,6 +58,14 @@ static ls_status place_shard(ls_rank *self, const ls_device_info *device, ls_err
 
 static ls_status use_fp8(ls_rank *self, const ls_device_info *device, ls_error *err)
 {
+    if (!device->fp8_products && device->capability > 0) {
+        if (speaks(self))
+            ls_log(LS_LOG_WARNING,
+                   "--fp8-activations has no effect on %s, since only Hopper's tuned kernels "
+                   "multiply in FP8; activations keep 16 bits",
+                   device->name);
+        return LS_OK;
+    }
     if (!device->fp8_products)
         return ls_fail(err, LS_ERR_OPTION,
                        "--fp8-activations needs the tuned kernels of an H100 or H200, and this is "

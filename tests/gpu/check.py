@@ -20,8 +20,9 @@ from pathlib import Path
 
 from gpu import (
     accuracy,
-    adapters,
     adapter_serving,
+    adapters,
+    cards,
     determinism,
     faults,
     formats,
@@ -85,8 +86,8 @@ SMALL_LANE = {
         for name, case in determinism.CASES.items()
     },
     "deterministic/control": determinism.check_control,
-    "ranks1/smollm-cut-nondeterministic": partial(
-        accuracy.check_small, name="smollm-cut", options=["--no-deterministic"]
+    "ranks1/smollm-cut-deterministic": partial(
+        accuracy.check_small, name="smollm-cut", options=["--deterministic"]
     ),
     **{
         f"speculation/{name}": partial(speculation.check_bits, case=case)
@@ -173,7 +174,7 @@ def parse_arguments():
         help="cpu rehearses the checks, with a tiny model in place of the large one",
     )
     options = parser.parse_args()
-    names = [*KERNEL_LANE, *SMALL_LANE, *FAULT_LANE, *formats.NAMES, *LARGE_LANE]
+    names = [*KERNEL_LANE, *SMALL_LANE, *FAULT_LANE, *formats.NAMES, *cards.LANE, *LARGE_LANE]
     for word in options.filters + options.skip:
         if not any(word in name for name in names):
             parser.error(f"no check has {word} in its name; see --list")
@@ -224,7 +225,7 @@ def main():
                 verdicts += found
         with formats.lane(host, options.names, options.cells, start + options.deadline) as lane:
             verdicts += run(lane, deadline=math.inf)  # Its cells mind the deadline themselves.
-        verdicts += run(LARGE_LANE)
+        verdicts += run(cards.LANE) + run(LARGE_LANE)
     counts = [verdicts.count(verdict) for verdict in ("ok", "FAIL", "skip")]
     print("{} passed, {} failed, {} skipped, in {:.0f} s".format(*counts, time.monotonic() - start))
     return 1 if "FAIL" in verdicts else 0

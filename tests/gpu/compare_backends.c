@@ -16,6 +16,7 @@
 
 #include "common/clock.h"
 #include "common/memory.h"
+#include "kernels/plugin.h"
 #include "tests/gpu/cases.h"
 
 #define FAULTS_SHOWN 3
@@ -304,7 +305,7 @@ static int run_child(const run *runs, int count, const settings *chosen, tally *
     const ls_backend_ops *ops = &ls_backend_cpu;
     ls_error err;
     int devices;
-    if ((!chosen->cpu && ls_backend_load_cuda(&ops, &err) != LS_OK) ||
+    if ((!chosen->cpu && ls_plugin_load(&ops, NULL, &err) != LS_OK) ||
         ops->count_devices(&devices, &err) != LS_OK) {
         printf("FAIL %s\n", err.message);
         return CHILD_NO_DEVICE;

@@ -70,14 +70,13 @@ class Case:
     config: dict
     options: list = field(default_factory=list)
     older_card: bool = False
-    by_default: bool = False
     others: int = 500
     longest: int = 2300
     new_tokens: int = 40
 
 
 CASES = {
-    "bf16": Case(LLAMA, by_default=True),
+    "bf16": Case(LLAMA),
     "awq": Case(LLAMA | AWQ),
     "gptq": Case(LLAMA | GPTQ),
     "moe": Case(QWEN_MOE),
@@ -112,7 +111,7 @@ def trial(host, case, *options):
     with tempfile.TemporaryDirectory(dir=host.scratch) as folder:
         (Path(folder) / "config.json").write_text(json.dumps(case.config))
         older = (("LOCKSTEP_CUDA_CAPABILITY", "80"),) if case.older_card else ()
-        host = replace(host, scratch=Path(folder), environment=older)
+        host = replace(host, scratch=Path(folder), environment=host.environment or older)
         options = [*options, *case.options, "--load-format", "dummy", "--skip-tokenizer-init"]
         options += ["--max-model-len", context]
         slots = 256 if case.others >= 500 else 4  # Start-up runs a step of each bucket.
@@ -140,7 +139,7 @@ def trial(host, case, *options):
 
 
 def check(host, case):
-    figures, alike = trial(host, case, *["--deterministic"] * (not case.by_default))
+    figures, alike = trial(host, case, "--deterministic")
     if not alike:
         raise Failure(figures)
     return figures

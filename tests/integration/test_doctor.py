@@ -87,8 +87,9 @@ def test_cards(faked):
         "memory_bytes": 80 << 30,
         "free_bytes": 10 << 30,
     }
-    assert [host[f"GPU {index}"]["level"] for index in range(3)] == ["ok", "warning", "problem"]
+    assert [host[f"GPU {index}"]["level"] for index in range(3)] == ["ok", "warning", "ok"]
     assert "compute capability 7.5" in host["GPU 2"]["detail"]
+    assert "no bfloat16" in host["GPU 2"]["detail"] and "bfloat16" not in host["GPU 0"]["detail"]
     assert host["peer access"]["detail"] == "not between 0-2 1-2"
     assert faked(FAKE_CARDS=2)[0]["peer access"]["level"] == "ok"
 
@@ -105,10 +106,54 @@ def test_cards(faked):
 )
 def test_bad_plugin_is_a_problem_on_a_host_with_cards(faked, tmp_path, source, words):
     if source:
-        compile_library(tmp_path / "liblockstep-cuda.so", source)
+        compile_library(tmp_path / "liblockstep-cuda13.so", source)
     host, _ = faked(FAKE_CARDS=1)
     assert host["GPU 0"]["level"] == "ok"
     assert host["CUDA plugin"]["level"] == "problem" and words in host["CUDA plugin"]["detail"]
+
+
+LABELS = {13: "13.0 90 75/80/90/100/120", 12: "12.9 80 60/70/80"}
+
+
+def install_plugin(folder, major):
+    """The fake plugin, with the label of a real one after its end."""
+    fake = PROGRAM.parent / "tests" / "tools" / "libfake_cards.so"
+    if not fake.exists():
+        pytest.skip(f"{fake} is not built")
+    label = f"lockstep CUDA plugin: {LABELS[major]}\0".encode()
+    (folder / f"liblockstep-cuda{major}.so").write_bytes(fake.read_bytes() + label)
+
+
+@pytest.mark.parametrize(
+    ("majors", "cuda", "capability", "words"),
+    [
+        ((13, 12), 13000, 86, "CUDA 13.0 for 7.5, 8.0, 9.0, 10.0, 12.0; it loads"),
+        ((13, 12), 12020, 86, "CUDA 12.9 for 6.0, 7.0, 8.0; it loads"),  # Driver 535.
+        ((13, 12), 13000, 61, "CUDA 12.9 for 6.0, 7.0, 8.0; it loads"),
+        ((12,), 12090, 90, "it loads"),  # Through PTX, which this driver is new enough for.
+        ((12,), 12040, 90, "; build a plugin with -Dgpu_toolkits=FOLDER_OF_CUDA_12 -Dgpu_arch"),
+        ((13,), 12040, 89, "upgrade the driver to 580 or later, or build"),
+        ((13,), 13000, 70, "; build a plugin with -Dgpu_toolkits=FOLDER_OF_CUDA_12 -Dgpu_arch"),
+        ((13, 12), 11080, 80, "upgrade the driver to 525"),
+        ((13, 12), 13000, 52, "6.0 is needed"),
+    ],
+)
+def test_plugin_suits_driver_and_card(faked, tmp_path, majors, cuda, capability, words):
+    for major in majors:
+        install_plugin(tmp_path, major)
+    settings = {"FAKE_CUDA": cuda, "FAKE_CAPABILITY": capability, "CUDA_VISIBLE_DEVICES": 0}
+    host, _ = faked(FAKE_CARDS=1, expect=None, **settings)
+    plugin, level = host["CUDA plugin"], "ok" if "it loads" in words else "problem"
+    assert words in f"{plugin['detail']}; {plugin['cure']}"
+    assert plugin["level"] == host["GPU 0"]["level"] == level
+
+
+def test_plugin_that_lacks_a_library_gives_way_to_the_other(faked, tmp_path):
+    install_plugin(tmp_path, 12)
+    source = f'char label[] = "lockstep CUDA plugin: {LABELS[13]}"; void lost(), (*f)() = lost;'
+    compile_library(tmp_path / "liblockstep-cuda13.so", source.encode())
+    host, _ = faked(FAKE_CARDS=1, FAKE_CUDA=13000, CUDA_VISIBLE_DEVICES=0, expect=None)
+    assert host["CUDA plugin"]["detail"].startswith("CUDA 12.9 for")
 
 
 @pytest.mark.parametrize(

@@ -162,7 +162,7 @@ def fake_cards(tmp_path):
     plugin = PROGRAM.parent / "tests" / "tools" / "libfake_cards.so"
     if not plugin.exists():
         pytest.skip(f"{plugin} is not built")
-    shutil.copy(plugin, tmp_path / "liblockstep-cuda.so")
+    shutil.copy(plugin, tmp_path / "liblockstep-cuda13.so")
     return shutil.copy(PROGRAM, tmp_path)
 
 
@@ -188,6 +188,20 @@ def test_ranks_get_distinct_cards(model, fake_cards, visible, cards):
     assert re.findall(r"rank \d: \S+, process \d+, (.*);", done.stderr) == cards
     assert only_error(done.stderr) == "fake cards cannot connect"
     assert set(done.stdout.split()) == {"NCCL_HOSTID="}
+
+
+@pytest.mark.parametrize(
+    ("visible", "dtype", "notes"),
+    [
+        ("0,75", "auto", ["7.5 has no bfloat16, so --dtype auto is float16"]),
+        ("61,0", "bfloat16", ["6.1 has no bfloat16, so it is emulated", "computes in fp32"]),
+        ("0,1", "auto", []),
+    ],
+)
+def test_older_cards_are_noted(model, fake_cards, visible, dtype, notes):
+    log = run_on_cards(fake_cards, model, visible, "--dtype", dtype).stderr
+    lines = [line for line in log.splitlines() if "compute capability" in line]
+    assert all(note in line for note, line in zip(notes, lines, strict=True))
 
 
 def test_too_few_cards(model, fake_cards, answer):

@@ -1,6 +1,7 @@
 /* Stands in for libcuda.so.1 and libnvidia-ml.so.1, with three cards: an idle H100, a busy one that
  * is its peer, and an old T4. FAKE_CARDS shows only the first so many. FAKE_INIT is what cuInit
- * does: return this code, "hang" or "crash". */
+ * does: return this code, "hang" or "crash". FAKE_CUDA is the newest CUDA that it runs, as 12080,
+ * and FAKE_CAPABILITY that of the first card, as 61. */
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,12 +12,12 @@
 
 static struct card {
     const char *name;
-    int major, minor;
+    int capability;
     unsigned long long total, free;
 } cards[] = {
-    {"Fake H100", 9, 0, 80 * GIBIBYTE, 79 * GIBIBYTE},
-    {"Fake H100", 9, 0, 80 * GIBIBYTE, 10 * GIBIBYTE},
-    {"Fake T4", 7, 5, 16 * GIBIBYTE, 16 * GIBIBYTE},
+    {"Fake H100", 90, 80 * GIBIBYTE, 79 * GIBIBYTE},
+    {"Fake H100", 90, 80 * GIBIBYTE, 10 * GIBIBYTE},
+    {"Fake T4", 75, 16 * GIBIBYTE, 16 * GIBIBYTE},
 };
 
 static const char *setting(const char *name, const char *otherwise)
@@ -37,7 +38,7 @@ int cuInit(unsigned flags)
 
 int cuDriverGetVersion(int *version)
 {
-    *version = 12080;
+    *version = (int)strtol(setting("FAKE_CUDA", "12080"), NULL, 10);
     return 0;
 }
 
@@ -80,7 +81,10 @@ int cuDeviceGetPCIBusId(char *bus, int size, int device)
 
 int cuDeviceGetAttribute(int *value, int attribute, int device)
 {
-    *value = attribute == 75 ? cards[device].major : attribute == 76 ? cards[device].minor : 0;
+    int capability = cards[device].capability;
+    if (device == 0 && getenv("FAKE_CAPABILITY"))
+        capability = (int)strtol(setting("FAKE_CAPABILITY", ""), NULL, 10);
+    *value = attribute == 75 ? capability / 10 : attribute == 76 ? capability % 10 : 0;
     return 0;
 }
 

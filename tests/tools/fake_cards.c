@@ -1,5 +1,6 @@
 /* A stand-in for the CUDA plugin, with the cards that CUDA_VISIBLE_DEVICES lists by number or UUID.
- * It opens them, and then ends the job at its first attempt to connect. */
+ * It opens them, and then ends the job at its first attempt to connect. A card that is named 61 or
+ * 75 has that compute capability, and the others are Hoppers. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,6 +8,7 @@
 #include "kernels/backend.h"
 
 static char card[40];
+static int opened; /* That card's capability. */
 
 /* Returns how many there are, and remembers the wanted one. */
 static int list_cards(int wanted)
@@ -28,17 +30,25 @@ static ls_status count_devices(int *count, ls_error *err)
     return *count > 0 ? LS_OK : ls_fail(err, LS_ERR_DEVICE, "no fake card is visible");
 }
 
-static ls_status open_card(const ls_backend_options *options, void **context, ls_error *err)
+static ls_status read_capability(int device, int *capability, ls_error *err)
 {
     (void)err;
-    list_cards(options->device);
+    list_cards(device);
+    *capability = strcmp(card, "61") == 0 ? 61 : strcmp(card, "75") == 0 ? 75 : 90;
+    return LS_OK;
+}
+
+static ls_status open_card(const ls_backend_options *options, void **context, ls_error *err)
+{
+    LS_TRY(read_capability(options->device, &opened, err));
     *context = card;
     return LS_OK;
 }
 
 static void describe(void *context, ls_device_info *out)
 {
-    *out = (ls_device_info){.name = "Fake", .activations = LS_BF16};
+    *out = (ls_device_info){
+        .name = "Fake", .activations = LS_BF16, .capability = opened, .code_capability = opened};
     snprintf(out->id, sizeof out->id, "%s%s", *card == 'G' ? "" : "GPU-", (const char *)context);
 }
 
@@ -59,6 +69,7 @@ static void close_card(void *context)
 const ls_backend_ops ls_backend_cuda = {.version = LS_BACKEND_VERSION,
                                         .name = "cuda",
                                         .count_devices = count_devices,
+                                        .read_capability = read_capability,
                                         .open = open_card,
                                         .connect = connect_cards,
                                         .describe = describe,

@@ -9,6 +9,9 @@ namespace
 bool has_tuned_kernels(const device &self)
 {
     const int size = self.shape.heads.size, width = self.shape.rope.width;
+    if (self.deterministic && size > 128 && !caches_bytes(self) &&
+        self.shared_bytes < SHARED_FOR_WIDE_HEADS)
+        return false; /* decode_fixed.cu cannot do with fewer warps. */
     return !self.options.general_only && (size == 64 || size == 96 || size == 128 || size == 256) &&
            (width == size || width == 0);
 }

@@ -103,6 +103,9 @@ ls_status attend_general(device &self, const attention_job &job, ls_error *err);
 
 /* The rest need a head of 64, 96, 128 or 256 that turns whole or not at all. */
 
+/* What four warps need for heads of 256. */
+constexpr size_t SHARED_FOR_WIDE_HEADS = 80 << 10;
+
 /* For rows of one token: stores and attends. */
 ls_status decode_configure(device &self, ls_error *err);
 ls_status attend_decode(device &self, const attention_job &job, ls_error *err);

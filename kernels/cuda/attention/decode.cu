@@ -1,19 +1,17 @@
 /* kernels/cuda/attention/decode.cu: chooses the kernel for rows of one token, and has the one that
  * takes every tuned head. */
 #include "kernels/cuda/attention/decode.cuh"
+#include "kernels/cuda/attention/floats.cuh"
 
 namespace ls
 {
 namespace
 {
 
-template <class T, class C, int SIZE> struct wide_attention {
-    static constexpr int QUERIES = ls::QUERIES, STAGES = RING_STAGES<C, SIZE>;
-    static constexpr int BLOCKS = SIZE > 128 ? 2 : 3;
-    static constexpr bool DRAFTS = true;
+template <class T, class C, int SIZE> struct tensor_attention {
     warp_attention<T, C, SIZE> state;
 
-    __device__ wide_attention(const attention_job &job, const T *queries) : state(job, queries)
+    __device__ tensor_attention(const attention_job &job, const T *queries) : state(job, queries)
     {
     }
 
@@ -32,12 +30,29 @@ template <class T, class C, int SIZE> struct wide_attention {
     }
 };
 
+template <class T, class C, int SIZE>
+using card_attention =
+    std::conditional_t<has_mma<typename warp_attention<T, C, SIZE>::Product>(),
+                       tensor_attention<T, C, SIZE>, float_attention<T, C, SIZE>>;
+
+template <class T, class C, int SIZE> struct wide_attention : card_attention<T, C, SIZE> {
+    static constexpr int QUERIES = ls::QUERIES, STAGES = RING_STAGES<C, SIZE>;
+    static constexpr int BLOCKS = SIZE > 128 ? 2 : 3;
+    static constexpr bool DRAFTS = true;
+
+    __device__ wide_attention(const attention_job &job, const T *queries)
+        : card_attention<T, C, SIZE>(job, queries)
+    {
+    }
+};
+
 /* Where there are blocks for many waves, they have fewer warps, so that more rows are in flight and
- * hide each other's start and end. */
+ * hide each other's start and end. A small card has no room for more of the largest heads. */
 int warps_for(const device &self, int rows)
 {
     const int each = rows * blocks_per_part(self.shape.heads) / self.properties.multiProcessorCount;
-    return self.deterministic || each < 40 ? DECODE_WARPS_MAX : 2;
+    const bool cramped = self.shape.heads.size > 128 && self.shared_bytes < SHARED_FOR_WIDE_HEADS;
+    return self.deterministic || (each < 40 && !cramped) ? DECODE_WARPS_MAX : 2;
 }
 
 } // namespace

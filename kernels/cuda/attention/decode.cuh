@@ -23,12 +23,18 @@ struct page_view {
 /* A State is one warp's attention for up to QUERIES queries, with attend() and leave(). Its ring
  * has STAGES pages, and BLOCKS of the largest blocks fit a multiprocessor. Without DRAFTS no
  * row may have earlier tokens in the step. */
-template <class T, class C, int SIZE, class State> struct decode_room {
+template <class T, class C, int SIZE, class State, bool AHEAD = copies_ahead()> struct decode_room {
+    static constexpr int STAGES = AHEAD ? State::STAGES : 1;
     turned_row<T, SIZE, State::QUERIES> row;
     union alignas(128) of_warp {
-        C ring[State::STAGES][2 * PAGE * SIZE];
+        C ring[STAGES][2 * PAGE * SIZE];
         partial<SIZE> partials[State::QUERIES];
     } warps[DECODE_WARPS_MAX]; /* As many as the block has. */
+
+    static size_t bytes(int warp_count)
+    {
+        return sizeof(decode_room) - (DECODE_WARPS_MAX - warp_count) * sizeof(of_warp);
+    }
 };
 
 /* Merges the warps, and then, in the block that finishes last, the row's parts in their order. */
@@ -65,7 +71,7 @@ __global__ __launch_bounds__(DECODE_WARPS_MAX *WARP,
 {
     extern __shared__ __align__(128) char memory[];
     auto &shared = *(decode_room<T, C, SIZE, State> *)memory;
-    constexpr int STAGES = State::STAGES;
+    constexpr int STAGES = decode_room<T, C, SIZE, State>::STAGES;
     admit_next();
     const decode_part part = job.step.decode_parts[blockIdx.y];
     if (blockIdx.y >= job.step.header->decode_parts) {
@@ -121,8 +127,9 @@ template <class T, class C, int SIZE, class State>
 ls_status launch_decode(device &self, const attention_job &job, dim3 blocks, int warps,
                         ls_error *err)
 {
-    using room = decode_room<T, C, SIZE, State>;
-    const size_t bytes = sizeof(room) - (DECODE_WARPS_MAX - warps) * sizeof(typename room::of_warp);
+    const size_t bytes = copies_ahead(self.generation)
+                             ? decode_room<T, C, SIZE, State, true>::bytes(warps)
+                             : decode_room<T, C, SIZE, State, false>::bytes(warps);
     return launch(self, err, decode<T, C, SIZE, State>, {blocks, warps * WARP, bytes}, job,
                   (partial<SIZE> *)self.decode_partials, self.decode_arrivals);
 }

@@ -31,8 +31,8 @@ int part_room(const device &self)
 /* Elements of the values that a warp mixes. Some heads have too few for all warps. */
 template <class C, int SIZE> constexpr int SLICE = LS_ROUND_UP(SIZE / WARPS, 32 / sizeof(C));
 
-template <class T, class C, int SIZE> struct workspace {
-    C ring[RING_STAGES<C, SIZE>][WARPS][2 * PAGE * SIZE];
+template <class T, class C, int SIZE, bool AHEAD = copies_ahead()> struct workspace {
+    C ring[RING_STAGES<C, SIZE, AHEAD>][WARPS][2 * PAGE * SIZE];
     turned_row<T, SIZE> row;
     packed<float, 4> scores[WARPS][2][WARP]; /* For a lane's upper query, and its lower. */
 };
@@ -229,7 +229,8 @@ size_t decode_fixed_partials(const device &self)
 ls_status attend_decode_fixed(device &self, const attention_job &job, dim3 blocks, ls_error *err)
 {
     return with_head(self, [&]<class T, class C, int SIZE>(T, C, head_size<SIZE>) {
-        size_t bytes = sizeof(workspace<T, C, SIZE>);
+        size_t bytes = copies_ahead(self.generation) ? sizeof(workspace<T, C, SIZE, true>)
+                                                     : sizeof(workspace<T, C, SIZE, false>);
         return launch(self, err, decode_fixed<T, C, SIZE>, {blocks, THREADS, bytes}, job,
                       (partial<SIZE> *)self.decode_partials, part_room(self), self.decode_arrivals);
     });

@@ -14,9 +14,34 @@ namespace
 
 constexpr int THREADS = QUERY_WARPS * WARP;
 
-template <class T, class C, int SIZE> struct workspace {
+template <class T, class C, int SIZE, bool AHEAD = copies_ahead()> struct workspace {
     T queries[QUERY_WARPS][16 * SIZE];
     C ring[2][ROUND_PAGES<SIZE>][2 * PAGE * SIZE];
+
+    /* Calls work(rows) in every warp. */
+    template <class Work> __device__ void with_rows(int warp, Work work)
+    {
+        work(queries[warp]);
+    }
+};
+
+/* In 32 KB, so the warps take turns at the room of the ring, before and after it is used. */
+template <class T, class C, int SIZE> struct workspace<T, C, SIZE, false> {
+    static constexpr int AT_ONCE = SIZE > 128 ? QUERY_WARPS / 2 : QUERY_WARPS;
+    union {
+        T queries[AT_ONCE][16 * SIZE];
+        C ring[1][ROUND_PAGES<SIZE>][2 * PAGE * SIZE];
+    };
+
+    template <class Work> __device__ void with_rows(int warp, Work work)
+    {
+#pragma unroll 1
+        for (int turn = 0; turn < QUERY_WARPS / AT_ONCE; turn++) {
+            __syncthreads();
+            if (warp / AT_ONCE == turn)
+                work(queries[warp % AT_ONCE]);
+        }
+    }
 };
 
 template <class T, class C, int SIZE>
@@ -38,16 +63,25 @@ __global__ __launch_bounds__(THREADS) void prefill(const __grid_constant__ atten
     };
     const int begin = tile.first_page / PAGES * PAGES;
     await_inputs();
-    fetch(begin, 0);
-    tile.load_queries(shared.queries[warp], warp);
-    warp_attention<T, C, SIZE> state(job, shared.queries[warp]);
+    if (copies_ahead())
+        fetch(begin, 0);
+    warp_attention<T, C, SIZE> state(job);
+    shared.with_rows(warp, [&](T *rows) {
+        tile.load_queries(rows, warp);
+        state.take_queries(rows);
+    });
     folded_sums<SIZE / 2, std::conditional_t<(SIZE > 128), volatile float, float>> earlier;
     auto hide = tile.mask(warp);
-    for (int page = begin, stage = 0; page <= tile.last_page; page += PAGES, stage ^= 1) {
+    for (int page = begin, stage = 0; page <= tile.last_page;
+         page += PAGES, stage ^= copies_ahead()) {
         copies_wait<0>();
         __syncthreads(); /* This stage has arrived, and the other one is free. */
-        if (page + PAGES <= tile.last_page)
+        if (!copies_ahead()) {
+            fetch(page, 0);
+            __syncthreads();
+        } else if (page + PAGES <= tile.last_page) {
             fetch(page + PAGES, stage ^ 1);
+        }
         state.template attend<PAGES>(shared.ring[stage][0],
                                      [&](auto &scores) { hide(scores, page); });
         if (page + PAGES > tile.last_page || (fixed && begins_segment(page + PAGES))) {
@@ -57,7 +91,7 @@ __global__ __launch_bounds__(THREADS) void prefill(const __grid_constant__ atten
     }
     earlier.give(state.softmax, state.sums);
     state.arrange();
-    tile.write(state.sums, state.softmax, shared.queries[warp], warp);
+    shared.with_rows(warp, [&](T *rows) { tile.write(state.sums, state.softmax, rows, warp); });
 }
 
 } // namespace
@@ -67,8 +101,10 @@ ls_status attend_prefill(device &self, const attention_job &job, ls_error *err)
     unsigned blocks = self.sizes.prefill_tiles * job.heads.kv_heads;
     return with_head(self, [&]<class T, class C>(T, C, auto size) {
         constexpr int SIZE = size();
-        return launch(self, err, prefill<T, C, SIZE>,
-                      {blocks, THREADS, sizeof(workspace<T, C, SIZE>)}, job, self.deterministic);
+        size_t bytes = copies_ahead(self.generation) ? sizeof(workspace<T, C, SIZE, true>)
+                                                     : sizeof(workspace<T, C, SIZE, false>);
+        return launch(self, err, prefill<T, C, SIZE>, {blocks, THREADS, bytes}, job,
+                      self.deterministic);
     });
 }
 

@@ -10,8 +10,8 @@ namespace ls
 constexpr int QUERIES = 16;
 
 /* For each warp, so that a block fits a card with 99 KB. */
-template <class C, int SIZE>
-constexpr int RING_STAGES = LS_MIN((16 << 10) / (2 * PAGE * SIZE * sizeof(C)), 4);
+template <class C, int SIZE, bool AHEAD = copies_ahead()>
+constexpr int RING_STAGES = AHEAD ? LS_MIN((16 << 10) / (2 * PAGE * SIZE * sizeof(C)), 4) : 1;
 
 inline int blocks_per_part(const ls_heads &heads)
 {

@@ -35,10 +35,19 @@ template <class T, class C, int SIZE, int WIDTH = SIZE> struct warp_attention {
     byte_floats bytes;
     running_softmax softmax;
 
-    /* The queries are in shared memory, laid out as a page. */
-    __device__ warp_attention(const attention_job &job, const T *page)
+    __device__ explicit warp_attention(const attention_job &job)
         : bytes(byte_floats::as<__half>(job.e4m3)),
           softmax(job.args, is_bytes<C> ? bytes.factor : 1)
+    {
+    }
+
+    __device__ warp_attention(const attention_job &job, const T *page) : warp_attention(job)
+    {
+        take_queries(page);
+    }
+
+    /* They are in shared memory, laid out as a page. */
+    __device__ void take_queries(const T *page)
     {
         const int lane = threadIdx.x % WARP;
 #pragma unroll

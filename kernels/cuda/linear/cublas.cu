@@ -103,7 +103,8 @@ ls_status choose_algorithm(const card &self, uint32_t alignment, product &it, ls
                                        &it.out, &it.out, &preference, 1, &best, &found);
     it.supported = code == CUBLAS_STATUS_SUCCESS && found > 0;
     it.algorithm = best.algo;
-    bool no_kernel = code == CUBLAS_STATUS_NOT_SUPPORTED || code == CUBLAS_STATUS_INVALID_VALUE;
+    bool no_kernel = code == CUBLAS_STATUS_NOT_SUPPORTED || code == CUBLAS_STATUS_INVALID_VALUE ||
+                     code == CUBLAS_STATUS_ARCH_MISMATCH;
     return no_kernel ? LS_OK : cublas_status(code, "choosing a kernel", err);
 }
 

@@ -25,7 +25,7 @@ __device__ void choose(const ls_experts_args &args, int row, const routing &rout
         orders[i] = i * WARP + lane < args.expert_count ? order_of(logits[i * WARP + lane]) : 0;
         best = max(best, orders[i]);
     }
-    const float greatest = value_of(__reduce_max_sync(ALL_LANES, best));
+    const float greatest = value_of(warp_greatest(best));
     float all = 0, share = 0;
 #pragma unroll
     for (uint32_t order : orders)
@@ -33,12 +33,12 @@ __device__ void choose(const ls_experts_args &args, int row, const routing &rout
 
     int expert = 0; /* Lane c keeps choice c. */
     for (int choice = 0; choice < args.chosen; choice++) {
-        const uint32_t top = __reduce_max_sync(ALL_LANES, best);
+        const uint32_t top = warp_greatest(best);
         int lowest = LS_EXPERTS_MAX;
 #pragma unroll
         for (int i = EACH - 1; i >= 0; i--)
             lowest = orders[i] == top ? i * WARP + lane : lowest;
-        lowest = __reduce_min_sync(ALL_LANES, lowest);
+        lowest = warp_least(lowest);
         best = 0;
 #pragma unroll
         for (int i = 0; i < EACH; i++) {
@@ -71,8 +71,7 @@ __device__ int2 block_prefix(int value)
     __syncthreads();
     const int theirs = lane < WARPS ? of_warp[lane] : 0;
     __syncthreads();
-    return {through - value + __reduce_add_sync(ALL_LANES, lane < warp ? theirs : 0),
-            __reduce_add_sync(ALL_LANES, theirs)};
+    return {through - value + warp_total(lane < warp ? theirs : 0), warp_total(theirs)};
 }
 
 /* A counting sort, in which thread e speaks for expert e. */

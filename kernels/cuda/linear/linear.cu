@@ -1,4 +1,6 @@
 /* kernels/cuda/linear/linear.cu: chooses a kernel for a product. */
+#include <dlfcn.h>
+
 #include "kernels/cuda/linear/settling.cuh"
 #include "kernels/cuda/linear/stack.cuh"
 #include "kernels/cuda/linear/tiling.cuh"
@@ -64,20 +66,25 @@ ls_status linear_plain(card &self, const ls_linear_args &args, int pitch, ls_err
 {
     if (self.deterministic && !self.general_only)
         return linear_tiles(self, args, pitch, err);
+    if (self.general_only || args.weight.inputs == 0)
+        return linear_general(self, args, pitch, err);
     bool ran = false;
-    if (!self.general_only && args.weight.inputs > 0)
+    LS_TRY(linear_floats(self, args, pitch, &ran, err));
+    if (!ran && (self.dtype != LS_BF16 || has_mma<__nv_bfloat16>(self.generation)))
         LS_TRY(linear_cublas(self, args, pitch, &ran, err));
-    return ran ? LS_OK : linear_general(self, args, pitch, err);
+    return ran ? LS_OK : linear_tiles(self, args, pitch, err);
 }
 
 ls_status map_array(const void *data, std::span<const extent> extents, CUtensorMap *out,
                     ls_error *err)
 {
-    /* Looked up, so that the plugin loads on a host without a driver. */
-    static decltype(&cuTensorMapEncodeTiled) encode;
+    /* Looked up, so that the plugin loads on a host without a driver; and not through the runtime,
+     * whose ways to do that each fail on some pair of CUDA 12's toolkits and drivers. */
+    static const auto encode = (decltype(&cuTensorMapEncodeTiled))dlsym(
+        dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL), "cuTensorMapEncodeTiled");
     if (!encode)
-        LS_CUDA(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", (void **)&encode, 12000,
-                                                 cudaEnableDefault));
+        return ls_fail(err, LS_ERR_DEVICE,
+                       "the driver lacks cuTensorMapEncodeTiled; upgrade it to 525 or later");
     cuuint64_t sizes[3], strides[3];
     cuuint32_t tile[3], steps[3] = {1, 1, 1};
     for (size_t i = 0; i < extents.size(); i++) {

@@ -22,9 +22,11 @@ ls_status linear_fp8(card &self, const ls_linear_args &args, ls_error *err);
 ls_status linear_dense(card &self, const ls_linear_args &args, ls_error *err);
 
 /* Without an activation, into rows that are `pitch` elements apart. cuBLASLt may have no kernel,
- * and then clears *ran. */
+ * and then clears *ran; so does linear_floats, for all but a few rows without tensor cores. */
 ls_status linear_plain(card &self, const ls_linear_args &args, int pitch, ls_error *err);
 ls_status linear_cublas(card &self, const ls_linear_args &args, int pitch, bool *ran,
+                        ls_error *err);
+ls_status linear_floats(card &self, const ls_linear_args &args, int pitch, bool *ran,
                         ls_error *err);
 ls_status linear_general(card &self, const ls_linear_args &args, int pitch, ls_error *err);
 

@@ -1,6 +1,6 @@
 /* kernels/cuda/linear/packed.cu
  * out = epilogue(in * weight^T + bias), decoding the weights on their way to the tensor cores. It
- * serves every coding, on mma.sync.
+ * serves every coding, on mma.sync or, where a card has none for the type, in fp32.
  * Mapping: as in block.cuh. A sum does not care for order, so a lane takes 32 adjacent inputs, as
  * they are stored, and pairs them with the same 32 of a row.
  * Numerics: fp32 sums. */
@@ -25,13 +25,77 @@ __device__ void wait_for_stage(int stages)
         copies_wait<1>();
 }
 
+/* Adds the product of a warp's slot and `count` rows, which are both in shared memory. */
+template <class T, int ROWS, class Reader>
+__device__ void add_step(const Reader &reader, const char *slot, const char *rows, const int &count,
+                         float (&sums)[ROWS / 2])
+{
+    const int lane = threadIdx.x % WARP;
+    unit_pairs weights;
+    float2 scales;
+    reader.read(slot, weights, scales);
+#pragma unroll
+    for (int first = 0; first < ROWS; first += 8) {
+        if (first > 0 && first % 16 == 0 && first >= count) /* Two at a time overlap. */
+            break;
+        const int row = min(first + lane / 4, count - 1);
+        const uint4 *chunks = (const uint4 *)(rows + row * STEP_ROW_BYTES);
+        float unscaled[4] = {}, *to = Reader::SCALES_SUMS ? unscaled : sums + first / 2;
+#pragma unroll
+        for (int j = 0; j < UNIT_PAIRS; j += 4) {
+            const uint4 eight = chunks[swizzled(lane % 4 * 4 + j / 4, row)];
+            const uint32_t b[] = {eight.x, eight.y, eight.z, eight.w};
+#pragma unroll
+            for (int k = 0; k < 4; k += 2) {
+                const uint32_t a[] = {weights[0][j + k], weights[1][j + k], weights[0][j + k + 1],
+                                      weights[1][j + k + 1]};
+                mma<T>(to, a, b + k);
+            }
+        }
+#pragma unroll
+        for (int i = 0; Reader::SCALES_SUMS && i < 4; i++)
+            sums[first / 2 + i] += unscaled[i] * (i < 2 ? scales.x : scales.y);
+    }
+}
+
+/* The same without tensor cores, a row at a time, so that few rows cost little. */
+template <class T, int ROWS, class Reader>
+__device__ void add_step_in_floats(const Reader &reader, const char *slot, const char *rows,
+                                   int count, float (&sums)[ROWS / 2])
+{
+    const int unit = threadIdx.x % STEP_UNITS;
+    unit_floats weights;
+    float2 scales = {1, 1};
+    reader.read(slot, weights, scales);
+#pragma unroll
+    for (int first = 0; first < ROWS; first += 8) {
+#pragma unroll 1
+        for (int row = first; row < min(first + 8, count); row++) {
+            const uint4 *chunks = (const uint4 *)(rows + row * STEP_ROW_BYTES);
+            float both[2] = {}, in[8];
+#pragma unroll
+            for (int j = 0; j < 4; j++) {
+                unpack_chunk<T>(chunks[swizzled(unit * 4 + j, row)], in);
+#pragma unroll
+                for (int i = 0; i < 16; i++)
+                    both[i % 2] = fmaf(in[i / 2], weights[i % 2][8 * j + i / 2], both[i % 2]);
+            }
+            both[0] = __fmul_rn(warp_sum<STEP_UNITS>(both[0]), scales.x);
+            both[1] = __fmul_rn(warp_sum<STEP_UNITS>(both[1]), scales.y);
+#pragma unroll
+            for (int i = 0; i < 4; i++)
+                sums[first / 2 + i] += row == first + 2 * unit + i % 2 ? both[i / 2] : 0;
+        }
+    }
+}
+
 /* Adds steps [begin, end) of one run, whose first input is at `in`. */
 template <class T, int ROWS, class Reader>
 __device__ void multiply(const stack_job &job, const layout &plan, const share &mine,
                          const Reader &reader, const T *in, int inputs, int begin, int end,
                          char *ring, serial_parts<ROWS / 2, 1> &parts, float (&sums)[ROWS / 2])
 {
-    const int lane = threadIdx.x % WARP, rows_at = blockDim.x / WARP * plan.slot_bytes;
+    const int rows_at = blockDim.x / WARP * plan.slot_bytes;
     const int slot_at = threadIdx.x / WARP * plan.slot_bytes, chunk = threadIdx.x % 16;
     const int first_row = threadIdx.x / 16;
     const T *own_row =
@@ -48,7 +112,7 @@ __device__ void multiply(const stack_job &job, const layout &plan, const share &
              row += blockDim.x / 16)
             copy_row(row, in + (size_t)mine.lists->in_rows[row] * job.in_pitch);
     };
-    const int ahead = plan.stages - 1;
+    const int ahead = copies_ahead() ? plan.stages - 1 : 0;
     for (int i = 0; i < ahead && begin + i < end; i++)
         reader.fetch(begin + i, ring + i * plan.stage_bytes + slot_at);
     await_inputs();
@@ -68,32 +132,13 @@ __device__ void multiply(const stack_job &job, const layout &plan, const share &
             fetch_rows(step + ahead, vacant);
         }
         copies_commit();
+        if (!copies_ahead())
+            __syncthreads();
         parts.template begin_step<STEP_INPUTS>(step, sums);
-        unit_pairs weights;
-        float2 scales;
-        reader.read(stage + slot_at, weights, scales);
-#pragma unroll
-        for (int first = 0; first < ROWS; first += 8) {
-            if (first > 0 && first % 16 == 0 && first >= mine.rows) /* Two at a time overlap. */
-                break;
-            const int row = min(first + lane / 4, mine.rows - 1);
-            const uint4 *chunks = (const uint4 *)(stage + rows_at + row * STEP_ROW_BYTES);
-            float unscaled[4] = {}, *to = Reader::SCALES_SUMS ? unscaled : sums + first / 2;
-#pragma unroll
-            for (int j = 0; j < UNIT_PAIRS; j += 4) {
-                const uint4 eight = chunks[swizzled(lane % 4 * 4 + j / 4, row)];
-                const uint32_t b[] = {eight.x, eight.y, eight.z, eight.w};
-#pragma unroll
-                for (int k = 0; k < 4; k += 2) {
-                    const uint32_t a[] = {weights[0][j + k], weights[1][j + k],
-                                          weights[0][j + k + 1], weights[1][j + k + 1]};
-                    mma<T>(to, a, b + k);
-                }
-            }
-#pragma unroll
-            for (int i = 0; Reader::SCALES_SUMS && i < 4; i++)
-                sums[first / 2 + i] += unscaled[i] * (i < 2 ? scales.x : scales.y);
-        }
+        if constexpr (has_mma<T>())
+            add_step<T, ROWS>(reader, stage + slot_at, stage + rows_at, mine.rows, sums);
+        else
+            add_step_in_floats<T, ROWS>(reader, stage + slot_at, stage + rows_at, mine.rows, sums);
         vacant = stage;
         stage = stage == last ? ring : stage + plan.stage_bytes;
     }
@@ -133,14 +178,15 @@ ls_status run(card &self, const stack_job &job, const ls_weight &weight, ls_erro
         for (int r = 0; r < run_count(it); r++)
             plan.slot_bytes = std::max(plan.slot_bytes, Reader::slot_bytes(it, run_of(it, r)));
     }
-    const int rows = std::min(ROWS, job.rows), room = self.properties.sharedMemPerBlockOptin - 4096;
+    const int rows = std::min(ROWS, job.rows), room = self.shared_bytes - 4096;
     auto stage_bytes = [&](int warps) {
         return LS_ROUND_UP(warps * plan.slot_bytes + rows * STEP_ROW_BYTES, 128);
     };
+    const int fewest = copies_ahead(self.generation) ? 3 : 1;
     /* Many warps share the cost of fetching many rows. */
-    plan.warps = ROWS <= 8 || 3 * stage_bytes(WARPS_MAX) > room ? WARPS_MAX / 2 : WARPS_MAX;
+    plan.warps = ROWS <= 8 || fewest * stage_bytes(WARPS_MAX) > room ? WARPS_MAX / 2 : WARPS_MAX;
     plan.stage_bytes = stage_bytes(plan.warps);
-    plan.stages = 6 * plan.stage_bytes <= plan.warps * (12 << 10) ? 6 : 3;
+    plan.stages = fewest > 1 && 6 * plan.stage_bytes <= plan.warps * (12 << 10) ? 6 : fewest;
 
     dim3 blocks = lay_out_blocks(job, weight, ROWS, plan);
     const int all = blocks.y * blocks.z;

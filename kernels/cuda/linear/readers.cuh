@@ -1,6 +1,7 @@
 /* kernels/cuda/linear/readers.cuh: how a warp of packed.cu gets a step of weights: 16 outputs by
  * 128 inputs. fetch() starts to copy one into a slot of shared memory. read() then gives lane l
- * unit l % 4 of outputs l / 4 * 2 and the next. Units past a run's end repeat its last. */
+ * unit l % 4 of outputs l / 4 * 2 and the next, as pairs or as floats. Units past a run's end
+ * repeat its last. */
 #pragma once
 #include "kernels/cuda/ampere.cuh"
 #include "kernels/cuda/linear/unpack.cuh"
@@ -80,14 +81,18 @@ template <class T> struct any_reader : unpacker<T> {
             copy_word(slot + outer_bytes + at, records + group * record_bytes + at);
     }
 
-    __device__ void read(const char *slot, unit_pairs &pairs, float2 &) const
+    template <class Unit> __device__ void read(const char *slot, Unit &weights, float2 &) const
     {
         const int unit = threadIdx.x % STEP_UNITS, pair = threadIdx.x % WARP / STEP_UNITS;
         if (this->coding == LS_CODING_DENSE) {
 #pragma unroll
             for (int i = 0; i < 8; i++) {
                 const uint4 *row = (const uint4 *)(slot + (2 * pair + i / 4) * STEP_ROW_BYTES);
-                set_eight(pairs[i / 4], i % 4, row[swizzled(unit * 4 + i % 4, pair)]);
+                const uint4 &eight = row[swizzled(unit * 4 + i % 4, pair)];
+                if constexpr (std::is_same_v<Unit, unit_floats>)
+                    unpack_chunk<T>(eight, weights[i / 4] + i % 4 * 8);
+                else
+                    set_eight(weights[i / 4], i % 4, eight);
             }
             return;
         }
@@ -95,7 +100,7 @@ template <class T> struct any_reader : unpacker<T> {
         const uint8_t *record = outer + outer_bytes;
         this->unpack(
             {(const uint32_t *)start, {record, record + records_bytes - record_bytes}, outer},
-            2 * pair, pairs);
+            2 * pair, weights);
     }
 };
 
@@ -142,14 +147,35 @@ template <class T> struct nibble_reader {
                       records + int((step + 0.5f) * groups_per_step) * record_bytes);
     }
 
-    __device__ void read(const char *slot, unit_pairs &pairs, float2 &scales) const
+    /* Returns the outputs' zeros, a nibble each. */
+    template <class As>
+    __device__ uint32_t read_codes(const char *slot, unit_pairs &pairs, float2 &scales) const
     {
         const int unit = threadIdx.x % STEP_UNITS, pair = threadIdx.x % WARP / STEP_UNITS;
         uint32_t both = ((const uint32_t *)(slot + RECORD_AT))[pair];
         scales = bf16_scales ? __bfloat1622float2((__nv_bfloat162 &)both)
                              : __half22float2((__half2 &)both);
         uint32_t zeros = record_bytes > 32 ? (uint8_t)slot[RECORD_AT + 32 + pair] : 0x88;
-        add_plane<T, 4, 0>((const uint32_t *)(slot + unit * PITCH) + 2 * pair, pairs);
+        add_plane<As, 4, 0>((const uint32_t *)(slot + unit * PITCH) + 2 * pair, pairs);
+        return zeros;
+    }
+
+    __device__ void read(const char *slot, unit_floats &weights, float2 &scales) const
+    {
+        unit_pairs pairs;
+        const uint32_t zeros = read_codes<code_type>(slot, pairs, scales);
+        widen_unit<code_type>(pairs, weights);
+#pragma unroll
+        for (int output = 0; output < 2; output++) {
+#pragma unroll
+            for (float &it : weights[output])
+                it -= INTEGER_BASE<code_type> + (zeros >> 4 * output & 15);
+        }
+    }
+
+    __device__ void read(const char *slot, unit_pairs &pairs, float2 &scales) const
+    {
+        const uint32_t zeros = read_codes<T>(slot, pairs, scales);
 #pragma unroll
         for (int output = 0; output < 2; output++) {
             uint32_t zero = (zeros >> 4 * output & 15) * 0x10001u + INTEGER_BITS<T>;

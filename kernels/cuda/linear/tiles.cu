@@ -19,7 +19,12 @@ struct tile_shape {
     static constexpr int WARP_ROWS = WARP_ROWS_, WARP_OUTPUTS = WARP_OUTPUTS_, INPUTS = INPUTS_;
     static constexpr int ROWS = WARPS_DOWN * WARP_ROWS, OUTPUTS = WARPS_ACROSS * WARP_OUTPUTS;
     static constexpr int CHUNKS = INPUTS / 8, STAGE_CHUNKS = (ROWS + OUTPUTS) * CHUNKS;
-    static constexpr int STAGES = (96 << 10) / (16 * STAGE_CHUNKS); /* Small cards have 99 KB. */
+
+    static __host__ __device__ constexpr int stages(int generation = GENERATION)
+    {
+        /* Small cards have 99 KB. */
+        return copies_ahead(generation) ? (96 << 10) / (16 * STAGE_CHUNKS) : 1;
+    }
 
     /* Eight neighbouring lines have a chunk in different banks. */
     static __device__ int place(unsigned line, unsigned chunk)
@@ -77,6 +82,7 @@ __global__ __launch_bounds__(Shape::THREADS) void multiply(ls_linear_args args, 
 {
     extern __shared__ __align__(128) uint4 ring[];
     constexpr int DOWN = Shape::WARP_ROWS / 16, ACROSS = Shape::WARP_OUTPUTS / 8;
+    constexpr int STAGES = Shape::stages();
     const int inputs = args.weight.inputs, outputs = args.weight.outputs;
     const int across = LS_CEIL_DIV(outputs, Shape::OUTPUTS);
     const int top = blockIdx.x / (BAND * across) * BAND, within = blockIdx.x - top * across;
@@ -94,18 +100,20 @@ __global__ __launch_bounds__(Shape::THREADS) void multiply(ls_linear_args args, 
 
     float sums[DOWN][ACROSS][4] = {};
 #pragma unroll 1
-    for (int step = 1 - Shape::STAGES; step < steps; step++) {
-        copies_wait<Shape::STAGES - 2>();
+    for (int step = 1 - STAGES; step < steps; step++) {
+        copies_wait<STAGES - 2>();
         __syncthreads(); /* This step's stage has arrived, and the last one's is free. */
-        if (const int later = step + Shape::STAGES - 1; later < steps) {
-            uint4 *to = ring + later % Shape::STAGES * Shape::STAGE_CHUNKS;
+        if (const int later = step + STAGES - 1; later < steps) {
+            uint4 *to = ring + later % STAGES * Shape::STAGE_CHUNKS;
             row_source.fetch(to, later * Shape::INPUTS);
             weight_source.fetch(to + Shape::ROWS * Shape::CHUNKS, later * Shape::INPUTS);
         }
         copies_commit();
+        if (STAGES == 1)
+            __syncthreads();
         if (step < 0)
             continue;
-        const uint4 *stage = ring + step % Shape::STAGES * Shape::STAGE_CHUNKS;
+        const uint4 *stage = ring + step % STAGES * Shape::STAGE_CHUNKS;
 #pragma unroll
         for (int chunk = 0; chunk < Shape::CHUNKS; chunk += 4) {
             uint32_t weights[ACROSS][4];
@@ -141,9 +149,8 @@ ls_status run(card &self, const ls_linear_args &args, int pitch, ls_error *err)
 {
     const unsigned tiles =
         LS_CEIL_DIV(args.rows, Shape::ROWS) * LS_CEIL_DIV(args.weight.outputs, Shape::OUTPUTS);
-    return launch(self, err, multiply<T, Shape>,
-                  {tiles, Shape::THREADS, Shape::STAGES * Shape::STAGE_CHUNKS * sizeof(uint4)},
-                  args, pitch);
+    const size_t bytes = Shape::stages(self.generation) * Shape::STAGE_CHUNKS * sizeof(uint4);
+    return launch(self, err, multiply<T, Shape>, {tiles, Shape::THREADS, bytes}, args, pitch);
 }
 
 } // namespace

@@ -10,6 +10,7 @@ namespace ls
 
 constexpr int UNIT_PAIRS = LS_UNIT_INPUTS / 2;
 using unit_pairs = uint32_t[2][UNIT_PAIRS]; /* [output][pair of inputs] */
+using unit_floats = float[2][LS_UNIT_INPUTS];
 
 /* Where chunk `index` of a row of 16 goes in shared memory. Eight lanes meet no conflict if they
  * take adjacent chunks, or the same chunk of each unit in rows of both parities. */
@@ -64,6 +65,15 @@ __device__ inline void add_plane(const uint32_t *words, unit_pairs &pairs)
     }
 }
 
+template <class T> __device__ inline void widen_unit(const unit_pairs &pairs, unit_floats &to)
+{
+    unpack_pairs<T>(pairs[0], UNIT_PAIRS, to[0]);
+    unpack_pairs<T>(pairs[1], UNIT_PAIRS, to[1]);
+}
+
+/* Codes go through this type on their way to fp32, since a shift widens it. */
+using code_type = __nv_bfloat16;
+
 /* Where a unit's parts are, in global or in shared memory. */
 struct unit_view {
     const uint32_t *codes;
@@ -87,13 +97,7 @@ template <class T> struct unpacker {
     __device__ void unpack(const unit_view &unit, int output, unit_pairs &pairs) const
     {
         ls_scale scales[2][2]; /* [half][output] */
-        read_scales(unit.records[0], unit.outer, output, scales[0]);
-        if (unit.records[1] != unit.records[0]) {
-            read_scales(unit.records[1], unit.outer, output, scales[1]);
-        } else {
-            scales[1][0] = scales[0][0];
-            scales[1][1] = scales[0][1];
-        }
+        read_halves(unit, output, scales);
         const uint32_t *words = unit.codes + output;
         if (coding == LS_CODING_INTEGER && bits < 8)
             return narrow_integers(words, scales, pairs);
@@ -109,6 +113,26 @@ template <class T> struct unpacker {
         through_floats<8>(words, scales, pairs, [](uint32_t word, int i, ls_scale it) {
             return __uint_as_float(__byte_perm(word, 0x4B000000, 0x7650 + i)) - (0x1p23f + it.zero);
         });
+    }
+
+    /* For products in fp32. Narrow integers are then not rounded to 16 bits on the way. */
+    __device__ void unpack(const unit_view &unit, int output, unit_floats &weights) const
+    {
+        unit_pairs pairs;
+        if (coding != LS_CODING_INTEGER || bits >= 8) {
+            unpack(unit, output, pairs);
+            return widen_unit<T>(pairs, weights);
+        }
+        ls_scale scales[2][2];
+        read_halves(unit, output, scales);
+        add_planes<code_type>(unit.codes + output, pairs);
+        widen_unit<code_type>(pairs, weights);
+#pragma unroll
+        for (int i = 0; i < 2 * LS_UNIT_INPUTS; i++) {
+            const ls_scale &it = scales[i / LS_UNIT_INPUTS][i % 2];
+            float &weight = weights[i % 2][i / 2];
+            weight = fmaf(weight - (INTEGER_BASE<code_type> + it.zero), it.scale, it.offset);
+        }
     }
 
     /* A case for each scaling, in which the definition folds to a few instructions. */
@@ -134,19 +158,35 @@ template <class T> struct unpacker {
     }
 
   private:
+    __device__ void read_halves(const unit_view &unit, int output, ls_scale (&scales)[2][2]) const
+    {
+        read_scales(unit.records[0], unit.outer, output, scales[0]);
+        if (unit.records[1] != unit.records[0]) {
+            read_scales(unit.records[1], unit.outer, output, scales[1]);
+        } else {
+            scales[1][0] = scales[0][0];
+            scales[1][1] = scales[0][1];
+        }
+    }
+
+    template <class As> __device__ void add_planes(const uint32_t *words, unit_pairs &pairs) const
+    {
+        if (bits >= 4)
+            add_plane<As, 4, 0>(words, pairs);
+        else
+            add_plane<As, 2, 0>(words, pairs);
+        if (bits == 6)
+            add_plane<As, 2, 4>(words, pairs);
+        else if (bits == 5)
+            add_plane<As, 1, 4>(words, pairs);
+        else if (bits == 3)
+            add_plane<As, 1, 2>(words, pairs);
+    }
+
     __device__ void narrow_integers(const uint32_t *words, const ls_scale (&scales)[2][2],
                                     unit_pairs &pairs) const
     {
-        if (bits >= 4)
-            add_plane<T, 4, 0>(words, pairs);
-        else
-            add_plane<T, 2, 0>(words, pairs);
-        if (bits == 6)
-            add_plane<T, 2, 4>(words, pairs);
-        else if (bits == 5)
-            add_plane<T, 1, 4>(words, pairs);
-        else if (bits == 3)
-            add_plane<T, 1, 2>(words, pairs);
+        add_planes<T>(words, pairs);
 #pragma unroll
         for (int i = 0; i < 4; i++) {
             /* An offset is taken at the middle code, where it is small and so rounds finely. */

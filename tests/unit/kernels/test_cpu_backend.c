@@ -1,4 +1,5 @@
 /* The CPU backend's bookkeeping: steps in flight, progress, memory and the gathering of shards. */
+#include "kernels/plugin.h"
 #include "tests/unit/kernels/cpu_rig.h"
 
 static void test_two_steps_in_flight_keep_their_own_results(void **state)
@@ -125,7 +126,7 @@ static void test_a_missing_plugin_names_the_cure(void **state)
     (void)state;
     const ls_backend_ops *ops; /* No build puts the plugin where this program looks. */
     ls_error err;
-    LS_EXPECT_FAILURE(ls_backend_load_cuda(&ops, &err), LS_ERR_DEVICE, "--device cpu");
+    LS_EXPECT_FAILURE(ls_plugin_load(&ops, NULL, &err), LS_ERR_DEVICE, "--device cpu");
     assert_null(ops);
 }
 
