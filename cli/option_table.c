@@ -156,11 +156,8 @@ const ls_option_row ls_option_table[] = {
      .help = "With FP8 weights on Hopper, round the activations of large steps to FP8 too, for "
              "products at twice the rate."},
     {"deterministic", JOBS | PLAN, FLAG(deterministic),
-     .help =
-         "Give a seeded request the same tokens and log-probabilities, bit for bit, in any "
-         "batch, however it was chunked, cached or preempted. It is the default where it is free: "
-         "on the CPU, and on Hopper for an unquantized dense model with a 16-bit cache, no "
-         "adapters and no tensor parallelism."},
+     .help = "Give a seeded request the same tokens and log-probabilities, bit for bit, in any "
+             "batch, however it was chunked, cached or preempted. The CPU always does."},
     {"general-kernels", JOBS, FLAG(general_kernels),
      .help = "Skip every tuned kernel, to rule them out as a fault's cause."},
 
