@@ -58,9 +58,9 @@ static void test_suffixes(void **state)
                  {"1.5Mi", 3LL << 19}, {"1e3", 1000}};
     for (size_t i = 0; i < LS_COUNT(sizes); i++) {
         char line[64];
-        snprintf(line, sizeof line, "plan m --gpu-memory %s", sizes[i].text);
+        snprintf(line, sizeof line, "serve m --kv-cache-memory-bytes %s", sizes[i].text);
         LS_EXPECT_OK(parse("%s", line));
-        assert_int_equal(options.gpu_memory.items[0], sizes[i].value);
+        assert_int_equal(options.kv_cache_memory_bytes, sizes[i].value);
     }
     LS_EXPECT_OK(parse("serve m --max-model-len auto"));
     assert_int_equal(options.max_model_len, LS_CONTEXT_LONGEST);
@@ -75,6 +75,7 @@ static void test_refusals(void **state)
         {"--model m serve", "the command comes before"},
         {"bench", "bench step, bench throughput or"},
         {"serve", "serve needs --model"},
+        {"serve m --shard-memory 80G,40", "40 is less than a megabyte; give the unit"},
         {"progress -i in", "progress needs --output-file"},
         {"serve m extra", "argument 3 belongs to no option"},
         {"serve m --tensor-parallel 2", "did you mean --tensor-parallel-size?"},
