@@ -128,7 +128,6 @@ void ls_metrics_note_tokens(ls_metrics *self, ls_timeline *sequence, int32_t cou
 void ls_metrics_note_finish(ls_metrics *self, const ls_timeline *sequence, ls_finish finish,
                             double now)
 {
-    finish = finish == LS_FINISH_NONE ? LS_FINISH_STOP : finish;
     self->finishes[LS_MIN(finish, LS_FINISH_NAN)]++;
     if (finish != LS_FINISH_STOP && finish != LS_FINISH_LENGTH)
         return;

@@ -22,7 +22,7 @@ ls_metrics *ls_metrics_create(void);
 /* A step has brought the sequence `count` tokens, which may be none. */
 void ls_metrics_note_tokens(ls_metrics *self, ls_timeline *sequence, int32_t count, double now);
 
-/* Once for each sequence. LS_FINISH_NONE stands for a stop string. */
+/* Once for each sequence. */
 void ls_metrics_note_finish(ls_metrics *self, const ls_timeline *sequence, ls_finish finish,
                             double now);
 

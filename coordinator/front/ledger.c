@@ -184,7 +184,7 @@ static void close_exchange(ls_ledger *self, exchange *each)
     }
     if (each->generation) {
         for (int32_t i = 0; i < each->sequence_count; i++) {
-            if (ls_generation_has_finished(each->generation, i))
+            if (ls_generation_finish(each->generation, i) != LS_FINISH_NONE)
                 continue;
             ls_replicas_cancel(self->replicas, each->first_sequence + i);
             ls_metrics_note_finish(self->metrics, &each->timelines[i], LS_FINISH_CANCELLED, 0);
@@ -376,7 +376,7 @@ static void take_event(ls_ledger *self, const ls_events *events, const ls_event 
         return;
     }
     int32_t choice = each ? (int32_t)(event->id - each->first_sequence) : 0;
-    if (!each || ls_generation_has_finished(each->generation, choice))
+    if (!each || ls_generation_finish(each->generation, choice) != LS_FINISH_NONE)
         return; /* It was on its way when the request or the choice ended. */
 
     ls_refusal refusal;
@@ -386,8 +386,9 @@ static void take_event(ls_ledger *self, const ls_events *events, const ls_event 
         ls_generation_take(each->generation, choice, events, event, message, &refusal);
     double now = ls_clock_now();
     ls_metrics_note_tokens(self->metrics, &each->timelines[choice], event->sampled.count, now);
-    if (ls_generation_has_finished(each->generation, choice)) {
-        ls_metrics_note_finish(self->metrics, &each->timelines[choice], event->finish, now);
+    const ls_finish finish = ls_generation_finish(each->generation, choice);
+    if (finish != LS_FINISH_NONE) {
+        ls_metrics_note_finish(self->metrics, &each->timelines[choice], finish, now);
         hold(self, each->key, -1, 0);
         if (!event->finish)
             ls_replicas_cancel(self->replicas, event->id);

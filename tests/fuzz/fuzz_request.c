@@ -92,7 +92,7 @@ static void run_choice(ls_generation *generation, int32_t choice, uint64_t seed)
                                      {0, LS_MIN(LS_MAX(spec.sampling.logprobs, 0), VOCABULARY)},
                                      1};
     const ls_events events = {.tokens = tokens, .alternatives = alternatives};
-    for (int32_t i = 0; !ls_generation_has_finished(generation, choice); i++) {
+    for (int32_t i = 0; ls_generation_finish(generation, choice) == LS_FINISH_NONE; i++) {
         ls_event event = {.scored = {0, i == 0 && spec.score_prompt ? spec.prompt_tokens - 1 : 0},
                           .sampled = {i, spec.max_tokens > 0},
                           .finish = i + 1 >= spec.max_tokens ? LS_FINISH_LENGTH : LS_FINISH_NONE};

@@ -112,6 +112,20 @@ def test_a_cheap_draft_model_that_is_wrong_is_tried_and_left_to_rest(stories, pl
     assert 0 < status["drafted_rows"] < status["sampled_tokens"] / 4
 
 
+def test_a_stop_string_outranks_a_dead_end_after_it_in_the_same_step(stories):
+    """No token may come twice, so nothing can follow the last of those that are allowed."""
+    with Server(stories, *LEAN, "--speculative-model", stories, drafts.FIXED) as server:
+        client = server.client()
+        for count in range(4, 9):
+            body = {"prompt": [1], "temperature": 0, "no_repeat_ngram_size": 1}
+            body["allowed_token_ids"] = list(range(270, 270 + count))
+            text = client.call("completion", body | {"max_tokens": count})["choices"][0]["text"]
+            assert client.refusal("completion", body)["code"] == "no_token_left"
+            choice = client.call("completion", body | {"stop": text})["choices"][0]
+            assert choice["finish_reason"] == "stop"
+        assert status_of(server)["accepted_tokens"] > 0
+
+
 def test_on_tensor_ranks_with_adapters(stories, tmp_path):
     write_adapter(stories, tmp_path / "a", r=4, target_modules=["q_proj", "down_proj"])
     options = (*LEAN, "-tp", 2, "--lora-modules", f"a={tmp_path / 'a'}")

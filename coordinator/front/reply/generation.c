@@ -158,7 +158,8 @@ static ls_status refuse_adapter(const ls_adapter_entry *adapter, const char *cau
 static ls_status check_finish(const ls_generation *self, const ls_choice *choice,
                               const ls_event *event, ls_refusal *refusal)
 {
-    const ls_finish finish = event->finish;
+    /* Not the event's: after drafts it may have tokens, and a failure, beyond a stop string. */
+    const ls_finish finish = choice->finish;
     const char *param = self->request->grammar_param;
     if (finish == LS_FINISH_CANCELLED)
         return ls_refuse_stopped_engine(refusal);
@@ -216,9 +217,9 @@ ls_status ls_generation_take(ls_generation *self, int32_t choice, const ls_event
     return LS_OK;
 }
 
-bool ls_generation_has_finished(const ls_generation *self, int32_t choice)
+ls_finish ls_generation_finish(const ls_generation *self, int32_t choice)
 {
-    return self->choices[choice].finish != LS_FINISH_NONE;
+    return self->choices[choice].finish;
 }
 
 int32_t ls_generation_unfinished(const ls_generation *self)

@@ -22,7 +22,8 @@ ls_status ls_generation_take(ls_generation *self, int32_t choice, const ls_event
 /* What a sequence that the engine cancelled by itself comes to. */
 ls_status ls_refuse_stopped_engine(ls_refusal *refusal);
 
-bool ls_generation_has_finished(const ls_generation *self, int32_t choice);
+/* As its reply has it; LS_FINISH_NONE until then. */
+ls_finish ls_generation_finish(const ls_generation *self, int32_t choice);
 int32_t ls_generation_unfinished(const ls_generation *self);
 
 /* Once all have finished: the chunk that include_usage asks for, and the body of the `done`. */
