@@ -8,7 +8,7 @@
 #include "cli/job/adapters.h"
 #include "cli/job/model_files.h"
 #include "cli/option_table.h"
-#include "coordinator/batch/output/digests.h"
+#include "coordinator/digests.h"
 
 /* Options that may change from run to run, and are not written down. Any other may shape results,
  * so that a new one is compared unless it is listed here. */

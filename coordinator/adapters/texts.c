@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "common/memory.h"
-#include "coordinator/batch/output/digests.h"
+#include "coordinator/digests.h"
 #include "coordinator/text/chat/sources.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

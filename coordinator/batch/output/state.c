@@ -8,8 +8,8 @@
 
 #include "common/file.h"
 #include "common/memory.h"
-#include "coordinator/batch/output/digests.h"
 #include "coordinator/batch/output/new_file.h"
+#include "coordinator/digests.h"
 
 #define FORMAT "lockstep batch state"
 #define STATE_BYTES_MAX (16 << 20)

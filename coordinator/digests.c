@@ -1,4 +1,4 @@
-#include "coordinator/batch/output/digests.h"
+#include "coordinator/digests.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -1,4 +1,4 @@
-/* coordinator/batch/output/digests.h: tells a model's files from others without reading all of
+/* coordinator/digests.h: tells a model's files from others without reading all of
  * their weights. States on disk hold these digests, so they depend on the files' bytes and on no
  * parser, and docs/batch-state.md fixes how they are made. */
 #pragma once
