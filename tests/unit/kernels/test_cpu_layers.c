@@ -71,33 +71,41 @@ static void test_linear_matches_naive_sums(void **state)
     }
 }
 
+static void expect_rows_alike(const ls_cpu_isa *isa, ls_dtype dtype, int inputs)
+{
+    enum {
+        ROWS = 203,
+        WIDTH = 101
+    };
+    rig many, one;
+    cpu_rig_open(&many, isa, LS_F32, 3, (ls_backend_shape){0});
+    cpu_rig_open(&one, isa, LS_F32, 1, (ls_backend_shape){0});
+    ls_linear_args all =
+        random_linear(&many, ROWS, 2 * WIDTH, inputs, dtype, LS_EPILOGUE_SILU_GATE, true);
+    RIG_CALL(&many, linear, &all);
+    ls_linear_args part = all;
+    part.out = rig_output(&one, (size_t)ROWS * WIDTH, LS_F32);
+    for (size_t row = 0, rows = 1; row < ROWS; row += part.rows, rows++) {
+        part.rows = LS_MIN(rows, ROWS - row);
+        part.in = (const float *)all.in + row * inputs;
+        RIG_CALL(&one, linear, &part);
+        assert_memory_equal(part.out, (float *)all.out + row * WIDTH,
+                            sizeof(float) * part.rows * WIDTH);
+    }
+    cpu_rig_close(&many);
+    cpu_rig_close(&one);
+}
+
 static void test_a_row_is_the_same_in_any_batch_on_any_threads(void **state)
 {
     (void)state;
-    enum {
-        ROWS = 203,
-        WIDTH = 101,
-        INPUTS = 172
-    };
+    static const ls_dtype dtypes[] = {LS_BF16, LS_F16, LS_F32};
     FOR_EACH_ISA(isa)
     {
-        rig many, one;
-        cpu_rig_open(&many, isa, LS_F32, 3, (ls_backend_shape){0});
-        cpu_rig_open(&one, isa, LS_F32, 1, (ls_backend_shape){0});
-        ls_linear_args all =
-            random_linear(&many, ROWS, 2 * WIDTH, INPUTS, LS_BF16, LS_EPILOGUE_SILU_GATE, true);
-        RIG_CALL(&many, linear, &all);
-        ls_linear_args part = all;
-        part.out = rig_output(&one, (size_t)ROWS * WIDTH, LS_F32);
-        for (size_t row = 0, rows = 1; row < ROWS; row += part.rows, rows++) {
-            part.rows = LS_MIN(rows, ROWS - row);
-            part.in = (const float *)all.in + row * INPUTS;
-            RIG_CALL(&one, linear, &part);
-            assert_memory_equal(part.out, (float *)all.out + row * WIDTH,
-                                sizeof(float) * part.rows * WIDTH);
+        for (size_t i = 0; i < LS_COUNT(dtypes); i++) {
+            expect_rows_alike(isa, dtypes[i], 172);
+            expect_rows_alike(isa, dtypes[i], 64); /* Whole vectors, on every instruction set. */
         }
-        cpu_rig_close(&many);
-        cpu_rig_close(&one);
     }
 }
 
