@@ -99,7 +99,6 @@ static void expect_rows_alike(const ls_cpu_isa *isa, ls_dtype dtype, int inputs)
 static void test_a_row_is_the_same_in_any_batch_on_any_threads(void **state)
 {
     (void)state;
-    static const ls_dtype dtypes[] = {LS_BF16, LS_F16, LS_F32};
     FOR_EACH_ISA(isa)
     {
         for (size_t i = 0; i < LS_COUNT(dtypes); i++) {
