@@ -52,7 +52,8 @@ def test_links_lead_somewhere():
 
 def test_files_that_are_named_exist():
     folders = "|".join(path.name for path in ROOT.iterdir() if not path.name.startswith("build"))
-    plain = re.compile(rf"(?<![\w/.-])(?:{folders})/[a-z_][a-z0-9_./-]*(?![\w*{{./-])")
+    # An example's first comment names the file that the reader is to make.
+    plain = re.compile(rf"(?<![\w/.-])(?<!/\* )(?:{folders})/[a-z_][a-z0-9_./-]*(?![\w*{{./-])")
     named = {(path.name, name) for path, text in PAGES.items() for name in plain.findall(text)}
     assert named
     assert not [it for it in named if not (ROOT / it[1].rstrip(".")).exists()]
