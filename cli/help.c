@@ -72,7 +72,9 @@ void ls_help_command(ls_command_id command, ls_buffer *out)
             ls_buffer_append_format(out, "  %-18s%s\n", ls_command_table[i].name,
                                     ls_command_table[i].summary);
         ls_buffer_append_text(out, "\nlockstep COMMAND --help lists a command's options; "
-                                   "lockstep --version names the build.\n");
+                                   "lockstep --version names the build.\n"
+                                   "lockstep --man prints the man page, and lockstep --completion "
+                                   "bash|zsh|fish a completion script.\n");
         return;
     }
 

@@ -11,7 +11,7 @@ foreach file, made : {
     output: file,
     command: [lockstep, made[0]],
     capture: true,
-    install: true,
+    install: get_option('b_sanitize') == 'none', # So that a sanitized program is not run to build.
     install_dir: made[1],
     install_mode: 'rw-r--r--',
   )

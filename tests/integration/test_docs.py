@@ -17,7 +17,7 @@ COMMAND = re.compile(r"(?:^|[\s/$])(?:lockstep|LOCKSTEP) ([a-z].*)")
 # Of Slurm, mpirun, containers and pip; and one that is cut short on purpose.
 OTHERS = """--array --batch --bind-to --cpu-bind --cpu-set --cpus-per-task --dependency --gpus
     --gpus-per-task --kill-on-bad-exit --map-by --mpi --nv --allow-run-as-root --oversubscribe
-    --tensor-parallel"""
+    --tensor-parallel --build-arg --ipc --read-only --shm-size --stop-signal --user"""
 
 
 def prose(text):
@@ -87,6 +87,7 @@ def test_options_that_are_named_exist():
     scripts = [*ROOT.glob("scripts/*"), *ROOT.glob("slurm/*"), *ROOT.glob("benchmarks/*.py")]
     scripts += [ROOT / "tests" / "gpu" / name for name in ("check.py", "compare_backends.c")]
     sources = [manual.replace("[no-]", ""), manual.replace("[no-]", "no-"), OTHERS]
+    sources.append(run("--help").stdout)
     sources += [path.read_text() for path in scripts if path.is_file()]
     known = set(re.findall(OPTION, " ".join(sources)))
     named = {

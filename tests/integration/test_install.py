@@ -38,7 +38,7 @@ def assert_whole(prefix):
     assert (prefix / "share/bash-completion/completions/lockstep").exists()
 
 
-def test_version_names_the_build_and_mpi():
+def test_version_names_the_build_cuda_and_mpi():
     first, *rest = run("--version").stdout.splitlines()
     assert re.fullmatch(r"lockstep \d+\.\d+\.\d+", first)
     assert (
@@ -46,6 +46,10 @@ def test_version_names_the_build_and_mpi():
     )
     facts = dict(line.split(": ", 1) for line in rest)
     assert re.match(r"commit \S+, \w+, \w+ \d", facts["build"])
+    majors = re.findall(r"^plugin: CUDA (\d+)\.\d+ for \d", "\n".join(rest), re.M)
+    files = [*BUILD.glob("kernels/cuda/liblockstep-*.so"), *BUILD.glob("../lib/*/liblockstep-*.so")]
+    assert sorted(majors) == sorted(re.findall(r"cuda(\d+)\.so", str(files)))
+    assert majors or facts["plugin"] == "none, so no CUDA"
     release = output_of("mpirun", "--version").splitlines()[0].split()[-1]
     assert re.fullmatch(rf"Open MPI v{release}, from /\S+; built with Open MPI v\S+", facts["MPI"])
 
@@ -106,7 +110,7 @@ def test_a_clone_installs_to_any_prefix_with_the_mpi_on_path(model, expected, tm
     clone, prefix = tmp_path / "clone", tmp_path / "my prefix"
     output_of("git", "clone", "--depth=1", ROOT.as_uri(), clone)
     commit = output_of("git", "-C", clone, "describe", "--always").strip()
-    options = ("-Dcuda=disabled", "-Dtests=disabled", f"-Dprefix={prefix}")
+    options = ("-Dcuda=disabled", "-Dtests=disabled", "-Dwerror=true", f"-Dprefix={prefix}")
     output_of(clone / "scripts/build", *options, env=environment(module))
     output_of("meson", "install", "-C", clone / "build", env=environment(module))
     shutil.rmtree(clone)
