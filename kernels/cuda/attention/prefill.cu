@@ -17,12 +17,6 @@ constexpr int THREADS = QUERY_WARPS * WARP;
 template <class T, class C, int SIZE, bool AHEAD = copies_ahead()> struct workspace {
     T queries[QUERY_WARPS][16 * SIZE];
     C ring[2][ROUND_PAGES<SIZE>][2 * PAGE * SIZE];
-
-    /* Calls work(rows) in every warp. */
-    template <class Work> __device__ void with_rows(int warp, Work work)
-    {
-        work(queries[warp]);
-    }
 };
 
 /* In 32 KB, so the warps take turns at the room of the ring, before and after it is used. */
@@ -33,7 +27,8 @@ template <class T, class C, int SIZE> struct workspace<T, C, SIZE, false> {
         C ring[1][ROUND_PAGES<SIZE>][2 * PAGE * SIZE];
     };
 
-    template <class Work> __device__ void with_rows(int warp, Work work)
+    /* Calls work(rows) in every warp. */
+    template <class Work> __device__ void in_turns(int warp, Work work)
     {
 #pragma unroll 1
         for (int turn = 0; turn < QUERY_WARPS / AT_ONCE; turn++) {
@@ -63,20 +58,26 @@ __global__ __launch_bounds__(THREADS) void prefill(const __grid_constant__ atten
     };
     const int begin = tile.first_page / PAGES * PAGES;
     await_inputs();
-    if (copies_ahead())
+    if constexpr (copies_ahead()) {
         fetch(begin, 0);
+        tile.load_queries(shared.queries[warp], warp);
+    }
     warp_attention<T, C, SIZE> state(job);
-    shared.with_rows(warp, [&](T *rows) {
-        tile.load_queries(rows, warp);
-        state.take_queries(rows);
-    });
+    if constexpr (copies_ahead()) {
+        state.take_queries(shared.queries[warp]);
+    } else {
+        shared.in_turns(warp, [&](T *rows) {
+            tile.load_queries(rows, warp);
+            state.take_queries(rows);
+        });
+    }
     folded_sums<SIZE / 2, std::conditional_t<(SIZE > 128), volatile float, float>> earlier;
     auto hide = tile.mask(warp);
     for (int page = begin, stage = 0; page <= tile.last_page;
          page += PAGES, stage ^= copies_ahead()) {
         copies_wait<0>();
         __syncthreads(); /* This stage has arrived, and the other one is free. */
-        if (!copies_ahead()) {
+        if constexpr (!copies_ahead()) {
             fetch(page, 0);
             __syncthreads();
         } else if (page + PAGES <= tile.last_page) {
@@ -91,7 +92,10 @@ __global__ __launch_bounds__(THREADS) void prefill(const __grid_constant__ atten
     }
     earlier.give(state.softmax, state.sums);
     state.arrange();
-    shared.with_rows(warp, [&](T *rows) { tile.write(state.sums, state.softmax, rows, warp); });
+    if constexpr (copies_ahead())
+        tile.write(state.sums, state.softmax, shared.queries[warp], warp);
+    else
+        shared.in_turns(warp, [&](T *rows) { tile.write(state.sums, state.softmax, rows, warp); });
 }
 
 } // namespace
