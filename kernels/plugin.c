@@ -94,9 +94,7 @@ static fit fit_of(const ls_plugin *self, int driver, int capability)
     for (int i = 0; i < self->card_count; i++)
         if (self->cards[i] / 10 == capability / 10 && self->cards[i] <= capability)
             return driver / 1000 >= self->cuda_version / 1000 ? AS_BUILT : DRIVER_TOO_OLD;
-    const bool dropped = self->cuda_version >= 13000 && capability < LS_CAPABILITY_CUDA_13;
-    return self->ptx <= capability && !dropped && driver >= self->cuda_version ? THROUGH_PTX
-                                                                               : NO_CODE;
+    return self->ptx <= capability && driver >= self->cuda_version ? THROUGH_PTX : NO_CODE;
 }
 
 static void append_cure(ls_buffer *out, fit best, int driver, int capability)

@@ -30,12 +30,16 @@ static int32_t group_count(const ls_matrix *whole)
 }
 
 /* Factors that give random codes about the deviation of other random weights. */
-static ls_factors dummy_factors(const ls_matrix *matrix, int bits)
+static ls_factors dummy_factors(const ls_matrix *matrix, int bits, int32_t group)
 {
     float spread = matrix->coding == LS_CODING_INTEGER ? (float)(1 << bits) / sqrtf(12) : 0.6f;
     float scale = LS_DUMMY_DEVIATION / spread, middle = (float)((1 << bits) - 1) / 2;
     if (matrix->scaling > LS_SCALING_NESTED)
         return (ls_factors){.scale = scale, .offset = scale * middle, .step = 1, .zero = 1};
+    /* Codes lie half a step below their zero on average. With one sign, that adds up over the
+     * layers until float16 overflows. */
+    if (matrix->coding == LS_CODING_INTEGER && matrix->scaling <= LS_SCALING_ZERO && group % 2)
+        scale = -scale;
     return (ls_factors){.scale = scale,
                         .offset = -scale * middle,
                         .step = matrix->scaling == LS_SCALING_NESTED,
@@ -146,7 +150,6 @@ static void write_records(const ls_part *part, int r, uint8_t *tile, int row,
     const ls_run *run = &matrix->runs[r];
     const ls_origin *origin = &part->origins[r];
     const int32_t last = (origin->inputs - 1) / origin->group;
-    const ls_factors dummy = dummy_factors(matrix, run->bits);
     const size_t outer_bytes = ls_outer_bytes(matrix->scaling);
     uint8_t *record = tile + run->records_at;
     for (int32_t at = 0; at < run->inputs; at += run->group) {
@@ -154,7 +157,7 @@ static void write_records(const ls_part *part, int r, uint8_t *tile, int row,
             origin->first_group + LS_MIN((origin->position + at) / origin->stride, last);
         write_record(matrix, run->bits, record,
                      tile + run->outer_at + at / LS_OUTER_INPUTS * outer_bytes, row,
-                     factors ? factors[group] : dummy);
+                     factors ? factors[group] : dummy_factors(matrix, run->bits, group));
         record += ls_record_bytes(matrix->scaling, matrix->dtype, run->bits);
     }
 }

@@ -58,7 +58,7 @@ foreach toolkit : toolkits
     command: [
       [toolkit['nvcc'], '-shared', '--no-device-link', '-Wno-deprecated-gpu-targets'],
       ['@INPUT@', '-o', '@OUTPUT@', toolkit['libraries']],
-      ['-lcublasLt', '-l:libnccl.so.2', '-Xlinker=--exclude-libs=ALL'],
+      ['-l:libcublasLt.so.' + toolkit['major'], '-l:libnccl.so.2', '-Xlinker=--exclude-libs=ALL'],
     ],
     build_by_default: true,
     install: true,
