@@ -166,7 +166,7 @@ static void take_done(ls_call *call, ls_bytes body)
     }
 }
 
-static void take_reply(ls_gateway *self, ls_bytes message)
+static void forward_reply(ls_gateway *self, ls_bytes message)
 {
     ls_reply_view reply;
     if (!ls_json_open_reply(message, self->zone, &reply)) {
@@ -206,7 +206,7 @@ void ls_forward_advance(ls_gateway *gateway)
     for (int i = 0;
          i < REPLIES_AT_ONCE && zmq_msg_recv(&frame, gateway->socket.handle, ZMQ_DONTWAIT) >= 0;
          i++)
-        take_reply(gateway, (ls_bytes){zmq_msg_data(&frame), zmq_msg_size(&frame)});
+        forward_reply(gateway, (ls_bytes){zmq_msg_data(&frame), zmq_msg_size(&frame)});
     zmq_msg_close(&frame);
 }
 
