@@ -3,6 +3,7 @@
 #include "kernels/cuda/adapters/adapters.cuh"
 
 #include <algorithm>
+#include <utility>
 
 #include "kernels/cuda/linear/experts.cuh"
 #include "kernels/cuda/linear/settling.cuh"
@@ -14,7 +15,8 @@ namespace ls
 struct adapter_state {
     assigned_rows rows[LS_ROW_KINDS];
     cudaEvent_t installed;
-    bool settled; /* The last product's inputs are. */
+    settling product; /* The last, until it is amended. */
+    meeting *counts;
 };
 
 namespace
@@ -130,6 +132,7 @@ ls_status configure(void *context, ls_error *err)
                        err));
         LS_TRY(reserve(self, most.step_tokens, &it.images, err));
     }
+    LS_TRY(reserve(self, 1, &self.adapters->counts, err));
     LS_CUDA(cudaEventCreateWithFlags(&self.adapters->installed,
                                      cudaEventDisableTiming | cudaEventBlockingSync));
     return LS_OK;
@@ -179,8 +182,8 @@ const assigned_rows &rows_of(void *context, ls_row_kind kind)
 ls_status amend_product(void *context, const ls_amend_args *args, ls_error *err)
 {
     device &self = device_of(context);
-    return amend(self, *args, rows_of(context, args->kind), {nullptr, 1, 1}, self.adapters->settled,
-                 err);
+    return amend(self, *args, rows_of(context, args->kind), {nullptr, 1, 1},
+                 std::exchange(self.adapters->product, settling::none), self.adapters->counts, err);
 }
 
 ls_status amend_embed(void *context, const ls_amend_embed_args *args, ls_error *err)
@@ -218,7 +221,8 @@ ls_status adapted_experts(void *context, const ls_experts_args *args,
         if (amended.target.count == 0)
             return LS_OK;
         return amend(self, amended, rows_of(context, targets->kind),
-                     {routed.experts, args->chosen, routed.pairs_per_input}, false, err);
+                     {routed.experts, args->chosen, routed.pairs_per_input}, settling::none,
+                     nullptr, err);
     };
     return experts_by(self, *args, &self.state.header->tokens, multiply, err);
 }
@@ -239,7 +243,7 @@ const ls_adapter_ops adapter_ops = {
 
 ls_status linear_before_amend(device &self, const ls_linear_args &args, ls_error *err)
 {
-    return linear_settling(self, args, &self.adapters->settled, err);
+    return linear_settling(self, args, &self.adapters->product, err);
 }
 
 void adapters_close(device &self)

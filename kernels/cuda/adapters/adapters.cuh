@@ -1,6 +1,6 @@
 /* kernels/cuda/adapters/adapters.cuh: what the kernels behind kernels/adapters.h share. */
 #pragma once
-#include "kernels/cuda/card.cuh"
+#include "kernels/cuda/linear/settling.cuh"
 
 extern "C" {
 #include "kernels/adapters.h"
@@ -23,13 +23,18 @@ struct expert_pairs {
     int chosen, pairs_per_input;
 };
 
+/* Counts of the blocks of a kernel that amends beside a product; zero between such kernels. */
+struct meeting {
+    unsigned shrunk, left;
+};
+
 struct device;
 
 /* The backend's linear, in a step with adapters. */
 ls_status linear_before_amend(device &self, const ls_linear_args &args, ls_error *err);
 
-/* `settled` is as linear_settling has it for the product. */
+/* `counts` is needed if the product was roomy. */
 ls_status amend(card &self, const ls_amend_args &args, const assigned_rows &assigned,
-                const expert_pairs &pairs, bool settled, ls_error *err);
+                const expert_pairs &pairs, settling product, meeting *counts, ls_error *err);
 
 } // namespace ls

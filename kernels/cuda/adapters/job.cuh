@@ -37,6 +37,9 @@ struct amend_job {
 
 ls_status shrink(card &self, const amend_job &job, ls_error *err);
 ls_status replace(card &self, const amend_job &job, ls_error *err);
+/* All of it, beside a roomy product, for a job that replaces nothing and whose widths are multiples
+ * of 8. */
+ls_status amend_beside_hopper(card &self, const amend_job &job, meeting *counts, ls_error *err);
 
 /* A tile's rows. Those of experts are known only once the kernels ahead have ended. */
 struct block_rows {

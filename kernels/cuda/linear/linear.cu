@@ -11,7 +11,8 @@ namespace ls
 namespace
 {
 
-constexpr int SETTLING_ROWS_MAX = 256;
+constexpr int WHOLE_ROWS_MAX = 128;
+constexpr int ROOMY_ROWS_MIN = 17, SETTLING_ROWS_MAX = 256, ROOMY_RING_BYTES = 200 << 10;
 
 template <class T, int COUNT>
 __global__ void activate_rows(const T *in, int width, ls_epilogue epilogue, T *out)
@@ -38,16 +39,25 @@ bool suits_hopper(const card &self, const ls_linear_args &args)
            result_width(args) % 8 == 0;
 }
 
+/* Whether whole sums are needed, or are the fastest since narrow tiles fill the card. */
+bool keeps_sums_whole(const card &self, const ls_linear_args &args)
+{
+    const int tiles = result_width(args) / TILE_SHAPES[0].outputs;
+    return self.deterministic ||
+           (args.rows <= WHOLE_ROWS_MAX && 8 * tiles >= 7 * self.properties.multiProcessorCount);
+}
+
 bool streams(const card &self, const ls_linear_args &args)
 {
     return suits_hopper(self, args) && args.rows <= STREAM_ROWS_MAX &&
-           !(self.deterministic && stream_splits(self, args));
+           !(keeps_sums_whole(self, args) && stream_splits(self, args));
 }
 
 /* Unless it streams. */
 bool takes_tiles(const card &self, const ls_linear_args &args)
 {
-    return suits_hopper(self, args) && (self.deterministic || ls_epilogue_gates(args.epilogue));
+    return suits_hopper(self, args) &&
+           (keeps_sums_whole(self, args) || ls_epilogue_gates(args.epilogue));
 }
 
 } // namespace
@@ -138,18 +148,25 @@ ls_status linear(card &self, const ls_linear_args &args, ls_error *err)
                                                  : linear_stacked(self, args, nullptr, err);
 }
 
-ls_status linear_settling(card &self, const ls_linear_args &args, bool *settled, ls_error *err)
+ls_status linear_settling(card &self, const ls_linear_args &args, settling *how, ls_error *err)
 {
     /* A product of more rows leaves no room beside it. */
-    *settled = args.rows > 0 && args.rows <= SETTLING_ROWS_MAX && args.weight.outputs > 0 &&
-               args.weight.layout == LS_LAYOUT_DENSE &&
-               (streams(self, args) || takes_tiles(self, args));
-    if (!*settled)
+    const bool settles = args.rows > 0 && args.rows <= SETTLING_ROWS_MAX &&
+                         args.weight.outputs > 0 && args.weight.layout == LS_LAYOUT_DENSE &&
+                         (streams(self, args) || takes_tiles(self, args));
+    *how = settles ? settling::tight : settling::none;
+    if (!settles)
         return linear(self, args, err);
-    if (streams(self, args))
+    /* Streaming blocks fill their multiprocessors, so tiles take their place where they can. */
+    const bool crowded = args.rows >= ROOMY_ROWS_MIN && args.epilogue != LS_EPILOGUE_FLOAT;
+    if (streams(self, args) && !(crowded && keeps_sums_whole(self, args)))
         return linear_stream_settling(self, args, err);
     tiling chosen = choose_tiling(self, args);
     chosen.settles = true;
+    if (crowded) {
+        chosen.ring_bytes = ROOMY_RING_BYTES;
+        *how = settling::roomy;
+    }
     return linear_tiles_hopper(self, args, chosen, err);
 }
 

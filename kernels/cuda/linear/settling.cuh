@@ -5,9 +5,16 @@
 namespace ls
 {
 
-/* As linear, with the same bits. Sets *settled if the product admits the next kernel only after its
- * own await_inputs(). That kernel may then read the product's inputs at once, loading past L1. */
-ls_status linear_settling(card &self, const ls_linear_args &args, bool *settled, ls_error *err);
+/* A product that settles admits the next kernel only after its own await_inputs(). That kernel may
+ * then read the product's inputs at once, loading past L1. */
+enum class settling {
+    none,
+    tight,
+    roomy, /* It also leaves each multiprocessor shared memory for that kernel. */
+};
+
+/* As linear, with the same bits. It settles where it can, and says how. */
+ls_status linear_settling(card &self, const ls_linear_args &args, settling *how, ls_error *err);
 
 /* linear_stream, in that way. */
 ls_status linear_stream_settling(card &self, const ls_linear_args &args, ls_error *err);
