@@ -29,7 +29,7 @@ __device__ void leave(meeting &counts)
         counts.shrunk = 0;
 }
 
-template <class T, class Sum, int SIDES>
+template <class T, int SIDES>
 __global__ __launch_bounds__(SHRINK_THREADS,
                              3) void amend_beside(const __grid_constant__ amend_job job,
                                                   const __grid_constant__ layout plan)
@@ -64,8 +64,8 @@ __global__ __launch_bounds__(SHRINK_THREADS,
     if (threadIdx.x == 0)
         leave(counts);
     const int module = (column >= plan.first_columns[1]) + (column >= plan.first_columns[2]);
-    expand_block<T, Sum, SIDES, true>(job, rows, half, module,
-                                      (column - plan.first_columns[module]) * BLOCK_OUTPUTS);
+    expand_block<T, T, SIDES, true>(job, rows, half, module,
+                                    (column - plan.first_columns[module]) * BLOCK_OUTPUTS);
     if (from_end == 0) /* So that this kernel does not end before the product. */
         await_inputs();
 }
@@ -84,9 +84,7 @@ ls_status amend_beside_hopper(card &self, const amend_job &job, meeting *counts,
         plan.columns += i < modules ? LS_CEIL_DIV(job.args.target.outputs[i], BLOCK_OUTPUTS) : 0;
     }
     return with_type(self, [&]<class T>(T) {
-        auto kernel = ls_epilogue_gates(epilogue)     ? amend_beside<T, T, 2>
-                      : epilogue == LS_EPILOGUE_FLOAT ? amend_beside<T, float, 1>
-                                                      : amend_beside<T, T, 1>;
+        auto kernel = ls_epilogue_gates(epilogue) ? amend_beside<T, 2> : amend_beside<T, 1>;
         return launch(self, err, kernel,
                       {plan.shrinkers + 2 * job.tiles * plan.columns, SHRINK_THREADS}, job, plan);
     });

@@ -10,7 +10,7 @@ namespace ls
 enum class settling {
     none,
     tight,
-    roomy, /* It also leaves each multiprocessor shared memory for that kernel. */
+    roomy, /* It also leaves each multiprocessor shared memory for that kernel. Never for floats. */
 };
 
 /* As linear, with the same bits. It settles where it can, and says how. */
