@@ -136,8 +136,9 @@ fi
 
 # configure FOLDER [-Doption=value ...]; a folder remembers its options.
 configure() {
-    local folder=$1 log
+    local folder=$1 log option
     shift
+    for option; do rm -f "$folder/default${option%%=*}"; done # See economize.
     if [[ ! -f $folder/build.ninja ]]; then
         log=$(meson setup "$folder" "$root" "$@" 2>&1)
     elif (($#)); then
@@ -156,6 +157,28 @@ plugins_of() {
 }
 
 has_plugin() { [[ $(plugins_of "$1") ]]; }
+
+# economize FOLDER OPTION DEFAULT VALUE: spares this script a long build of the plugin, unless one is
+# built or the user chose OPTION. Fails if it changed nothing.
+economize() {
+    local chosen
+    chosen=$(sed -n "s/^$2 = //p" "$1/meson-private/cmd_line.txt")
+    if [[ ${chosen:-$3} != "$3" ]] || ! has_plugin "$1" || compgen -G "$1/kernels/cuda/*.so" >/dev/null; then
+        return 1
+    fi
+    configure "$1" "-D$2=$4"
+    echo "-D$2=$3" >"$1/default-D$2"
+}
+
+# restore FOLDER [OPTION]: undoes that, so that no script inherits another's thrift.
+restore() {
+    local marks defaults
+    mapfile -t marks < <(compgen -G "$1/default-D${2:-*}")
+    ((${#marks[@]})) || return 0
+    mapfile -t defaults < <(cat "${marks[@]}")
+    configure "$1" "${defaults[@]}"
+    compile "$1" build.ninja
+}
 
 # What the plugins load from the host, to suit its driver.
 # shellcheck disable=SC2034

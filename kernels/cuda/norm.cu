@@ -32,6 +32,10 @@ __device__ void report_layer(ls_progress *progress, int layer)
         *(volatile uint64_t *)&progress->layer = layer;
 }
 
+#if CUDART_VERSION < 12040
+#define __maxnreg__(count) __launch_bounds__(1024)
+#endif
+
 /* SHIFTED: it may be centered, or have a bias. The fewer registers, the more rows in flight. */
 template <class T, bool SHIFTED, bool REDUCES = false>
 __global__ __maxnreg__(SHIFTED ? 64 : 40) void norm_tuned(ls_norm_args args, ls_progress *progress,

@@ -45,7 +45,7 @@ template <int SIZE, int PAGES> struct byte_pages {
     /* Lane l has page l, unless there are none. */
     __device__ void fetch(const uint8_t *pages, bool present)
     {
-        const place mine;
+        const place mine{};
 #pragma unroll
         for (int i = 0; i < PAGES / AT_ONCE && present; i++) {
             const uint8_t *page =
@@ -59,7 +59,7 @@ template <int SIZE, int PAGES> struct byte_pages {
     /* What the last fetch but one brought. */
     template <bool E4M3> __device__ void widen(__half (*pages)[PAGE * SIZE]) const
     {
-        const place mine;
+        const place mine{};
         copies_wait<1>();
 #pragma unroll
         for (int i = 0; i < PAGES / AT_ONCE; i++) {

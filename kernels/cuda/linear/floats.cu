@@ -62,7 +62,7 @@ ls_status linear_floats(card &self, const ls_linear_args &args, int pitch, bool 
         auto chosen = args.rows == 1   ? multiply<T, 1>
                       : args.rows <= 4 ? multiply<T, 4>
                                        : multiply<T, 8>;
-        const unsigned blocks = LS_CEIL_DIV(args.weight.outputs, WARPS * OUTPUTS);
+        const dim3 blocks(LS_CEIL_DIV(args.weight.outputs, WARPS * OUTPUTS));
         return launch(self, err, chosen, {blocks, WARPS * WARP}, args, pitch);
     });
 }

@@ -32,10 +32,11 @@ tiling choose_tiling(const card &self, const ls_linear_args &args)
 {
     /* More than half of a multiprocessor's, or blocks that start early would pair up on some. */
     const int ring_bytes = 216 << 10;
+    const std::pair<int, int> arrangements[] = {{1, 1}, {1, 2}, {2, 1}, {2, 2}};
     tiling best = {};
     double least = INFINITY;
     for (int shape = 0; shape < (int)std::size(TILE_SHAPES); shape++) {
-        for (auto [groups, members] : {std::pair{1, 1}, {1, 2}, {2, 1}, {2, 2}}) {
+        for (auto [groups, members] : arrangements) {
             const tiling it = {shape, groups, members, ring_bytes};
             const double time = time_of(self, args, it);
             if (time < least && 3 * it.bytes_of_stage(args) <= ring_bytes &&

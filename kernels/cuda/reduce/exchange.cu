@@ -123,7 +123,7 @@ ls_status reduce_directly(device &self, void *values, size_t count, ls_error *er
 {
     auto run = [&]<class T, int COUNT>(packed<T, COUNT> *items) {
         const int size = count / COUNT;
-        const unsigned blocks = LS_MIN(LS_CEIL_DIV(size, THREADS), EXCHANGE_BLOCKS);
+        const dim3 blocks(LS_MIN(LS_CEIL_DIV(size, THREADS), EXCHANGE_BLOCKS));
         return launch(self, err, sum_directly<T, COUNT>, {blocks, THREADS}, self.exchange, items,
                       size);
     };
