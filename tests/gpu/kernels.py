@@ -17,7 +17,9 @@ def summarize(output):
     if not re.match(r"[1-9]\d* passed, 0 failed", total):
         faults = [line for line in lines if not line.startswith("ok")]
         raise Failure("\n".join([total, *faults[:24]]))
-    worst = max(float(share) for share in re.findall(r"(?:tuned|deterministic|general) ([\d.]+)", output))
+    worst = max(
+        float(share) for share in re.findall(r"(?:tuned|deterministic|general) ([\d.]+)", output)
+    )
     return f"{total}; the worst error is {worst:.2f} of its limit"
 
 
