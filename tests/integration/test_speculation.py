@@ -224,6 +224,7 @@ def poor_draft(stories, tmp_path_factory):
     return write_first_layers(stories, tmp_path_factory.mktemp("draft"), 4)
 
 
+@pytest.mark.no_sanitizer
 @pytest.mark.parametrize("method", ["lookup", "model"])
 @pytest.mark.parametrize("rule", ["right", "wrong"])
 def test_samples_keep_their_distribution(stories, reference, poor_draft, method, rule):
