@@ -7,14 +7,21 @@
 #pragma once
 #include "coordinator/schedule/state.h"
 
+typedef enum ls_ripeness {
+    LS_RIPENESS_RIPE,
+    LS_RIPENESS_RETURNED, /* Sooner than that, since the pipeline is not full. */
+    LS_RIPENESS_EARLY,
+} ls_ripeness;
+
 /* Which decoding sequences a plan takes. */
 typedef struct ls_microbatch {
-    bool early;       /* They are not ripe. */
+    ls_ripeness ripeness;
     int32_t standing; /* All of those with a higher one, */
     int32_t places;   /* and so many more with this. */
 } ls_microbatch;
 
-/* An even share of the decoding sequences: of the ripe ones, those that have waited longest. */
+/* An even share of the decoding sequences: of the ripe ones, those that have waited longest.
+ * Those whose tokens have returned go only if none is ripe, or they would gain on the others. */
 ls_microbatch ls_microbatch_of_ripe(const ls_scheduler *scheduler);
 
 /* For a plan that would be empty otherwise: those that will be ripe first. The first stage then

@@ -96,6 +96,32 @@ static void test_few_sequences_go_as_fast_as_one(void **state)
     }
 }
 
+/* A coordinator that lags finds every result back when it plans. */
+static void test_sequences_keep_level_in_an_empty_pipeline(void **state)
+{
+    (void)state;
+    for (int stages = 2; stages <= SIMULATED_STAGES_MAX; stages++) {
+        for (int count = 2; count <= 3 * stages; count++) {
+            simulation *sim = pipeline_of(stages, 8).sim;
+            for (int i = 0; i < count; i++)
+                simulation_submit(sim, simulation_spec(i, 1, 60));
+            int rows[SLOTS] = {0};
+            while (sim->finished == 0) {
+                assert_true(simulation_plan(sim));
+                const ls_plan plan = simulation_last_plan(sim);
+                for (int i = 0; i < plan.row_count; i++)
+                    rows[plan.rows[i].slot]++;
+                assert_true(simulation_commit(sim));
+            }
+            int total = 0;
+            for (int slot = 0; slot < SLOTS; slot++)
+                total += rows[slot];
+            assert_in_range(total, 58 * count, 60 * count);
+            simulation_finish(sim);
+        }
+    }
+}
+
 /* Four chunks take 7 turns of a quarter, where the whole prompt would take 4. */
 static void test_a_prompt_is_cut_for_the_stages_beside_a_stream(void **state)
 {
@@ -118,6 +144,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_decoding_keeps_every_stage_busy),
         cmocka_unit_test(test_few_sequences_go_as_fast_as_one),
+        cmocka_unit_test(test_sequences_keep_level_in_an_empty_pipeline),
         cmocka_unit_test(test_a_prompt_is_cut_for_the_stages_beside_a_stream),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
