@@ -299,15 +299,9 @@ def test_scores_are_the_models_and_strict_json(web):
 
 
 def test_a_key_does_not_wait_behind_the_queue_of_another(server, web, client):
-    body = {"prompt": "a", "max_tokens": 16000}
-    with contextlib.ExitStack() as stack:
-        first = stack.enter_context(contextlib.closing(web.send("/v1/completions", body)))
-        wait_until(lambda: client.call("status")["running"] == 1, "the first to run")
-        stack.callback(web.send("/v1/completions", {**body, "n": 500}).close)
-        wait_until(lambda: client.call("status")["waiting"] == 501 - 64, "a queue")
-        late = Web(server.url, OTHER_KEY).send("/v1/completions", {"prompt": "1"})
-        stack.callback(late.close)
-        wait_until(lambda: client.call("status")["waiting"] == 502 - 64, "the other key's request")
-        first.close()  # Frees one slot.
-        assert finish(late.getresponse()).json["choices"][0]["text"] == "p"
+    flood = {"prompt": "a", "max_tokens": 16000, "n": 500}
+    with contextlib.closing(web.send("/v1/completions", flood)):
+        wait_until(lambda: client.call("status")["waiting"] == 500 - 64, "a queue")
+        late = Web(server.url, OTHER_KEY).ok("/v1/completions", {"prompt": "1"})
+        assert late["choices"][0]["text"] == "p"
         assert client.call("status")["queued_sequences"] == 500
