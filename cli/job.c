@@ -1,6 +1,7 @@
 #include "cli/job.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "checkpoint/hub/hub.h"
 #include "cli/job/adapters.h"
@@ -11,7 +12,9 @@
 #include "cli/job/older_cards.h"
 #include "cli/job/speculation.h"
 #include "cli/job/step_loop.h"
+#include "cli/options/speculation.h"
 #include "common/log.h"
+#include "common/memory.h"
 #include "coordinator/coordinator.h"
 #include "transport/mpi/relay.h"
 
@@ -138,15 +141,14 @@ static ls_status preflight(job *self, ls_error *err)
     return ls_device_connect(&self->device, session, err);
 }
 
-static ls_status create_rank(job *self, ls_error *err)
+/* Collective. All but the folders, which may yet change. */
+static ls_status agree_on_rank(job *self, ls_rank_options *out, ls_error *err)
 {
     const ls_options *options = self->options;
     const ls_device *device = &self->device;
     ls_world *world = self->session.world;
-    ls_rank_options settings = {
-        .folder = self->folder,
+    *out = (ls_rank_options){
         .config = &self->config,
-        .draft_folder = self->draft.folder,
         .draft_config = self->draft.folder ? &self->draft.config : NULL,
         .dummy_weights = options->load_format == LS_LOAD_DUMMY,
         .fp8_activations = options->fp8_activations,
@@ -163,28 +165,60 @@ static ls_status create_rank(job *self, ls_error *err)
         .cards = device->cards,
         .progress = self->session.progress,
     };
-    bool *tables = &settings.limits.lora.tables;
+    bool *tables = &out->limits.lora.tables;
     if (self->coordinator) {
-        settings.tokenizer_size = ls_coordinator_sampled_vocabulary(self->coordinator);
+        out->tokenizer_size = ls_coordinator_sampled_vocabulary(self->coordinator);
         *tables |= ls_coordinator_needs_tables(self->coordinator);
     }
     LS_TRY(world->collectives.broadcast(world, tables, sizeof *tables, err));
-    LS_TRY(world->collectives.broadcast(world, &settings.tokenizer_size,
-                                        sizeof settings.tokenizer_size, err));
-    return ls_rank_create(&settings, &self->rank, err);
+    return world->collectives.broadcast(world, &out->tokenizer_size, sizeof out->tokenizer_size,
+                                        err);
+}
+
+static bool awaits_weights(const job *self)
+{
+    const ls_options draft = ls_options_for_draft(self->options);
+    return ls_model_files_await_weights(self->options, self->folder) ||
+           (self->draft.folder && ls_model_files_await_weights(&draft, self->draft.folder));
+}
+
+/* Collective. It only warns: the files may be smaller than their config says, and most cures need
+ * them too. */
+static ls_status warn_before_download(job *self, const ls_rank_options *rank, ls_error *err)
+{
+    ls_world *world = self->session.world;
+    bool downloads = world->rank == 0 && awaits_weights(self);
+    LS_TRY(world->collectives.broadcast(world, &downloads, sizeof downloads, err));
+    if (!downloads)
+        return LS_OK;
+    ls_error verdict;
+    bool lacks = ls_rank_foresee(rank, &verdict) == LS_ERR_MEMORY, *all = LS_NEW(bool, world->size);
+    ls_status status = world->collectives.all_gather(world, &lacks, all, sizeof lacks, err);
+    if (lacks && memchr(all, true, world->size) == &all[world->rank])
+        ls_log(LS_LOG_WARNING,
+               "by the config, start-up will fail after the download, which you may interrupt and "
+               "resume: %s",
+               verdict.message);
+    free(all);
+    return status;
 }
 
 static ls_status load(job *self, ls_error *err)
 {
     ls_session *session = &self->session;
+    ls_rank_options rank;
+    LS_TRY(agree_on_rank(self, &rank, err));
     ls_session_set_phase(session, LS_PHASE_DOWNLOADING);
-    if (self->options->load_format != LS_LOAD_DUMMY) {
+    if (!rank.dummy_weights) {
+        LS_TRY(warn_before_download(self, &rank, err));
         LS_TRY(ls_model_files_fetch(session, session->options, LS_HUB_CONFIG | LS_HUB_WEIGHTS,
                                     &self->folder, err));
         LS_TRY(ls_draft_files_fetch(session, LS_HUB_CONFIG | LS_HUB_WEIGHTS, &self->draft, err));
     }
     ls_session_set_phase(session, LS_PHASE_LOADING);
-    LS_TRY(create_rank(self, err));
+    rank.folder = self->folder;
+    rank.draft_folder = self->draft.folder;
+    LS_TRY(ls_rank_create(&rank, &self->rank, err));
     LS_TRY(ls_session_check(session, err));
     LS_TRY(ls_rank_load(self->rank, err));
     LS_TRY(ls_session_check(session, err));

@@ -36,6 +36,9 @@ typedef struct ls_rank_options {
  * is wrong or cannot fit is refused at once. The caller owns *out, which is NULL on failure. */
 ls_status ls_rank_create(const ls_rank_options *options, ls_rank **out, ls_error *err);
 
+/* How create would fare if the weights were as the configs announce. Reads no file. */
+ls_status ls_rank_foresee(const ls_rank_options *options, ls_error *err);
+
 /* Configures the backend and reads this rank's shard. */
 ls_status ls_rank_load(ls_rank *self, ls_error *err);
 

@@ -113,6 +113,11 @@ ls_status ls_model_files_fetch(ls_session *session, const ls_options *options, u
     return ls_session_check(session, err);
 }
 
+bool ls_model_files_await_weights(const ls_options *options, const char *folder)
+{
+    return !ls_file_exists(options->model) && !is_whole(folder, LS_HUB_WEIGHTS);
+}
+
 ls_status ls_model_files_tokenizer(ls_session *session, char **folder, ls_error *err)
 {
     const ls_options *options = session->options;

@@ -8,5 +8,8 @@
 ls_status ls_model_files_fetch(ls_session *session, const ls_options *options, unsigned parts,
                                char **folder, ls_error *err);
 
+/* Whether the options' model is on the hub, and its folder here still lacks weights. */
+bool ls_model_files_await_weights(const ls_options *options, const char *folder);
+
 /* On rank 0. The caller frees *folder, which is NULL if the job runs without a tokenizer. */
 ls_status ls_model_files_tokenizer(ls_session *session, char **folder, ls_error *err);

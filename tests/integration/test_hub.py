@@ -158,6 +158,27 @@ def test_plan_takes_only_the_config(hub, user):
     assert hub.downloads() == ["config.json", "generation_config.json"]
 
 
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_lack_of_memory_is_foreseen_before_the_download(hub, user, ranks):
+    log = user.generate("--num-gpu-blocks-override", 2, ranks=ranks, expect=2).stderr
+    warning, refusal = (line for line in log.splitlines() if "pass --max-model-len 32" in line)
+    assert warning.split("resume: ")[1] in refusal
+    assert log.index(warning) < log.index(f"downloading 1 MB of {MODEL}")
+    cached = user.generate("--num-gpu-blocks-override", 2, ranks=ranks, expect=2).stderr
+    assert "by the config" not in cached
+
+
+def test_model_that_is_far_too_large_is_named_at_once(hub, user, files):
+    config = json.loads(files["config.json"]) | {"intermediate_size": 2**20, "hidden_size": 2**15}
+    hub.publish(files | {"config.json": json.dumps(config).encode()})
+    assert "resume: the model does not fit" in user.generate(expect=2).stderr
+
+
+def test_foresight_repeats_no_message(user):
+    log = user.generate("--gpu-memory-utilization", 0.5).stderr
+    assert log.count("has no effect on the CPU") == 1 and "by the config" not in log
+
+
 def test_branch_is_followed_and_commit_is_not(hub, user, files):
     user.plan()
     old = hub.refs["main"]
