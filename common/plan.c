@@ -12,7 +12,7 @@
 typedef struct plan_header {
     uint32_t magic, version;
     uint64_t step;
-    int32_t microbatch, bucket;
+    int32_t reserved, bucket;
     int32_t admissions, releases, rows, commands, tokens, blocks, rules, adapters;
 } plan_header;
 
@@ -65,7 +65,6 @@ void ls_plan_encode(const ls_plan *plan, ls_buffer *out)
     plan_header header = {.magic = PLAN_MAGIC,
                           .version = LS_PLAN_VERSION,
                           .step = plan->step,
-                          .microbatch = plan->microbatch,
                           .bucket = plan->bucket,
                           .admissions = plan->admission_count,
                           .releases = plan->release_count,
@@ -275,7 +274,7 @@ static const char *plan_flaw(const ls_plan *plan, const ls_capacity *capacity)
     if (plan->admission_count > capacity->slots || plan->row_count > capacity->slots ||
         plan->token_count > capacity->admitted_tokens ||
         plan->rule_count > ls_plan_rule_words(capacity->vocabulary) ||
-        plan->block_count > ls_plan_blocks_max(capacity) || plan->microbatch != 0)
+        plan->block_count > ls_plan_blocks_max(capacity))
         return "header";
     if (!all_below(plan->releases, plan->release_count, capacity->slots))
         return "releases";
@@ -327,7 +326,6 @@ ls_status ls_plan_decode(const void *bytes, size_t size, const ls_capacity *capa
         header->adapters > 1)
         return unreadable("plan", size, err);
     *out = (ls_plan){.step = header->step,
-                     .microbatch = header->microbatch,
                      .bucket = header->bucket,
                      .admission_count = header->admissions,
                      .release_count = header->releases,

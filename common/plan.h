@@ -171,9 +171,8 @@ typedef struct ls_adapter_source {
 
 /* A view: it owns none of its arrays. */
 typedef struct ls_plan {
-    uint64_t step;      /* Counts plans, from 1. */
-    int32_t microbatch; /* 0: each plan is a microbatch, which every pipeline stage runs in turn. */
-    int32_t bucket;     /* ls_plan_bucket(). */
+    uint64_t step;  /* Counts plans, from 1. */
+    int32_t bucket; /* ls_plan_bucket(). */
     int32_t admission_count, release_count, row_count, command_count, token_count, block_count;
     int32_t rule_count;
     const ls_admission *admissions;

@@ -73,6 +73,10 @@ static void test_a_plan_comes_back_and_no_other_length_does(void **state)
             LS_EXPECT_FAILURE(ls_plan_decode(bytes.data, size, &capacity, &got, &err), LS_ERR_RANK,
                               "not a step plan");
     }
+    ls_capacity narrow = capacity;
+    narrow.admitted_tokens = sent.plan.token_count - 1;
+    LS_EXPECT_FAILURE(ls_plan_decode(bytes.data, bytes.size, &narrow, &got, &err), LS_ERR_RANK,
+                      "bad header");
     bytes.data[4]++; /* The version. */
     LS_EXPECT_FAILURE(ls_plan_decode(bytes.data, bytes.size, &capacity, &got, &err), LS_ERR_RANK,
                       "run one build on every node");
@@ -89,7 +93,6 @@ static void test_a_plan_that_exceeds_the_capacity_is_refused(void **state)
         int32_t value;
         const char *words;
     } flaws[] = {
-        {AT(plan.microbatch), 1, "bad header"},
         {AT(plan.bucket), 2, "bad bucket"},
         {AT(plan.command_count), 1, "bad commands"},
         {AT(release), 4, "bad releases"},
