@@ -128,11 +128,6 @@ LS_PORTABLE size_t ls_amend_scratch(const ls_target *target, size_t rows)
                            sizeof(float));
 }
 
-LS_PORTABLE bool ls_epilogue_activates(ls_epilogue epilogue)
-{
-    return epilogue != LS_EPILOGUE_NONE && epilogue != LS_EPILOGUE_FLOAT;
-}
-
 /* What amends each product of a mixture, whose rows are then pairs of a row and a choice. */
 typedef struct ls_expert_targets {
     ls_target up, down;

@@ -16,6 +16,11 @@ LS_PORTABLE bool ls_epilogue_gates(ls_epilogue epilogue)
     return epilogue == LS_EPILOGUE_SILU_GATE || epilogue == LS_EPILOGUE_GELU_GATE;
 }
 
+LS_PORTABLE bool ls_epilogue_activates(ls_epilogue epilogue)
+{
+    return epilogue != LS_EPILOGUE_NONE && epilogue != LS_EPILOGUE_FLOAT;
+}
+
 /* Whether a product first rounds each row of its inputs to E4M3, under a scale that is a power of
  * two. Only where ls_suits_rounding(), from kernels/scratch.h. */
 typedef enum ls_rounding {

@@ -67,7 +67,7 @@ struct device : card {
     std::vector<mailbox> mailboxes;
     uint64_t finished, collected;
     std::vector<ls_alternative> alternatives;
-    std::unordered_map<int, graph> graphs; /* By bucket. */
+    std::unordered_map<int, graph> graphs; /* By bucket and adapter_reach. */
     float *sampled_logits;                 /* Last given to sample. */
     std::vector<sampler> samplers;         /* Of each slot. */
     /* What the elaborate ones sample in the current step. */

@@ -24,9 +24,12 @@ ls_status begin(void *context, const ls_plan *plan, ls_error *err);
 ls_masks mail_masks(device &self, const ls_masks &masks);
 ls_status finish(void *context, ls_error *err);
 ls_status collect(void *context, ls_result *out, bool *ready, ls_error *err);
+
+/* graphs.cu */
 ls_status record_begin(void *context, ls_error *err);
 ls_status record_end(void *context, ls_error *err);
 ls_status replay(void *context, ls_error *err);
+void graphs_close(device &self);
 
 /* swap.cu */
 ls_status swap(void *context, const ls_swap_args *args, ls_error *err);

@@ -204,7 +204,7 @@ __device__ void write_results(const stack_job &job, const layout &plan, const sh
         if (mine.first_output + column >= height)
             continue;
         float value = total(at) + job.bias_of<T>(output);
-        if (activates(job.epilogue))
+        if (ls_epilogue_activates(job.epilogue))
             value = activation(job.epilogue)(rounded_if<T>(plan.fixed_parts, value));
         if (ls_epilogue_gates(job.epilogue))
             value *= rounded_if<T>(plan.fixed_parts,

@@ -322,7 +322,7 @@ __device__ void write_results(const stack_job &job, const layout &plan, const sh
             if (row >= job.rows || output >= height)
                 continue;
             float value = (&halves[0].x)[i] + job.bias_of<T>(start + output);
-            if (activates(job.epilogue))
+            if (ls_epilogue_activates(job.epilogue))
                 value = activation(job.epilogue)(value);
             if (gated)
                 value *= (&halves[1].x)[i] + job.bias_of<T>(height + output);

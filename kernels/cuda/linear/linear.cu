@@ -1,6 +1,4 @@
 /* kernels/cuda/linear/linear.cu: chooses a kernel for a product. */
-#include <dlfcn.h>
-
 #include "kernels/cuda/linear/settling.cuh"
 #include "kernels/cuda/linear/stack.cuh"
 #include "kernels/cuda/linear/tiling.cuh"
@@ -13,25 +11,6 @@ namespace
 
 constexpr int WHOLE_ROWS_MAX = 128;
 constexpr int ROOMY_ROWS_MIN = 17, SETTLING_ROWS_MAX = 256, ROOMY_RING_BYTES = 200 << 10;
-
-template <class T, int COUNT>
-__global__ void activate_rows(const T *in, int width, ls_epilogue epilogue, T *out)
-{
-    admit_next();
-    await_inputs();
-    using unit = packed<T, COUNT>;
-    const bool gated = ls_epilogue_gates(epilogue);
-    const size_t row = blockIdx.x;
-    const int column = (blockIdx.y * blockDim.x + threadIdx.x) * COUNT;
-    if (column >= width)
-        return;
-    in += (gated ? 2 : 1) * row * width + column;
-    unit values = *(const unit *)in, up = *(const unit *)(in + (gated ? width : 0));
-#pragma unroll
-    for (int e = 0; e < COUNT; e++)
-        values.at[e] = T(activation(epilogue)(float(values.at[e])) * (gated ? float(up.at[e]) : 1));
-    *(unit *)(out + row * width + column) = values;
-}
 
 bool suits_hopper(const card &self, const ls_linear_args &args)
 {
@@ -62,16 +41,6 @@ bool takes_tiles(const card &self, const ls_linear_args &args)
 
 } // namespace
 
-ls_status activate(card &self, const ls_linear_args &args, const void *from, ls_error *err)
-{
-    const int width = result_width(args), threads = 256, count = width % 8 == 0 ? 8 : 1;
-    return with_type(self, [&]<class T>(T) {
-        return launch(self, err, count == 8 ? activate_rows<T, 8> : activate_rows<T, 1>,
-                      {dim3(args.rows, LS_CEIL_DIV(width, threads * count)), threads},
-                      (const T *)from, width, args.epilogue, (T *)args.out);
-    });
-}
-
 ls_status linear_plain(card &self, const ls_linear_args &args, int pitch, ls_error *err)
 {
     if (self.deterministic && !self.general_only)
@@ -85,43 +54,6 @@ ls_status linear_plain(card &self, const ls_linear_args &args, int pitch, ls_err
     return ran ? LS_OK : linear_tiles(self, args, pitch, err);
 }
 
-ls_status map_array(const void *data, std::span<const extent> extents, CUtensorMap *out,
-                    ls_error *err)
-{
-    /* Looked up, so that the plugin loads on a host without a driver; and not through the runtime,
-     * whose ways to do that each fail on some pair of CUDA 12's toolkits and drivers. */
-    static const auto encode = (decltype(&cuTensorMapEncodeTiled))dlsym(
-        dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL), "cuTensorMapEncodeTiled");
-    if (!encode)
-        return ls_fail(err, LS_ERR_DEVICE,
-                       "the driver lacks cuTensorMapEncodeTiled; upgrade it to 525 or later");
-    cuuint64_t sizes[3], strides[3];
-    cuuint32_t tile[3], steps[3] = {1, 1, 1};
-    for (size_t i = 0; i < extents.size(); i++) {
-        sizes[i] = extents[i].size;
-        strides[i] = extents[i].stride_bytes;
-        tile[i] = extents[i].tile;
-    }
-    CUresult code = encode(
-        out, strides[0] == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16,
-        extents.size(), const_cast<void *>(data), sizes, strides + 1, tile, steps,
-        CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-        CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-    if (code != CUDA_SUCCESS)
-        return ls_fail(err, LS_ERR_DEVICE,
-                       "the driver cannot map a matrix of %d by %d (error %d); use "
-                       "--general-kernels and report it",
-                       extents[1].size, extents[0].size, (int)code);
-    return LS_OK;
-}
-
-ls_status map_matrix(const void *data, int rows, int columns, int tile_rows, CUtensorMap *out,
-                     ls_error *err)
-{
-    const extent extents[] = {{columns, 2, TILE_INPUTS}, {rows, 2 * columns, tile_rows}};
-    return map_array(data, extents, out, err);
-}
-
 ls_status linear_dense(card &self, const ls_linear_args &args, ls_error *err)
 {
     const bool gated = ls_epilogue_gates(args.epilogue);
@@ -129,7 +61,7 @@ ls_status linear_dense(card &self, const ls_linear_args &args, ls_error *err)
         return linear_stream(self, args, err);
     if (takes_tiles(self, args))
         return linear_tiles_hopper(self, args, choose_tiling(self, args), err);
-    if (!activates(args.epilogue))
+    if (!ls_epilogue_activates(args.epilogue))
         return linear_plain(self, args, args.weight.outputs, err);
     ls_linear_args plain = args;
     plain.epilogue = LS_EPILOGUE_NONE;

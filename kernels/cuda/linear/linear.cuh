@@ -52,11 +52,6 @@ __host__ __device__ inline int result_width(const ls_linear_args &args)
     return args.weight.outputs / (ls_epilogue_gates(args.epilogue) ? 2 : 1);
 }
 
-__host__ __device__ inline bool activates(ls_epilogue epilogue)
-{
-    return epilogue != LS_EPILOGUE_NONE && epilogue != LS_EPILOGUE_FLOAT;
-}
-
 /* Adds the bias to a sum of linear_plain(), and stores it. */
 template <class T>
 __device__ inline void write_plain(const ls_linear_args &args, int pitch, int row, int output,

@@ -147,7 +147,7 @@ __device__ void write_results(const stack_job &job, const layout &plan, int inde
         return sum;
     };
     float value = total(0);
-    if (activates(job.epilogue))
+    if (ls_epilogue_activates(job.epilogue))
         value = activation(job.epilogue)(value);
     if (ls_epilogue_gates(job.epilogue))
         value *= total(1);

@@ -189,8 +189,8 @@ ls_status linear_stacked(card &self, const ls_linear_args &args, const routing *
         (!self.deterministic || (!ordered && packed_hopper_equals_dense(self, job, weight)));
     if (expands && !ordered)
         return expand_together(self, args, room, err);
-    const bool separate =
-        activates(args.epilogue) && (!tuned || expands || (gated && !halves_agree(weight, stacks)));
+    const bool separate = ls_epilogue_activates(args.epilogue) &&
+                          (!tuned || expands || (gated && !halves_agree(weight, stacks)));
     if (separate) {
         job.epilogue = LS_EPILOGUE_NONE;
         job.out = gated ? args.scratch : args.out;

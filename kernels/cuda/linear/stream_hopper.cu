@@ -139,7 +139,7 @@ __device__ void write_tile(const ls_linear_args &args, const share &mine, const 
             continue;
         const float *at = sums + row * SUMS_PITCH + column;
         float4 value = total(at, bias, output, rounds);
-        if (activates(args.epilogue)) {
+        if (ls_epilogue_activates(args.epilogue)) {
             const activation f(args.epilogue);
             float4 up =
                 gated ? total(at + HALF_OUTPUTS, bias, width + output, rounds) : float4{1, 1, 1, 1};
@@ -224,7 +224,7 @@ ls_status run(card &self, const ls_linear_args &args, bool settles, ls_error *er
     LS_TRY(map_matrix(args.in, args.rows, weight.inputs, ROWS, &rows, err));
     return launch(self, err, stream_weights<T, ROWS>,
                   {blocks, THREADS, shared + SWIZZLE_BYTES, (int)blocks.x}, weights, rows, args,
-                  self.deterministic && activates(args.epilogue), settles);
+                  self.deterministic && ls_epilogue_activates(args.epilogue), settles);
 }
 
 ls_status run_any(card &self, const ls_linear_args &args, bool settles, ls_error *err)

@@ -157,7 +157,7 @@ __device__ void apply_epilogue(const ls_linear_args &args, bool rounds, float (&
                 sums[i + j] += float(pair.at[j % 2]);
         }
     }
-    if (!activates(args.epilogue))
+    if (!ls_epilogue_activates(args.epilogue))
         return;
     if (rounds) {
 #pragma unroll
