@@ -102,7 +102,7 @@ def test_it_serves_as_process_1_for_a_uid_with_no_passwd_entry_and_no_home():
         with Job(program=folder / ENTRYPOINT.name, prefix=prefix, cwd=folder) as job:
             wait_until(lambda: (folder / "ready").exists() or job.process.poll(), "the server")
             info = json.loads((folder / "ready").read_text())
-            assert len(info["ranks"]) == 2 and "e5m2" in job.stderr
+            assert len(info["ranks"]) == 2 and "e5m2" in job.await_log(": serving ")
             assert Web(info["http"])("/v1/models").refusal == (401, "invalid_api_key")
             web = Web(info["http"], key="secret")
             assert web.ok("/v1/models")["data"][0]["max_model_len"] == 100

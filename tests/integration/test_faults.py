@@ -182,7 +182,8 @@ def test_pauses_and_strangers_are_no_fault(model):
                 time.sleep(seconds if number == signal.SIGSTOP else 0.3)
 
         # Unsigned messages of a heartbeat's form, from rank 1, and then a closed connection.
-        endpoint = re.search(r"the watchdog listens on (tcp://127.0.0.1:\d+)", server.stderr)[1]
+        log = server.await_log("the watchdog listens")
+        endpoint = re.search(r"the watchdog listens on (tcp://127.0.0.1:\d+)", log)[1]
         with zmq.Context() as context, context.socket(zmq.DEALER) as stranger:
             stranger.connect(endpoint)
             head = bytes(32) + (1 << 40).to_bytes(8, "little") + (1).to_bytes(4, "little")
@@ -206,16 +207,16 @@ def test_nan_fails_only_its_request(model):
         before, bad, after = [client.send("completion", {**SHORT, "prompt": it}) for it in prompts]
         client.result(bad, "error")
         assert client.result(before)["choices"] == client.result(after)["choices"] == alone
-        assert re.match(
-            rf"rank 0 on {HOST} \[CPU.* NaN logits in step \d+", errors(server.stderr)[0]
-        )
+        log = server.await_log("NaN logits")
+        assert re.match(rf"rank 0 on {HOST} \[CPU.* NaN logits in step \d+", errors(log)[0])
 
 
 @pytest.mark.parametrize(("kind", "finding"), [("p2p-hang", "hung"), ("p2p-corrupt", "delivered")])
 def test_faulty_peer_access_is_left_out(model, kind, finding):
     fault = {"LOCKSTEP_TEST_FAULT": f"{kind}:1:connecting", "NCCL_P2P_DISABLE": None}
     with Server(model, *SMALL, *WATCHED, ranks=3, env=fault, timeout=20) as server:
-        warnings = re.findall("warning: going on without peer-to-peer.*", server.stderr)
+        log = server.await_log(": serving ")
+        warnings = re.findall("warning: going on without peer-to-peer.*", log)
         assert len(warnings) == 1
         assert finding in warnings[0]
         assert len(server.processes()) == 4  # The probes are gone.

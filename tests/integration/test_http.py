@@ -13,7 +13,7 @@ from support import scripted
 from support.openapi import check_schema
 from support.program import Server, run, wait_until
 from support.scripted import EMOJI, ids
-from support.web import Web, await_idle, finish, read_response
+from support.web import Web, await_idle, read_response
 
 KEY, OTHER_KEY, ADMIN_KEY = "sesame", "barley", "root"
 NAME = 'team/a "b"\\c'

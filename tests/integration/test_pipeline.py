@@ -82,7 +82,7 @@ def test_four_uneven_stages_change_no_bit(stories, alone):
         client = server.client()
         assert crowd(client, alone) == alone
         assert client.call("status")["blocks_swapped_in"] > 0
-        assert "stage 2, tensor rank 0: layers 2 to 3" in server.stderr
+        assert "stage 2, tensor rank 0: layers 2 to 3" in server.await_log(": serving ")
 
 
 @pytest.mark.parametrize("drafter", ["[ngram]", "itself"])
@@ -98,7 +98,8 @@ def test_three_tensor_ranks_in_two_stages_sized_by_memory(stories, alone):
     options = ("-pp", 2, "--shard-memory", "2G,2G,2G,2G,1G,1G")
     with tight_server(stories, *options, ranks=6) as server:
         crowd(server.client(), alone)
-        shards = re.findall(r"layers (\d) to (\d), with (\d) of 8 heads", server.stderr)
+        log = server.await_log(": serving ")
+    shards = re.findall(r"layers (\d) to (\d), with (\d) of 8 heads", log)
     assert ["".join(it) for it in shards] == ["024", "022", "022", "344", "342", "342"]
 
 
@@ -122,8 +123,10 @@ def test_nan_is_reported_by_the_last_stage(small):
         good = client.call("completion", SHORT)
         client.result(client.send("completion", {**SHORT, "prompt": [5, NAN_TOKEN]}), "error")
         assert client.call("completion", SHORT)["choices"] == good["choices"]
-        wait_until(lambda: errors(server.stderr), "the report")
-        assert re.match(rf"rank 2 on {HOST} \[.* NaN logits", errors(server.stderr)[0])
+        log = server.await_log("NaN logits")
+        # The coordinator's error comes from another process, and may be forwarded first.
+        finding = next(line for line in errors(log) if "NaN logits" in line)
+        assert re.match(rf"rank 2 on {HOST} \[.* NaN logits", finding)
 
 
 def inject(model, fault, stages, ranks):

@@ -146,8 +146,9 @@ def test_tensor_groups_keep_to_a_host_and_a_lost_plan_is_named(small, tmp_path):
         with Server(small, *options, prefix=by_turns) as server:
             places = [(it["host"], it["replica"], it["tensor_rank"]) for it in server.info["ranks"]]
             assert places == [("hosta", 0, 0), ("hostb", 1, 0), ("hosta", 0, 1), ("hostb", 1, 1)]
-            assert re.search(r"rank 3: hostb, .* replica 1, tensor rank 1, CPU", server.stderr)
-            assert "spans hosts" not in server.stderr
+            log = server.await_log(": serving ")
+            assert re.search(r"rank 3: hostb, .* replica 1, tensor rank 1, CPU", log)
+            assert "spans hosts" not in log
 
             client = server.client()
             for _ in range(2):

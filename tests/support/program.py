@@ -77,6 +77,11 @@ class Job:
     def stderr(self):
         return (self._folder / "stderr").read_bytes().decode(errors="replace")
 
+    def await_log(self, text):
+        """Returns stderr once a whole line has the text. A launcher forwards lines late."""
+        wait_until(lambda: "\n" in self.stderr.partition(text)[2], f"{text!r} in the log")
+        return self.stderr
+
     def wait(self, timeout=120):
         """Returns the exit code."""
         try:
