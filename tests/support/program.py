@@ -56,6 +56,10 @@ class Job:
         self._scratch = tempfile.TemporaryDirectory(prefix="lockstep-")
         self._folder = Path(self._scratch.name)
         (self._folder / "stdin").write_bytes(input.encode() if isinstance(input, str) else input)
+        # One mpirun's end can remove the session folder that another is entering. A prefix or a
+        # script may go on as another user, or after this folder is gone.
+        if not prefix and program == PROGRAM:
+            env = {"TMPDIR": self._folder, **(env or {})}
         with (
             open(self._folder / "stdin", "rb") as stdin,
             open(self._folder / "stdout", "wb") as stdout,
