@@ -1,7 +1,6 @@
 #include "cli/job.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "checkpoint/hub/hub.h"
 #include "cli/job/adapters.h"
@@ -14,7 +13,6 @@
 #include "cli/job/step_loop.h"
 #include "cli/options/speculation.h"
 #include "common/log.h"
-#include "common/memory.h"
 #include "coordinator/coordinator.h"
 #include "transport/mpi/relay.h"
 
@@ -192,15 +190,15 @@ static ls_status warn_before_download(job *self, const ls_rank_options *rank, ls
     if (!downloads)
         return LS_OK;
     ls_error verdict;
-    bool lacks = ls_rank_foresee(rank, &verdict) == LS_ERR_MEMORY, *all = LS_NEW(bool, world->size);
-    ls_status status = world->collectives.all_gather(world, &lacks, all, sizeof lacks, err);
-    if (lacks && memchr(all, true, world->size) == &all[world->rank])
+    bool lacks = ls_rank_foresee(rank, &verdict) == LS_ERR_MEMORY;
+    int other;
+    LS_TRY(ls_session_compare(&self->session, lacks, &other, err));
+    if (lacks && (world->rank == 0 || world->rank == other)) /* The first that lacks. */
         ls_log(LS_LOG_WARNING,
                "by the config, start-up will fail after the download, which you may interrupt and "
                "resume: %s",
                verdict.message);
-    free(all);
-    return status;
+    return LS_OK;
 }
 
 static ls_status load(job *self, ls_error *err)

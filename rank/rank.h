@@ -16,6 +16,7 @@ typedef struct ls_rank_options {
     const char *draft_folder; /* Of a draft model; or NULL, as is its config. */
     const ls_config *draft_config;
     bool dummy_weights; /* --load-format dummy: the folder is not read. */
+    bool silent;        /* It is only a trial, and the real one will speak. */
     bool fp8_activations, deterministic;
     ls_limits limits;
     int32_t tokenizer_size; /* Its greatest id plus one, the same on all ranks; 0 without one. */

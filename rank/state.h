@@ -7,7 +7,6 @@
 
 struct ls_rank {
     ls_rank_options options;
-    bool silent; /* It is only foreseen, and the real one will speak. */
     ls_setup setup;
     ls_capacity capacity;
     ls_memory_plan plan;
@@ -38,7 +37,7 @@ static inline ls_device_info describe(const ls_rank *self)
 static inline bool speaks(const ls_rank *self)
 {
     const ls_collectives *all = self->options.job ?: self->options.collectives;
-    return !self->silent && (!all || all->rank == 0);
+    return !self->options.silent && (!all || all->rank == 0);
 }
 
 static inline ls_log_level news_level(const ls_rank *self)

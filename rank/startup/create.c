@@ -104,7 +104,6 @@ static ls_status list_weights(ls_rank *self, const ls_device_info *device, ls_er
 static ls_status list_draft(ls_rank *self, const ls_device_info *device, ls_error *err)
 {
     ls_rank *draft = self->draft = LS_NEW(ls_rank, 1);
-    draft->silent = self->silent;
     ls_rank_options *options = &draft->options;
     *options = self->options;
     options->folder = options->draft_folder;
@@ -142,20 +141,16 @@ static ls_status plan_memory(ls_rank *self, const ls_device_info *device, ls_err
     return ls_capacity_settle(&self->setup, offer, &forecast, err);
 }
 
-static ls_status prepare(ls_rank *self, ls_error *err)
-{
-    ls_device_info device = describe(self);
-    LS_TRY(list_weights(self, &device, err));
-    if (self->options.draft_config)
-        LS_TRY(list_draft(self, &device, err));
-    return plan_memory(self, &device, err);
-}
-
 ls_status ls_rank_create(const ls_rank_options *options, ls_rank **out, ls_error *err)
 {
     ls_rank *self = *out = LS_NEW(ls_rank, 1);
     self->options = *options;
-    ls_status status = prepare(self, err);
+    ls_device_info device = describe(self);
+    ls_status status = list_weights(self, &device, err);
+    if (status == LS_OK && options->draft_config)
+        status = list_draft(self, &device, err);
+    if (status == LS_OK)
+        status = plan_memory(self, &device, err);
     if (status != LS_OK)
         ls_rank_destroy(out);
     return status;
@@ -163,10 +158,10 @@ ls_status ls_rank_create(const ls_rank_options *options, ls_rank **out, ls_error
 
 ls_status ls_rank_foresee(const ls_rank_options *options, ls_error *err)
 {
-    ls_rank *self = LS_NEW(ls_rank, 1);
-    self->options = *options;
-    self->options.dummy_weights = self->silent = true;
-    ls_status status = prepare(self, err);
-    ls_rank_destroy(&self);
+    ls_rank_options trial = *options;
+    trial.dummy_weights = trial.silent = true;
+    ls_rank *rank;
+    ls_status status = ls_rank_create(&trial, &rank, err);
+    ls_rank_destroy(&rank);
     return status;
 }
