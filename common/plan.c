@@ -323,7 +323,7 @@ ls_status ls_plan_decode(const void *bytes, size_t size, const ls_capacity *capa
     reader in = {.at = bytes, .left = size};
     const plan_header *header = take(&in, 1, sizeof *header);
     if (in.overrun || header->magic != PLAN_MAGIC || header->version != LS_PLAN_VERSION ||
-        header->adapters > 1)
+        header->reserved != 0 || header->adapters > 1)
         return unreadable("plan", size, err);
     *out = (ls_plan){.step = header->step,
                      .bucket = header->bucket,

@@ -77,6 +77,10 @@ static void test_a_plan_comes_back_and_no_other_length_does(void **state)
     narrow.admitted_tokens = sent.plan.token_count - 1;
     LS_EXPECT_FAILURE(ls_plan_decode(bytes.data, bytes.size, &narrow, &got, &err), LS_ERR_RANK,
                       "bad header");
+    bytes.data[16]++; /* The reserved word. */
+    LS_EXPECT_FAILURE(ls_plan_decode(bytes.data, bytes.size, &capacity, &got, &err), LS_ERR_RANK,
+                      "not a step plan");
+    bytes.data[16]--;
     bytes.data[4]++; /* The version. */
     LS_EXPECT_FAILURE(ls_plan_decode(bytes.data, bytes.size, &capacity, &got, &err), LS_ERR_RANK,
                       "run one build on every node");
