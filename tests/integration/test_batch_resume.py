@@ -340,7 +340,7 @@ def write_cheap_lines(batch, count):
 def test_long_run_logs_plain_lines(batch):
     with batch("-i", "-", start=Job, stdin=subprocess.PIPE) as job:
         os.write(job.process.stdin.fileno(), sampled_lines(2).encode())
-        wait_until(lambda: "batch running: 2 done, 0.2 requests/s" in job.stderr, "a line")
+        job.await_log("batch running: 2 done, 0.2 requests/s")
         job.process.stdin.close()
         assert job.wait() == 0 and not re.search("[\r\033]", job.stderr)
 

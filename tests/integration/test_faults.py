@@ -182,8 +182,7 @@ def test_pauses_and_strangers_are_no_fault(model):
                 time.sleep(seconds if number == signal.SIGSTOP else 0.3)
 
         # Unsigned messages of a heartbeat's form, from rank 1, and then a closed connection.
-        log = server.await_log("the watchdog listens")
-        endpoint = re.search(r"the watchdog listens on (tcp://127.0.0.1:\d+)", log)[1]
+        endpoint = re.search(r"the watchdog listens on (tcp://127.0.0.1:\d+)", server.stderr)[1]
         with zmq.Context() as context, context.socket(zmq.DEALER) as stranger:
             stranger.connect(endpoint)
             head = bytes(32) + (1 << 40).to_bytes(8, "little") + (1).to_bytes(4, "little")
@@ -215,8 +214,7 @@ def test_nan_fails_only_its_request(model):
 def test_faulty_peer_access_is_left_out(model, kind, finding):
     fault = {"LOCKSTEP_TEST_FAULT": f"{kind}:1:connecting", "NCCL_P2P_DISABLE": None}
     with Server(model, *SMALL, *WATCHED, ranks=3, env=fault, timeout=20) as server:
-        log = server.await_log(": serving ")
-        warnings = re.findall("warning: going on without peer-to-peer.*", log)
+        warnings = re.findall("warning: going on without peer-to-peer.*", server.stderr)
         assert len(warnings) == 1
         assert finding in warnings[0]
         assert len(server.processes()) == 4  # The probes are gone.
@@ -239,7 +237,7 @@ def test_a_rank_lost_on_another_host(model, tmp_path, kind):
         TwoHosts(tmp_path) as hosts,
         Job(*generate(model, *WATCHED), prefix=hosts.mpirun(1, 2), env=fault) as job,
     ):
-        wait_until(lambda: "test fault:" in job.stderr, "the fault")
+        job.await_log("test fault:")
         check_end(job, kind)
         check_report(job.stderr, kind, 2, "step", 3, "hostb")
         wait_until(lambda: not hosts.processes(), "both hosts to be clear", 5)

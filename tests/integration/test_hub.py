@@ -270,7 +270,7 @@ def test_waits_for_the_holder_of_a_lock(hub, user, files, answer):
         message = user.generate(env={"HF_HUB_DOWNLOAD_TIMEOUT": 0.1}, expect=2).stderr
         assert f"another process holds {lock}" in message
         with user.generate(start=Job) as job:
-            wait_until(lambda: "waiting for another process" in job.stderr, "the lock")
+            job.await_log("waiting for another process")
             user.blob().write_bytes(files[WEIGHTS])
             fcntl.flock(holder, fcntl.LOCK_UN)
             assert (job.wait(), job.stdout) == (0, answer)

@@ -82,7 +82,7 @@ def test_four_uneven_stages_change_no_bit(stories, alone):
         client = server.client()
         assert crowd(client, alone) == alone
         assert client.call("status")["blocks_swapped_in"] > 0
-        assert "stage 2, tensor rank 0: layers 2 to 3" in server.await_log(": serving ")
+        assert "stage 2, tensor rank 0: layers 2 to 3" in server.stderr
 
 
 @pytest.mark.parametrize("drafter", ["[ngram]", "itself"])
@@ -98,8 +98,7 @@ def test_three_tensor_ranks_in_two_stages_sized_by_memory(stories, alone):
     options = ("-pp", 2, "--shard-memory", "2G,2G,2G,2G,1G,1G")
     with tight_server(stories, *options, ranks=6) as server:
         crowd(server.client(), alone)
-        log = server.await_log(": serving ")
-    shards = re.findall(r"layers (\d) to (\d), with (\d) of 8 heads", log)
+        shards = re.findall(r"layers (\d) to (\d), with (\d) of 8 heads", server.stderr)
     assert ["".join(it) for it in shards] == ["024", "022", "022", "344", "342", "342"]
 
 

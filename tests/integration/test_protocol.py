@@ -297,7 +297,7 @@ def test_refusals_for_a_client_that_never_reads_are_bounded(server, client):
     with server.client(options=SLOW) as deaf:
         for _ in range(10_000):
             deaf.socket.send(request(id="x" * 1000, v=2))
-        wait_until(lambda: "keeps sending" in server.stderr, "the warning")
+        server.await_log("keeps sending")
         assert client.call("status")["reply_backlog_bytes"] < 3 * MIB
 
 

@@ -107,7 +107,7 @@ def test_no_replica_waits_for_the_step_of_rank_0(small):
     with Server(small, *SMALL, "-dp", 2, env={"LOCKSTEP_TEST_FAULT": "stall:0:step:0"}) as server:
         client = server.client()
         client.send("completion", SHORT)
-        wait_until(lambda: "test fault:" in server.stderr, "the stall")
+        server.await_log("test fault:")
         assert client.call("completion", SHORT)["usage"]["completion_tokens"] == 8
         assert by_replica(client, "steps") == [0, 8]
         os.kill(server.info["ranks"][0]["pid"], signal.SIGKILL)
@@ -120,7 +120,7 @@ def inject(model, kind, rank, streams):
         client = server.client()
         client.call("completion", {**SHORT, "max_tokens": 1})  # So the next goes to replica 1.
         ids = [client.send("completion", {**ENDLESS, "stream": False}) for _ in range(streams)]
-        wait_until(lambda: "test fault:" in server.stderr, kind)
+        server.await_log("test fault:")
         assert server.wait(TIMEOUT + 5) == 70
         report = only_error(server.stderr)
         assert re.match(rf"rank {rank} on {HOST} \[replica {rank // 2}, .* stuck in step", report)
@@ -146,9 +146,8 @@ def test_tensor_groups_keep_to_a_host_and_a_lost_plan_is_named(small, tmp_path):
         with Server(small, *options, prefix=by_turns) as server:
             places = [(it["host"], it["replica"], it["tensor_rank"]) for it in server.info["ranks"]]
             assert places == [("hosta", 0, 0), ("hostb", 1, 0), ("hosta", 0, 1), ("hostb", 1, 1)]
-            log = server.await_log(": serving ")
-            assert re.search(r"rank 3: hostb, .* replica 1, tensor rank 1, CPU", log)
-            assert "spans hosts" not in log
+            assert re.search(r"rank 3: hostb, .* replica 1, tensor rank 1, CPU", server.stderr)
+            assert "spans hosts" not in server.stderr
 
             client = server.client()
             for _ in range(2):

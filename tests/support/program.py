@@ -163,7 +163,8 @@ class Server(Job):
 
     def _is_ready(self):
         assert self.process.poll() is None, f"exit code {self.process.returncode}:\n{self.stderr}"
-        return self.endpoint_file.exists()
+        # With that line, a launcher has forwarded all that rank 0 logged at start-up.
+        return self.endpoint_file.exists() and ": serving " in self.stderr
 
     def client(self, **options):
         """A new Client, closed with the server at the latest."""
