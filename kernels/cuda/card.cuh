@@ -81,4 +81,13 @@ ls_status launch(card &self, ls_error *err, void (*kernel)(Parameters...), grid 
     return launch_untyped(self, reinterpret_cast<const void *>(kernel), size, pointers, err);
 }
 
+/* For kernels that must neither start early nor let the next one do so. */
+template <class... Arguments> ls_status launch_alone(card &self, Arguments... arguments)
+{
+    self.chained = false;
+    ls_status status = launch(self, arguments...);
+    self.chained = false;
+    return status;
+}
+
 } // namespace ls

@@ -54,15 +54,9 @@ __global__ void unpack_tokens(step_state step, const ls_handed_token *tokens, in
         step.history(tokens[i].slot)[tokens[i].position] = tokens[i].token;
 }
 
-/* Neither kernel awaits its inputs, so neither may start early. */
-template <class Kernel, class... Arguments>
-ls_status launch_over(device &self, ls_error *err, Kernel kernel, int count, Arguments... arguments)
+grid for_tokens(int count)
 {
-    self.chained = false;
-    LS_TRY(launch(self, err, kernel, {(unsigned)LS_CEIL_DIV(count, THREADS), THREADS}, self.state,
-                  arguments...));
-    self.chained = false;
-    return LS_OK;
+    return {(unsigned)LS_CEIL_DIV(count, THREADS), THREADS};
 }
 
 template <class Transfer>
@@ -143,8 +137,8 @@ ls_status hand_back(void *context, int32_t outputs, ls_error *err)
     stage_links &links = *self.links;
     const stage_links::parcel &parcel = links.parcels[links.handed++ % links.parcels.size()];
     LS_CUDA(cudaStreamWaitEvent(self.stream, parcel.sent));
-    LS_TRY(launch_over(self, err, pack_tokens, outputs, parcel.tokens, outputs, 2 * links.handed,
-                       &self.progress->hops[LS_HOP_HAND_BACK]));
+    LS_TRY(launch_alone(self, err, pack_tokens, for_tokens(outputs), self.state, parcel.tokens,
+                        outputs, 2 * links.handed, &self.progress->hops[LS_HOP_HAND_BACK]));
     LS_CUDA(cudaEventRecord(parcel.packed, self.stream));
     LS_CUDA(cudaStreamWaitEvent(links.back_stream, parcel.packed));
     LS_TRY(nccl_status(self,
@@ -163,7 +157,7 @@ ls_status take_back(void *context, int32_t outputs, ls_error *err)
         return ncclRecv(tokens, outputs * sizeof *tokens, ncclChar, 1, self.links->back,
                         self.stream);
     }));
-    return launch_over(self, err, unpack_tokens, outputs, tokens, outputs);
+    return launch_alone(self, err, unpack_tokens, for_tokens(outputs), self.state, tokens, outputs);
 }
 
 ls_status stages_check(device &self, ls_error *err)

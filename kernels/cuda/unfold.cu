@@ -138,15 +138,6 @@ __global__ void unfold_rows(step_state step, mailed_plan plan, step_header heade
     }
 }
 
-/* For kernels that must neither start early nor let the next one do so. */
-template <class... Arguments> ls_status launch_alone(device &self, Arguments... arguments)
-{
-    self.chained = false;
-    ls_status status = launch(self, arguments...);
-    self.chained = false;
-    return status;
-}
-
 } // namespace
 
 ls_status unfold(device &self, const ls_plan &plan, const mailed_plan &mailed,
