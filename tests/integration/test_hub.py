@@ -174,6 +174,18 @@ def test_model_that_is_far_too_large_is_named_at_once(hub, user, files):
     assert "resume: the model does not fit" in user.generate(expect=2).stderr
 
 
+@pytest.mark.parametrize(("layers", "first"), [("1,999", 1), ("1,500,499", 1), ("1,1,998", 2)])
+def test_only_the_first_rank_that_lacks_memory_warns(hub, user, files, layers, first):
+    sizes = {"intermediate_size": 2**20, "num_hidden_layers": 1000}  # 0.8 GB a layer.
+    config = json.loads(files["config.json"]) | sizes
+    hub.publish(files | {"config.json": json.dumps(config).encode()})
+    stages = layers.count(",") + 1
+    options = ["-pp", stages, "--pipeline-layers", layers, "--max-num-batched-tokens", 16]
+    log = user.generate(*options, "--max-num-seqs", 1, ranks=stages, expect=2).stderr
+    (warning,) = (line for line in log.splitlines() if "by the config" in line)
+    assert f"rank {first}" in warning.partition("by the config")[0]
+
+
 def test_foresight_repeats_no_message(user):
     log = user.generate("--gpu-memory-utilization", 0.5).stderr
     assert log.count("has no effect on the CPU") == 1 and "by the config" not in log
