@@ -54,6 +54,7 @@ def models() -> list[Model]:
     gptq = {"quantization_config": {"quant_method": "gptq", "bits": 4, "group_size": 128}}
     int4 = yardstick.BITS["int4"]
     own = [Case(*case) for case in yardstick.CASES["bf16"]]
+    prefill = Case("prefill", 4, 2048)
 
     def decode(*batches: int) -> list[Case]:
         return [Case("decode", batch, 1024) for batch in batches]
@@ -64,7 +65,7 @@ def models() -> list[Model]:
         Model("Qwen2.5-7B bf16", qwen_7b, 16, decode(1, 64)),
         Model("Qwen1.5-14B bf16", qwen_14b, 16, decode(1, 16)),
         Model("Llama-3-8B AWQ", LLAMA | awq, int4, decode(1, 16), in_rounds=True),
-        Model("Llama-3-8B GPTQ", LLAMA | gptq, int4, [*decode(1, 16), Case("prefill", 4, 2048)]),
+        Model("Llama-3-8B GPTQ", LLAMA | gptq, int4, [*decode(1, 16), prefill], in_rounds=True),
         Model("Qwen2.5-7B AWQ", qwen_7b | awq, int4, decode(1, 16)),
         Model("Qwen1.5-14B AWQ", qwen_14b | awq, int4, decode(1, 16)),
         Model("Llama-3-8B Q4_K", LLAMA, 4.5, decode(1), as_gguf=True),
@@ -200,7 +201,7 @@ def chart(rows: list[Row], card: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--program", type=Path, default=Path("build/lockstep"))
-    parser.add_argument("--rounds", type=int, default=5, help="for the yardstick's own cases")
+    parser.add_argument("--rounds", type=int, default=5, help="for Llama in bf16, AWQ and GPTQ")
     parser.add_argument("--chart", type=Path, default=Path("docs/performance.svg"))
     options = parser.parse_args()
     torch._dynamo.config.recompile_limit = 64

@@ -4,6 +4,7 @@ import functools
 import math
 
 from gpu.host import Failure, Skipped
+from support.model_variants import VARIANTS
 from support.models import ARCHITECTURES, TOKENS, load_reference, write_model
 from support.scores import (
     errors_by_phase,
@@ -17,6 +18,7 @@ RMS_RATIO_MAX = 2
 # The worst of some hundred tokens is a noisy figure, but one wrong token hides in the mean.
 WORST_RATIO_MAX = 4
 
+RECIPES = ARCHITECTURES | VARIANTS
 SMALL_MODELS = ["stories", "smollm-cut", *ARCHITECTURES]
 LENGTHS = [1, 2, 5, 9, 15, 16, 17, 24, 31, 33, 40, 48, 64, 90, 140, 300]
 
@@ -54,16 +56,16 @@ def judge(sequences, narrow, exact):
     return "; ".join(figures)
 
 
-def compare(host, folder, sequences, dtype, degrade=lambda model: model):
-    narrow = follow(degrade(load_reference(folder, dtype, host.device)), sequences)
-    exact = follow(load_reference(folder, "float32", host.device), sequences)
+def compare(folder, sequences, dtype, degrade=lambda model: model):
+    narrow = follow(degrade(load_reference(folder, dtype)), sequences)
+    exact = follow(load_reference(folder), sequences)
     return judge(sequences, narrow, exact)
 
 
 @functools.cache
 def small_model(host, name):
-    if name in ARCHITECTURES:
-        folder = write_model(host.scratch / name, ARCHITECTURES[name])
+    if name in RECIPES:
+        folder = write_model(host.scratch / name, RECIPES[name])
         return folder, random_prompts(LENGTHS, TOKENS)
     return host.inputs / name, text_prompts(host, host.inputs / name, LENGTHS)
 
@@ -101,4 +103,4 @@ def check_small(host, name, ranks=1, dtype="bfloat16", options=(), degrade=lambd
         *("--max-model-len", 512, "--num-gpu-blocks-override", 256, *options),
     )
     sequences = [read_scores(*pair) for pair in zip(requests, replies, strict=True)]
-    return compare(host, folder, sequences, dtype, degrade)
+    return compare(folder, sequences, dtype, degrade)

@@ -1,6 +1,5 @@
 """Adapters on the card: against peft, bit for bit in any mix, and at Qwen1.5-14B's widths."""
 
-import functools
 import warnings
 
 from gpu import accuracy, large
@@ -22,7 +21,6 @@ QWEN_14B = {
 STAND_IN = QWEN_14B | {"hidden_size": 160, "intermediate_size": 428, "vocab_size": 1188}
 
 
-@functools.cache
 def mix_for(host, name):
     # A trained model's tokenizer is too large for the kind that cuts the vocabulary.
     kinds = None if name in models.ARCHITECTURES else ("one", "patterns", "dora", "saved")
@@ -46,7 +44,7 @@ def check_mix(host, name, layout=(), dtype="bfloat16", options=()):
     options = ["--dtype", dtype, *sharing(host, *layout), *options, *mix.options()]
     by_kind = mix.by_kind(score(host, mix.model, requests, *options))
     narrow, exact = (
-        [it for kind, own in by_kind.items() for it in mix.follow(kind, own, width, host.device)]
+        [it for kind, own in by_kind.items() for it in mix.follow(kind, own, width)]
         for width in (dtype, "float32")
     )
     return accuracy.judge([it for own in by_kind.values() for it in own], narrow, exact)

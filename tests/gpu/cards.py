@@ -23,10 +23,8 @@ def imitating(host, card):
     bundle = host.bundle.with_name(f"{host.bundle.name}-{card}") if CARDS[card][1] else host.bundle
     if not bundle.exists():
         raise Skipped(f"there is no {bundle}; see docs/gpu.md")
-    scratch = host.scratch / f"card-{card}"
-    scratch.mkdir(exist_ok=True)
     variable = ("LOCKSTEP_CUDA_CAPABILITY", str(card))
-    return replace(host, bundle=bundle, scratch=scratch, environment=(variable,))
+    return replace(host, bundle=bundle, environment=(variable,))
 
 
 def check_notes(host):
@@ -64,7 +62,6 @@ CHECKS = {
         for name in ("awq", "windows")
     },
     "drafts": partial(speculation.check_bits, case=speculation.CASES["lookup-gemma3-fp8"]),
-    "sums": partial(sums.check_bits, name="stories", ranks=2),
 }
 
 
@@ -72,8 +69,13 @@ def run_as(card, check, host):
     return check(imitating(host, card))
 
 
-LANE = {
-    f"cards/{card}/{name}": partial(run_as, card, check)
-    for card in CARDS
-    for name, check in CHECKS.items()
-}
+def on_each_card(checks):
+    return {
+        f"cards/{card}/{name}": partial(run_as, card, check)
+        for name, check in checks.items()
+        for card in CARDS
+    }
+
+
+ONE_RANK = on_each_card(CHECKS)
+SEVERAL_RANKS = on_each_card({"sums": partial(sums.check_bits, name="stories", ranks=2)})

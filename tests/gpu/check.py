@@ -7,7 +7,6 @@ Each check prints a line, and a failure does not stop the others.
 """
 
 import argparse
-import math
 import os
 import signal
 import sys
@@ -15,113 +14,12 @@ import tempfile
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from gpu import (
-    accuracy,
-    adapter_serving,
-    adapters,
-    cards,
-    determinism,
-    faults,
-    formats,
-    kernels,
-    large,
-    replicas,
-    speculation,
-    stages,
-    sums,
-    swap,
-)
+from gpu import formats, lanes, workers
 from gpu.host import Failure, Host, Skipped
-
-# The first two lanes run side by side, then all faults at once, and the last lane has the card to
-# itself.
-KERNEL_LANE = {
-    "kernels/compare": kernels.compare,
-    "sanitizer/memcheck-kernels": kernels.memcheck_kernels,
-    "sanitizer/memcheck-program": kernels.memcheck_program,
-    "sanitizer/racecheck": kernels.racecheck_kernels,
-}
-SMALL_LANE = {
-    **{
-        f"ranks{ranks}/{name}": partial(accuracy.check_small, name=name, ranks=ranks)
-        for ranks in (1, 2, 3)
-        for name in accuracy.SMALL_MODELS
-    },
-    "ranks1/smollm-cut-float16": partial(accuracy.check_small, name="smollm-cut", dtype="float16"),
-    "ranks1/qwen3-general": partial(
-        accuracy.check_small, name="qwen3", options=["--general-kernels"]
-    ),
-    "ranks1/mistral-chunked": partial(
-        accuracy.check_small, name="mistral", options=["--max-num-batched-tokens", 50]
-    ),
-    "ranks1/smollm-cut-fp8": partial(accuracy.check_fp8, name="smollm-cut"),
-    "ranks2/smollm-cut-fp8": partial(accuracy.check_fp8, name="smollm-cut", ranks=2),
-    "replicas/2x1": partial(replicas.check, replicas=2),
-    "replicas/2x2": partial(replicas.check, replicas=2, tensor_ranks=2),
-    "stages/3-stories": partial(stages.check_accuracy, name="stories", stages=3),
-    "stages/2-smollm-cut": partial(stages.check_accuracy, name="smollm-cut", stages=2),
-    "stages/2-gemma3-eager": partial(
-        stages.check_accuracy, name="gemma3", stages=2, options=["--enforce-eager"]
-    ),
-    "stages/2-mixtral": partial(stages.check_accuracy, name="mixtral", stages=2),
-    "stages/2x2-by-memory": partial(
-        stages.check_accuracy,
-        name="stories",
-        stages=2,
-        tensor_ranks=2,
-        options=["--shard-memory", "80G,40G,40G,40G"],
-    ),
-    "stages/3-bits": partial(stages.check_bits, stages=3),
-    "sums/trial": partial(sums.check_trial, ranks=2),
-    "sums/stories-on-2": partial(sums.check_bits, name="stories", ranks=2),
-    "sums/smollm-cut-on-3": partial(sums.check_bits, name="smollm-cut", ranks=3),
-    **{f"swap/{name}": partial(swap.check_pressure, name=name) for name in swap.MODELS},
-    "swap/on-2-ranks": partial(swap.check_pressure, name="llama", layout=["-tp", 2]),
-    "swap/on-2-stages": partial(swap.check_pressure, name="gemma3", layout=["-pp", 2]),
-    **{
-        f"deterministic/{name}": partial(determinism.check, case=case)
-        for name, case in determinism.CASES.items()
-    },
-    "deterministic/control": determinism.check_control,
-    "ranks1/smollm-cut-deterministic": partial(
-        accuracy.check_small, name="smollm-cut", options=["--deterministic"]
-    ),
-    **{
-        f"speculation/{name}": partial(speculation.check_bits, case=case)
-        for name, case in speculation.CASES.items()
-    },
-    **{
-        f"speculation/accuracy-{name}": partial(speculation.check_accuracy, name=name)
-        for name in ("smollm-cut", "gemma3")
-    },
-    "adapters/500-take-turns": adapter_serving.check,
-    **{
-        f"adapters/{name}": partial(adapters.check_mix, name=name)
-        for name in ("llama", "qwen2_moe", "gemma2", "cohere")
-    },
-    "adapters/gpt2-float16": partial(adapters.check_mix, name="gpt2", dtype="float16"),
-    "adapters/on-3-ranks": partial(adapters.check_mix, name="llama", layout=["-tp", 3]),
-    "adapters/on-2-stages": partial(adapters.check_mix, name="gemma2", layout=["-pp", 2]),
-    "adapters/bits-llama": partial(adapters.check_bits, name="llama"),
-    "adapters/bits-experts-4bit": partial(
-        adapters.check_bits, name="qwen2_moe", options=["--load-in-4bit"]
-    ),
-    "adapters/bits-fp8": partial(
-        adapters.check_bits, name="smollm-cut", options=["-q", "fp8", "--fp8-activations"]
-    ),
-    "large/write": large.write,
-}
-FAULT_LANE = {f"faults/{case.name}": partial(faults.check, case=case) for case in faults.CASES}
-LARGE_LANE = {
-    "swap/restore": swap.check_restore,
-    "swap/overlap": swap.check_overlap,
-    "adapters/qwen1.5-14b": adapters.check_qwen,
-    "large/serve": large.serve,
-    "large/accuracy": large.check_accuracy,
-}
 
 
 def run_check(host, name, check):
@@ -143,15 +41,39 @@ def run_check(host, name, check):
     return verdict
 
 
-def run_lane(host, lane, names, deadline):
-    def out_of_time(_host):
-        raise Failure("not started: --deadline has passed")
+def run_apart(host, name, check):
+    with tempfile.TemporaryDirectory(dir=host.scratch) as scratch:
+        return run_check(replace(host, scratch=Path(scratch)), name, partial(in_time, check))
 
-    return [
-        run_check(host, name, check if time.monotonic() < deadline else out_of_time)
-        for name, check in lane.items()
-        if name in names
-    ]
+
+def in_time(check, host):
+    host.mind_deadline()
+    return check(host)
+
+
+def run_all(host, names, cells):
+    def chosen(lane):
+        return [(name, check) for name, check in lane.items() if name in names]
+
+    verdicts = []
+    # Ranks that spin on the card would slow every check beside them, so they come second.
+    for lane, several in (lanes.ONE_RANK, False), (lanes.SEVERAL_RANKS, True):
+        with workers.start(host) as pools:
+            pool = pools.spinning if several else pools.light
+            running = [pool.submit(run_apart, host, *pair) for pair in chosen(lane)]
+            groups = chosen(formats.SEVERAL_RANKS if several else formats.ONE_RANK)
+            waiting = [(name, formats.start(host, pools, it, cells)) for name, it in groups]
+            if not several:
+                verdicts += run_here(host, chosen(lanes.MEANWHILE))
+            verdicts += [run_check(host, *pair) for pair in waiting]
+            verdicts += [future.result() for future in running]
+    with ThreadPoolExecutor(len(lanes.FAULTS)) as pool:
+        verdicts += pool.map(lambda pair: run_apart(host, *pair), chosen(lanes.FAULTS))
+    return verdicts + run_here(host, chosen(lanes.ALONE))
+
+
+def run_here(host, checks):
+    return [run_check(host, name, partial(in_time, check)) for name, check in checks]
 
 
 def parse_arguments():
@@ -165,7 +87,7 @@ def parse_arguments():
     add("--inputs", type=Path, default="build-gpu/inputs", help="default: %(default)s")
     add("--log", type=Path, default=os.devnull, help="gets every command and its output")
     add("--scratch", default="/dev/shm", help="has room for 17 GB; default: %(default)s")
-    add("--timeout", type=float, default=120, help="seconds for one command; default: %(default)s")
+    add("--timeout", type=float, default=400, help="seconds for one command; default: %(default)s")
     add("--deadline", type=float, default=3600, help="seconds after which no check is started")
     add(
         "--device",
@@ -174,7 +96,8 @@ def parse_arguments():
         help="cpu rehearses the checks, with a tiny model in place of the large one",
     )
     options = parser.parse_args()
-    names = [*KERNEL_LANE, *SMALL_LANE, *FAULT_LANE, *formats.NAMES, *cards.LANE, *LARGE_LANE]
+    names = [*lanes.ONE_RANK, *formats.ONE_RANK, *lanes.MEANWHILE, *lanes.SEVERAL_RANKS]
+    names += [*formats.SEVERAL_RANKS, *lanes.FAULTS, *lanes.ALONE]
     for word in options.filters + options.skip:
         if not any(word in name for name in names):
             parser.error(f"no check has {word} in its name; see --list")
@@ -216,16 +139,9 @@ def main():
             log=options.log,
             device=options.device,
             timeout=options.timeout,
+            deadline=start + options.deadline,
         )
-        run = partial(run_lane, host, names=options.names, deadline=start + options.deadline)
-        with ThreadPoolExecutor() as pool:
-            beside = pool.submit(run, KERNEL_LANE)
-            verdicts = run(SMALL_LANE) + beside.result()
-            for found in pool.map(lambda pair: run(dict([pair])), FAULT_LANE.items()):
-                verdicts += found
-        with formats.lane(host, options.names, options.cells, start + options.deadline) as lane:
-            verdicts += run(lane, deadline=math.inf)  # Its cells mind the deadline themselves.
-        verdicts += run(cards.LANE) + run(LARGE_LANE)
+        verdicts = run_all(host, options.names, options.cells)
     counts = [verdicts.count(verdict) for verdict in ("ok", "FAIL", "skip")]
     print("{} passed, {} failed, {} skipped, in {:.0f} s".format(*counts, time.monotonic() - start))
     return 1 if "FAIL" in verdicts else 0

@@ -42,7 +42,12 @@ class Host:
     log: Path
     device: str
     timeout: float
+    deadline: float  # On the monotonic clock.
     environment: tuple = ()  # Pairs of a name and a value.
+
+    def mind_deadline(self):
+        if time.monotonic() > self.deadline:
+            raise Failure("not started: --deadline has passed")
 
     def program(self, name):
         return self.bundle / "bin" / name

@@ -1,14 +1,17 @@
 """compare_backends, alone and under compute-sanitizer."""
 
+import json
 import re
 import shutil
 
 from gpu.host import Failure, Skipped
+from gpu.large import LLAMA_3_8B
 from support.scores import random_prompts, scoring_request
 
 # racecheck is some hundred times slower than the kernels, so it gets one case of each.
 RACE_CASES = ["rows/width576", "linear/small-gate-bias", "attention/small-size64", "sampler/v9000"]
 RACE_CASES += ["stack/gate-one-map", "experts/8x2-packed", "fp8/gate", "adapters/product-02"]
+RACE_CASES += ["stack/runs-nested"]
 
 
 def summarize(output):
@@ -25,6 +28,7 @@ def summarize(output):
 
 def compare(host):
     command = [host.program("compare_backends"), "--device", host.device]
+    command += ["--timeout", int(host.timeout)]
     # Portable C would take minutes over the large cases.
     return summarize(host.run(*command, *["--quick"] * (host.device == "cpu"), codes=(0, 1)))
 
@@ -69,24 +73,35 @@ def racecheck_kernels(host):
     )
 
 
-def memcheck_program(host):
-    """Chunked prefill, graphs and sampling, through the whole program."""
+def memcheck_batch(host, model, requests, *options):
     prefix, report = sanitizer(host, "memcheck")
-    requests = [
-        scoring_request(prompt, 6, top_p=0.9, repetition_penalty=1.1, logprobs=3)
-        for prompt in random_prompts([1, 30, 150], 3000)
-    ]
-    options = ["--max-num-seqs", 4, "--max-num-batched-tokens", 64, "--max-model-len", 256]
+    sizes = ["--max-num-seqs", 4, "--max-num-batched-tokens", 64, "--max-model-len", 256]
     try:
         host.batch(
-            host.inputs / "smollm-cut",
-            requests,
-            *options,
-            "--num-gpu-blocks-override",
-            64,
-            prefix=prefix,
+            model, requests, *sizes, "--num-gpu-blocks-override", 64, *options, prefix=prefix
         )
     except Failure:
         read_report(host, report)  # What the sanitizer found says more.
         raise
     return read_report(host, report)
+
+
+def memcheck_program(host):
+    """Chunked prefill, graphs and sampling, through the whole program."""
+    requests = [
+        scoring_request(prompt, 6, top_p=0.9, repetition_penalty=1.1, logprobs=3)
+        for prompt in random_prompts([1, 30, 150], 3000)
+    ]
+    return memcheck_batch(host, host.inputs / "smollm-cut", requests)
+
+
+def memcheck_adapters(host):
+    """Only a whole step at a large model's widths reaches beside_hopper.cu."""
+    config = {"model_type": "llama", "dtype": "bfloat16", "num_hidden_layers": 1, "vocab_size": 512}
+    (host.scratch / "config.json").write_text(json.dumps(LLAMA_3_8B | config))
+    requests = [
+        scoring_request(prompt, 3, **({"model": f"random-{i - 1}"} if i else {}))
+        for i, prompt in enumerate(random_prompts([9, 21, 70], 512))
+    ]
+    options = ["--load-format", "dummy", "--lora-random", 2, "--max-loras", 2]
+    return memcheck_batch(host, host.scratch, requests, *options)

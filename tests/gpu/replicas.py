@@ -4,7 +4,6 @@ import json
 
 from gpu import accuracy
 from gpu.host import Failure
-from support.models import load_reference
 from support.scores import read_scores, scoring_request
 
 
@@ -25,8 +24,4 @@ def check(host, replicas, tensor_ranks=1):
     if len(shares) != replicas or 0 in shares:
         raise Failure(f"the replicas sampled {shares} tokens")
     sequences = [read_scores(*pair) for pair in zip(requests, replies, strict=True)]
-    narrow, exact = (
-        accuracy.follow(load_reference(folder, dtype, host.device), sequences)
-        for dtype in ("bfloat16", "float32")
-    )
-    return f"{accuracy.judge(sequences, narrow, exact)}; tokens by replica {shares}"
+    return f"{accuracy.compare(folder, sequences, 'bfloat16')}; tokens by replica {shares}"

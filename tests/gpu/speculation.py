@@ -1,7 +1,6 @@
 """Speculative decoding. Under --deterministic, answers must be those of plain decoding, bit for
 bit, with drafts both accepted and rejected on the way."""
 
-import functools
 import json
 from dataclasses import dataclass
 
@@ -58,7 +57,6 @@ def folder_of(host, name):
     return folder
 
 
-@functools.cache
 def answer(host, name, options, drafting=()):
     """The requests, their replies, and the server's status after them."""
     shared = "-tp" in options or "-pp" in options

@@ -26,7 +26,7 @@ def check_bits(host, name, ranks):
         if one["choices"] != other["choices"]:
             raise Failure(f"request {index} differs between the two all-reduces")
     sequences = [read_scores(*pair) for pair in zip(requests, direct, strict=True)]
-    return "the same bits; " + accuracy.compare(host, folder, sequences, "bfloat16")
+    return "the same bits; " + accuracy.compare(folder, sequences, "bfloat16")
 
 
 def check_trial(host, ranks):

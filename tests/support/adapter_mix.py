@@ -94,15 +94,15 @@ class Mix:
             for kind in [None, *self.folders]
         ]
 
-    def reference(self, kind, dtype="float32", device="cpu"):
+    def reference(self, kind, dtype="float32"):
         if kind is None:
-            return load_reference(self.model, dtype, device)
-        return load_adapted(self.model, self.folders[kind], dtype, device)
+            return load_reference(self.model, dtype)
+        return load_adapted(self.model, self.folders[kind], dtype)
 
-    def follow(self, kind, sequences, dtype="float32", device="cpu"):
-        key = (kind, dtype, device, repr([it.prompt + it.answer for it in sequences]))
+    def follow(self, kind, sequences, dtype="float32"):
+        key = (kind, dtype, repr([it.prompt + it.answer for it in sequences]))
         if key not in self.followed:
-            model = self.reference(kind, dtype, device)
+            model = self.reference(kind, dtype)
             self.followed[key] = [reference_logprobs(model, scored) for scored in sequences]
         return self.followed[key]
 

@@ -65,12 +65,12 @@ def write_tokenizer(model_folder, folder, rows, added_tokens):
     tokenizer.save_pretrained(folder)
 
 
-def load_adapted(model_folder, folder, dtype="float32", device="cpu"):
+def load_adapted(model_folder, folder, dtype="float32"):
     """The reference: the model as peft runs it under the adapter."""
     import peft
     from safetensors import safe_open
 
-    model = models.load_reference(model_folder, dtype, device)
+    model = models.load_reference(model_folder, dtype)
     with safe_open(Path(folder) / "adapter_model.safetensors", "pt") as file:
         names = [it for it in file.keys() if "lm_head" in it and "lora_" not in it]  # noqa: SIM118
         if names:
@@ -78,7 +78,7 @@ def load_adapted(model_folder, folder, dtype="float32", device="cpu"):
             model.resize_token_embeddings(rows, mean_resizing=False)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return peft.PeftModel.from_pretrained(model, folder, torch_device=device).eval()
+        return peft.PeftModel.from_pretrained(model, folder, torch_device="cpu").eval()
 
 
 def change_settings(folder, **changes):
