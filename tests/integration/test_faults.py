@@ -142,6 +142,24 @@ def test_a_server_loses_a_rank(model, kind, phase):
         list(pool.map(lambda rank: lose_a_rank(model, kind, rank, phase), (0, 2)))
 
 
+@pytest.mark.parametrize("dies", [True, False])
+def test_a_failure_awaits_news_of_a_silent_rank(model, dies):
+    """A killed rank's driver can hold its link open for a while after NCCL has missed the rank.
+    Here it is stopped first, and is of another replica, so that rank 0 still takes its step."""
+    fault = {"LOCKSTEP_TEST_FAULT": "error:0:step:0"}
+    with Server(model, *SMALL, "-dp", 2, ranks=2, env=fault) as server:
+        client, pid = server.client(), server.info["ranks"][1]["pid"]
+        os.kill(pid, signal.SIGSTOP)
+        client.send("completion", SHORT)
+        if dies:
+            time.sleep(1)
+            os.kill(pid, signal.SIGKILL)
+        assert server.wait(10) in (70, 128 + signal.SIGKILL)
+        await_no_process(server)
+        failed = r"rank 0 on .* failed .*, perhaps because rank 1 on .* fell silent .*: a test's"
+        assert re.match(r"rank 1 on .* died" if dies else failed, only_error(server.stderr))
+
+
 def cpu_seconds(pid):
     tasks = Path(f"/proc/{pid}/task").glob("*/schedstat")
     return sum(int(task.read_text().split()[0]) for task in tasks) / 1e9

@@ -57,7 +57,9 @@ static ls_status fail_socket(ls_error *err)
 
 static ls_status open_sockets(ls_channel *self, size_t payload_max, ls_error *err)
 {
-    const int none = 0, never = -1, queued = 64;
+    /* Reconnecting is put off, not turned off: ZeroMQ would then drop a lost link's unread
+     * messages. */
+    const int none = 0, never = 1 << 29, queued = 64;
     const int64_t size_max = (int64_t)(crypto_auth_BYTES + sizeof(header) + payload_max);
     if (!(self->context = zmq_ctx_new()) ||
         !(self->socket = zmq_socket(self->context, self->rank == 0 ? ZMQ_ROUTER : ZMQ_DEALER)) ||

@@ -6,9 +6,16 @@
 
 #include "common/log.h"
 
+#define SILENT_SECONDS 1
+
 typedef struct phrase {
     char text[320];
 } phrase;
+
+bool ls_may_involve_others(ls_status status)
+{
+    return ls_status_exit_code(status) == ls_status_exit_code(LS_ERR_RANK);
+}
 
 const char *ls_phase_name(ls_phase phase)
 {
@@ -96,6 +103,18 @@ static phrase all_of(const ls_scene *scene, int rank)
     return out;
 }
 
+/* NCCL may give up on a rank before the watchdog does. */
+static phrase suspicion(const ls_scene *scene)
+{
+    phrase out = {""};
+    int rank = ls_find_silent(scene->ranks, scene->rank_count, SILENT_SECONDS);
+    if (rank >= 0 && ls_may_involve_others(scene->failure.status))
+        snprintf(out.text, sizeof out.text,
+                 ", perhaps because rank %d on %s fell silent %.0f s ago", rank,
+                 scene->members[rank].host, scene->ranks[rank].silent);
+    return out;
+}
+
 void ls_report_headline(const ls_scene *scene, ls_verdict verdict, ls_error *out)
 {
     const ls_sighting *it = &scene->ranks[verdict.rank];
@@ -104,8 +123,8 @@ void ls_report_headline(const ls_scene *scene, ls_verdict verdict, ls_error *out
     switch (verdict.fault) {
     case LS_FAULT_NONE:
     case LS_FAULT_FAILED:
-        ls_error_record(out, scene->failure.status, "%s failed %s: %s", name.text, place.text,
-                        scene->failure.message);
+        ls_error_record(out, scene->failure.status, "%s failed %s%s: %s", name.text, place.text,
+                        suspicion(scene).text, scene->failure.message);
         break;
     case LS_FAULT_DIED:
         ls_error_record(out, LS_ERR_RANK,
@@ -166,7 +185,7 @@ static const char *state_of(const ls_sighting *it)
         return "dead";
     if (it->failed)
         return "failed";
-    if (it->silent >= 1)
+    if (it->silent >= SILENT_SECONDS)
         return it->link == LS_LINK_CUT ? "cut off" : "silent";
     if (ls_beat_is_waiting(&it->beat))
         return "waiting";

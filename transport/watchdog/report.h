@@ -22,6 +22,9 @@ typedef struct ls_scene {
     ls_error failure;                  /* Of the lowest rank that has reported one. */
 } ls_scene;
 
+/* Whether its cause may lie with another rank, as that of a bad file or option cannot. */
+bool ls_may_involve_others(ls_status status);
+
 /* "loading", "step" */
 const char *ls_phase_name(ls_phase phase);
 

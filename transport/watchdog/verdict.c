@@ -33,6 +33,14 @@ static int compare(const ls_beat *a, const ls_beat *b)
     return ls_beat_is_waiting(a) - ls_beat_is_waiting(b);
 }
 
+int ls_find_silent(const ls_sighting *ranks, int count, double seconds)
+{
+    int longest = 0;
+    for (int rank = 1; rank < count; rank++)
+        longest = ranks[rank].silent > ranks[longest].silent ? rank : longest;
+    return ranks[longest].silent >= seconds ? longest : -1;
+}
+
 ls_verdict ls_judge_presence(const ls_sighting *ranks, int count, double timeout)
 {
     /* A death comes first, since it makes the calls of other ranks fail. */

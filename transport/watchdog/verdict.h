@@ -51,6 +51,9 @@ typedef struct ls_verdict {
 
 bool ls_beat_is_waiting(const ls_beat *beat);
 
+/* The rank that has been silent for longest, if for `seconds` or more; otherwise -1. */
+int ls_find_silent(const ls_sighting *ranks, int count, double seconds);
+
 /* Judges only whether the ranks are there, and not whether they move. */
 ls_verdict ls_judge_presence(const ls_sighting *ranks, int count, double timeout);
 

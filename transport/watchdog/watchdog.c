@@ -19,6 +19,7 @@
 #define GAP_MAX 0.4    /* A longer pause of this thread counts as this long. */
 #define GRACE 0.1      /* For the last messages of a rank that has gone, and for news of a death. */
 #define DEPUTY_DELAY 3 /* How long a rank leaves a report to the one whose turn it is. */
+#define DEATH_DELAY 3  /* How long a failure waits for news of a rank that has gone quiet. */
 #define TABLE_RANKS 16 /* The table grows with the job, so a larger one sends it less often. */
 
 enum {
@@ -151,8 +152,7 @@ static _Noreturn void report(ls_watchdog *self, ls_verdict verdict)
     ls_report_headline(&self->scene, verdict, &why);
     set_last_resort(why.status, 3);
     ls_log(LS_LOG_ERROR, "%s", why.message);
-    /* A bad file or option is no mystery. */
-    if (final_code == ls_status_exit_code(LS_ERR_RANK))
+    if (ls_may_involve_others(why.status))
         ls_report_details(&self->scene, verdict);
     end(self, &why, true);
 }
@@ -257,6 +257,14 @@ static void observe(ls_watchdog *self, double gap)
     send_beat(self);
 }
 
+/* A killed rank stops beating at once, but while its driver lets go of the GPU, its link can
+ * outlast NCCL's. So a failure is no cause until every rank has been heard since. */
+static bool may_be_a_death(const ls_scene *scene, double waited)
+{
+    return ls_may_involve_others(scene->failure.status) && waited < DEATH_DELAY &&
+           ls_find_silent(scene->ranks, scene->rank_count, waited - GRACE / 2) >= 0;
+}
+
 static void judge(ls_watchdog *self)
 {
     const ls_scene *scene = &self->scene;
@@ -272,7 +280,10 @@ static void judge(ls_watchdog *self)
         self->accused = self->age;
     /* When rank 0 is lost, rank 1 reports. */
     double delay = !self->channel ? 0 : scene->rank <= 1 ? GRACE : DEPUTY_DELAY;
-    if (self->age >= self->accused + delay)
+    double waited = self->age - self->accused;
+    bool doubtful =
+        self->channel && verdict.fault == LS_FAULT_FAILED && may_be_a_death(scene, waited);
+    if (waited >= delay && !doubtful)
         report(self, verdict);
 }
 
