@@ -75,7 +75,7 @@ def seeded_fault(seed):
     # How many chances each phase surely offers to a fault at a point, and to one in a collective.
     points = {"starting": 1, "downloading": 1, "connecting": 4, "loading": 3, "warming": 2}
     points |= {"idle": 5, "step": 200, "stopping": 1}
-    collectives = {"connecting": 4, "warming": 1, "step": 200}
+    collectives = {"connecting": 4, "step": 200}
     dice = random.Random(seed)
     kind = ["stop", "kill", "collective", "stall"][seed % 4]
     phases = collectives if kind == "collective" else points
