@@ -7,7 +7,6 @@ from gpu.host import Failure, Skipped
 from support.model_variants import VARIANTS
 from support.models import ARCHITECTURES, TOKENS, load_reference, write_model
 from support.scores import (
-    errors_by_phase,
     random_prompts,
     read_scores,
     reference_logprobs,
@@ -17,6 +16,8 @@ from support.scores import (
 RMS_RATIO_MAX = 2
 # The worst of some hundred tokens is a noisy figure, but one wrong token hides in the mean.
 WORST_RATIO_MAX = 4
+# Two experts whose scores are this many roundings apart can change places, in transformers as here.
+TIE_ROUNDINGS = 8
 
 RECIPES = ARCHITECTURES | VARIANTS
 SMALL_MODELS = ["stories", "smollm-cut", *ARCHITECTURES]
@@ -39,11 +40,41 @@ def follow(model, sequences):
     return [reference_logprobs(model, scored) for scored in sequences]
 
 
-def judge(sequences, narrow, exact):
+def near_ties(model, sequences, dtype):
+    """For each sequence, the tokens at which a router in float32 all but took another expert. Their
+    errors dwarf the rest, and say only which side was unlucky."""
+    import torch
+
+    chosen = getattr(model.config, "num_experts_per_tok", 0)
+    ties = [set() for _ in sequences]
+    for scored, found in zip(sequences, ties, strict=True) if chosen else ():
+        with torch.no_grad():
+            tokens = torch.tensor([(scored.prompt + scored.answer)[:-1]])
+            routers = model(tokens, output_router_logits=True).router_logits
+        for logits in routers:
+            rounding = torch.finfo(getattr(torch, dtype)).eps * logits.square().mean().sqrt()
+            taken, left = logits.topk(chosen + 1).values[:, -2:].T
+            found.update((taken - left < TIE_ROUNDINGS * rounding).nonzero()[:, 0].tolist())
+    return ties
+
+
+def errors_without(ties, sequences, got, exact):
+    errors = {"prefill": [], "decode": []}
+    for left_out, scored, ours, theirs in zip(ties, sequences, got, exact, strict=True):
+        for phase, places in scored.split(range(len(theirs))).items():
+            errors[phase] += [abs(ours[i] - theirs[i]) for i in places if i not in left_out]
+    return errors
+
+
+def judge(sequences, narrow, exact, ties=None):
     """narrow and exact are transformers' log-probabilities, in 16 bits and in float32."""
-    ours = errors_by_phase(sequences, [scored.logprobs for scored in sequences], exact)
-    theirs = errors_by_phase(sequences, narrow, exact)
+    ties = ties or [set()] * len(sequences)
+    ours = errors_without(ties, sequences, [scored.logprobs for scored in sequences], exact)
+    theirs = errors_without(ties, sequences, narrow, exact)
     figures, passed = [], True
+    if tied := sum(map(len, ties)):
+        share = tied / sum(map(len, exact))
+        figures, passed = [f"{share:.0%} are near ties"], share < 0.5
     for phase in ours:
         rms = [math.hypot(*side[phase]) / len(side[phase]) ** 0.5 for side in (ours, theirs)]
         worst = max(ours[phase]) / max(theirs[phase])
@@ -58,8 +89,8 @@ def judge(sequences, narrow, exact):
 
 def compare(folder, sequences, dtype, degrade=lambda model: model):
     narrow = follow(degrade(load_reference(folder, dtype)), sequences)
-    exact = follow(load_reference(folder), sequences)
-    return judge(sequences, narrow, exact)
+    model = load_reference(folder)
+    return judge(sequences, narrow, follow(model, sequences), near_ties(model, sequences, dtype))
 
 
 @functools.cache

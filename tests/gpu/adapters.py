@@ -47,7 +47,12 @@ def check_mix(host, name, layout=(), dtype="bfloat16", options=()):
         [it for kind, own in by_kind.items() for it in mix.follow(kind, own, width)]
         for width in (dtype, "float32")
     )
-    return accuracy.judge([it for own in by_kind.values() for it in own], narrow, exact)
+    ties = [
+        it
+        for kind, own in by_kind.items()
+        for it in accuracy.near_ties(mix.reference(kind), own, dtype)
+    ]
+    return accuracy.judge([it for own in by_kind.values() for it in own], narrow, exact, ties)
 
 
 def check_bits(host, name, options=()):

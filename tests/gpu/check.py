@@ -67,8 +67,9 @@ def run_all(host, names, cells):
                 verdicts += run_here(host, chosen(lanes.MEANWHILE))
             verdicts += [run_check(host, *pair) for pair in waiting]
             verdicts += [future.result() for future in running]
-    with ThreadPoolExecutor(len(lanes.FAULTS)) as pool:
-        verdicts += pool.map(lambda pair: run_apart(host, *pair), chosen(lanes.FAULTS))
+    for lane in lanes.SURVIVED_FAULTS, lanes.FATAL_FAULTS:
+        with ThreadPoolExecutor(len(lane)) as pool:
+            verdicts += pool.map(lambda pair: run_apart(host, *pair), chosen(lane))
     return verdicts + run_here(host, chosen(lanes.ALONE))
 
 
@@ -97,7 +98,7 @@ def parse_arguments():
     )
     options = parser.parse_args()
     names = [*lanes.ONE_RANK, *formats.ONE_RANK, *lanes.MEANWHILE, *lanes.SEVERAL_RANKS]
-    names += [*formats.SEVERAL_RANKS, *lanes.FAULTS, *lanes.ALONE]
+    names += [*formats.SEVERAL_RANKS, *lanes.SURVIVED_FAULTS, *lanes.FATAL_FAULTS, *lanes.ALONE]
     for word in options.filters + options.skip:
         if not any(word in name for name in names):
             parser.error(f"no check has {word} in its name; see --list")

@@ -73,13 +73,11 @@ def racecheck_kernels(host):
     )
 
 
-def memcheck_batch(host, model, requests, *options):
+def under_memcheck(host, run):
+    """`run` takes the words that go before a command."""
     prefix, report = sanitizer(host, "memcheck")
-    sizes = ["--max-num-seqs", 4, "--max-num-batched-tokens", 64, "--max-model-len", 256]
     try:
-        host.batch(
-            model, requests, *sizes, "--num-gpu-blocks-override", 64, *options, prefix=prefix
-        )
+        run(prefix)
     except Failure:
         read_report(host, report)  # What the sanitizer found says more.
         raise
@@ -92,16 +90,20 @@ def memcheck_program(host):
         scoring_request(prompt, 6, top_p=0.9, repetition_penalty=1.1, logprobs=3)
         for prompt in random_prompts([1, 30, 150], 3000)
     ]
-    return memcheck_batch(host, host.inputs / "smollm-cut", requests)
+    options = ["--max-num-seqs", 4, "--max-num-batched-tokens", 64, "--max-model-len", 256]
+    options += ["--num-gpu-blocks-override", 64]
+    model = host.inputs / "smollm-cut"
+    return under_memcheck(host, lambda prefix: host.batch(model, requests, *options, prefix=prefix))
 
 
 def memcheck_adapters(host):
     """Only a whole step at a large model's widths reaches beside_hopper.cu."""
     config = {"model_type": "llama", "dtype": "bfloat16", "num_hidden_layers": 1, "vocab_size": 512}
     (host.scratch / "config.json").write_text(json.dumps(LLAMA_3_8B | config))
-    requests = [
-        scoring_request(prompt, 3, **({"model": f"random-{i - 1}"} if i else {}))
-        for i, prompt in enumerate(random_prompts([9, 21, 70], 512))
+    command = [
+        *(host.program("lockstep"), "bench", "step", "--model", host.scratch),
+        *("--load-format", "dummy", "--lora-random", 2, "--num-gpu-blocks-override", 256),
+        *("--phase", "prefill,decode", "--batch", "2,19", "--length", "37,24", "--steps", 2),
+        *("--max-model-len", 64),
     ]
-    options = ["--load-format", "dummy", "--lora-random", 2, "--max-loras", 2]
-    return memcheck_batch(host, host.scratch, requests, *options)
+    return under_memcheck(host, lambda prefix: host.run(*prefix, *command))

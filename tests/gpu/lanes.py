@@ -29,7 +29,6 @@ def of_cases(prefix, check, cases, several):
 
 
 ONE_RANK = {
-    "kernels/compare": kernels.compare,
     "sanitizer/memcheck-kernels": kernels.memcheck_kernels,
     "sanitizer/racecheck": kernels.racecheck_kernels,
     "sanitizer/memcheck-program": kernels.memcheck_program,
@@ -107,10 +106,19 @@ SEVERAL_RANKS = {
     },
     "ranks2/smollm-cut-fp8": partial(accuracy.check_fp8, name="smollm-cut", ranks=2),
 }
-# These mostly wait for a watchdog, all at once.
-FAULTS = {f"faults/{case.name}": partial(faults.check, case=case) for case in faults.CASES}
-# These are timed, or need the whole card.
+# These mostly wait for a watchdog. Jobs that must answer come apart from those that hang the card's
+# kernels, beside which connecting NCCL can outlast the short timeout.
+SURVIVED_FAULTS, FATAL_FAULTS = (
+    {
+        f"faults/{case.name}": partial(faults.check, case=case)
+        for case in faults.CASES
+        if bool(case.code) == fatal
+    }
+    for fatal in (False, True)
+)
+# These are timed, need the whole card, or wait for it so often that company makes them crawl.
 ALONE = {
+    "kernels/compare": kernels.compare,
     "sums/trial": partial(sums.check_trial, ranks=2),
     "swap/restore": swap.check_restore,
     "swap/overlap": swap.check_overlap,
