@@ -10,6 +10,7 @@ import shutil
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -324,10 +325,15 @@ def test_version_1_resumes(tmp_path):
 def measure(batch):
     """A run's CPU seconds, its peak of memory in MB and its log."""
     with batch("--load-format", "dummy", "--max-num-seqs", 256, start=Job) as job:
-        _, status, usage = os.wait4(job.process.pid, 0)
+        # ru_maxrss would count what this process held when it forked.
+        pid, peaks = job.process.pid, []
+        while not (ended := os.wait4(pid, os.WNOHANG))[0]:
+            peaks += re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+            time.sleep(0.005)
+        _, status, usage = ended
         job.process.returncode = os.waitstatus_to_exitcode(status)
         assert job.wait() == 0
-        return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000, job.stderr
+        return usage.ru_utime + usage.ru_stime, int(peaks[-1]) / 1000, job.stderr
 
 
 def write_cheap_lines(batch, count):
