@@ -4,9 +4,10 @@ import functools
 import math
 
 from gpu.host import Failure, Skipped
-from support.model_variants import VARIANTS
+from support.model_variants import RECIPES
 from support.models import ARCHITECTURES, TOKENS, load_reference, write_model
 from support.scores import (
+    errors_by_phase,
     random_prompts,
     read_scores,
     reference_logprobs,
@@ -19,7 +20,6 @@ WORST_RATIO_MAX = 4
 # Two experts whose scores are this many roundings apart can change places, in transformers as here.
 TIE_ROUNDINGS = 8
 
-RECIPES = ARCHITECTURES | VARIANTS
 SMALL_MODELS = ["stories", "smollm-cut", *ARCHITECTURES]
 LENGTHS = [1, 2, 5, 9, 15, 16, 17, 24, 31, 33, 40, 48, 64, 90, 140, 300]
 
@@ -47,7 +47,9 @@ def near_ties(model, sequences, dtype):
 
     chosen = getattr(model.config, "num_experts_per_tok", 0)
     ties = [set() for _ in sequences]
-    for scored, found in zip(sequences, ties, strict=True) if chosen else ():
+    if not chosen:
+        return ties
+    for scored, found in zip(sequences, ties, strict=True):
         with torch.no_grad():
             tokens = torch.tensor([(scored.prompt + scored.answer)[:-1]])
             routers = model(tokens, output_router_logits=True).router_logits
@@ -58,19 +60,10 @@ def near_ties(model, sequences, dtype):
     return ties
 
 
-def errors_without(ties, sequences, got, exact):
-    errors = {"prefill": [], "decode": []}
-    for left_out, scored, ours, theirs in zip(ties, sequences, got, exact, strict=True):
-        for phase, places in scored.split(range(len(theirs))).items():
-            errors[phase] += [abs(ours[i] - theirs[i]) for i in places if i not in left_out]
-    return errors
-
-
-def judge(sequences, narrow, exact, ties=None):
+def judge(sequences, narrow, exact, ties=()):
     """narrow and exact are transformers' log-probabilities, in 16 bits and in float32."""
-    ties = ties or [set()] * len(sequences)
-    ours = errors_without(ties, sequences, [scored.logprobs for scored in sequences], exact)
-    theirs = errors_without(ties, sequences, narrow, exact)
+    ours = errors_by_phase(sequences, [scored.logprobs for scored in sequences], exact, ties)
+    theirs = errors_by_phase(sequences, narrow, exact, ties)
     figures, passed = [], True
     if tied := sum(map(len, ties)):
         share = tied / sum(map(len, exact))

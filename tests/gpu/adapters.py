@@ -43,15 +43,12 @@ def check_mix(host, name, layout=(), dtype="bfloat16", options=()):
     requests = mix.requests([3, 20, 70], 8 if layout else 20)
     options = ["--dtype", dtype, *sharing(host, *layout), *options, *mix.options()]
     by_kind = mix.by_kind(score(host, mix.model, requests, *options))
-    narrow, exact = (
-        [it for kind, own in by_kind.items() for it in mix.follow(kind, own, width)]
-        for width in (dtype, "float32")
-    )
-    ties = [
-        it
-        for kind, own in by_kind.items()
-        for it in accuracy.near_ties(mix.reference(kind), own, dtype)
-    ]
+    narrow, exact, ties = [], [], []
+    for kind, own in by_kind.items():
+        narrow += mix.follow(kind, own, dtype)
+        model = mix.reference(kind)
+        exact += accuracy.follow(model, own)
+        ties += accuracy.near_ties(model, own, dtype)
     return accuracy.judge([it for own in by_kind.values() for it in own], narrow, exact, ties)
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from support.model_variants import ROPES, VARIANTS
+from support.model_variants import RECIPES, ROPES, VARIANTS
 from support.models import (
     ARCHITECTURES,
     TOKENS,
@@ -33,7 +33,6 @@ TOLERANCE = 1e-3
 ENGINE = ("--device", "cpu", "--dtype", "float32", "--max-num-batched-tokens", 50)
 PROMPTS = random_prompts([1, 16, 58, 230], TOKENS)
 ANSWER_TOKENS = 20
-RECIPES = ARCHITECTURES | VARIANTS
 
 
 @pytest.fixture(scope="module")

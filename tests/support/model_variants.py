@@ -113,3 +113,4 @@ VARIANTS = {
         "GPT2", {"scale_attn_weights": False, "scale_attn_by_inverse_layer_idx": True}
     ),
 }
+RECIPES = ARCHITECTURES | VARIANTS

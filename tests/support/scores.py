@@ -75,11 +75,13 @@ def reference_logprobs(model, scored):
     return logits.log_softmax(-1)[range(len(following)), following].tolist()
 
 
-def errors_by_phase(sequences, got, want):
-    """Absolute differences between two lists of log-probabilities for each sequence."""
+def errors_by_phase(sequences, got, want, left_out=None):
+    """Absolute differences between two lists of log-probabilities for each sequence, but for its
+    places in left_out."""
     errors = {"prefill": [], "decode": []}
-    for scored, ours, theirs in zip(sequences, got, want, strict=True):
+    left_out = left_out or [()] * len(sequences)
+    for scored, ours, theirs, skipped in zip(sequences, got, want, left_out, strict=True):
         differences = [abs(a - b) for a, b in zip(ours, theirs, strict=True)]
-        for phase, part in scored.split(differences).items():
-            errors[phase] += part
+        for phase, places in scored.split(range(len(differences))).items():
+            errors[phase] += [differences[i] for i in places if i not in skipped]
     return errors
