@@ -17,6 +17,8 @@ from support.table import CASES, FULL_CASES, RAGGED, TABLE, VARIANT_CELLS, scori
 LENGTHS = [1, 2, 5, 9, 16, 17, 31, 270]
 # In 16 bits a router now and then takes the other of two close experts, in transformers as here.
 # Those few tokens' errors dwarf the rest and say nothing of either side, so both drop their worst.
+# Leaving out near ties alone is not enough for so many cells: a later token that attends to such
+# a token shares its error.
 ROUTED_SHARE_KEPT = 0.85
 
 
