@@ -16,7 +16,7 @@
 #include "kernels/products.h"
 
 /* The plugin and the program must agree on this; raise it when what they share changes. */
-#define LS_BACKEND_VERSION 8
+#define LS_BACKEND_VERSION 9
 
 typedef struct ls_backend_options {
     /* CUDA: of weights, activations and the KV cache; 16 bits. CPU: of the KV cache alone. */

@@ -40,7 +40,6 @@ typedef struct ls_linear_args {
     void *out;
     ls_rounding rounding;
     const ls_weight *next; /* Of the product after this one, to fetch early; may be NULL. */
-    const struct ls_attention_args *attention; /* That comes between the two; likewise. */
 } ls_linear_args;
 
 /* A mixture of experts. Each row takes the softmax of its logits and chooses the likeliest experts,

@@ -50,13 +50,6 @@ ls_linear ls_linear_tied(ls_weight embedding)
     return (ls_linear){.weight = embedding, .site = LS_SITE_HEAD, .epilogue = LS_EPILOGUE_FLOAT};
 }
 
-ls_linear ls_linear_before(const ls_linear *self, const ls_attention_args *attention)
-{
-    ls_linear copy = *self;
-    copy.attention = attention;
-    return copy;
-}
-
 void ls_linear_precede(ls_linear *self, const ls_linear *next)
 {
     self->next = &next->weight;
@@ -121,8 +114,7 @@ ls_status ls_linear_apply(const ls_linear *self, ls_backend backend, int32_t row
                            .scratch = scratch,
                            .out = out,
                            .rounding = rounding_for(self, rows),
-                           .next = self->next,
-                           .attention = self->attention};
+                           .next = self->next};
     if (self->gathered > 0)
         LS_TRY(gather_inputs(self, backend, &args, err));
     return backend.ops->linear(backend.context, &args, err);

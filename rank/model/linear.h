@@ -34,7 +34,6 @@ typedef struct ls_linear {
     ls_rounding rounding; /* From rounding_rows rows on. */
     int32_t rounding_rows;
     const ls_weight *next;
-    const ls_attention_args *attention;
 } ls_linear;
 
 /* The layer must stay in place, and can be applied once the loader has run. */
@@ -47,9 +46,6 @@ void ls_linear_list_mlp(ls_linear *up, const ls_linear_spec *up_spec, ls_linear 
 
 /* An output head over an embedding's memory. */
 ls_linear ls_linear_tied(ls_weight embedding);
-
-/* A copy that names the attention that follows, so that a backend can fetch its pages early. */
-ls_linear ls_linear_before(const ls_linear *self, const ls_attention_args *attention);
 
 /* Names the product that follows, so that a backend can fetch its weights early. */
 void ls_linear_precede(ls_linear *self, const ls_linear *next);

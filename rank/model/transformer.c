@@ -228,6 +228,7 @@ static ls_status attend(const pass *self, ls_error *err)
     int layer = self->layer, in_stage = layer - model->shard.layers.first;
     LS_TRY(add_and_norm(self, self->residual, in_stage > 0 ? self->hidden : NULL,
                         &weights->attention_norm, &weights->qkv, err));
+    LS_TRY(project(self, &weights->qkv, self->hidden, self->after_qkv, self->wide, err));
     ls_layer_home home = ls_layer_home_of(config, model->groups, model->shard.layers, layer);
     ls_attention_args args = {.qkv = self->wide,
                               .query_gain = weights->query_gain.data,
@@ -249,8 +250,6 @@ static ls_status attend(const pass *self, ls_error *err)
         args.key_scale = weights->cache_scales.key;
         args.value_scale = weights->cache_scales.value;
     }
-    const ls_linear qkv = ls_linear_before(&weights->qkv, &args);
-    LS_TRY(project(self, &qkv, self->hidden, self->after_qkv, self->wide, err));
     LS_TRY(self->backend.ops->attention(self->backend.context, &args, err));
     return model->on_stored ? model->on_stored(model->listener, home, err) : LS_OK;
 }

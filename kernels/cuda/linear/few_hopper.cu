@@ -7,7 +7,6 @@
  * registers while it goes through its tiles. It fetches its own weights, the first before the
  * kernel ahead has ended.
  * Numerics: no weight is rounded; sums are fp32, in a fixed order. */
-#include "kernels/cuda/attention/page_outlook.cuh"
 #include "kernels/cuda/linear/outlook.cuh"
 #include "kernels/cuda/linear/row_span.cuh"
 
@@ -68,7 +67,6 @@ struct layout {
     int tiles, set_tiles;      /* Of one matrix: in a block; in a set. */
     int set_warps;
     outlook next;
-    page_outlook pages;
 };
 
 /* A warp's tiles, and its block's spans. */
@@ -175,11 +173,9 @@ __device__ void multiply(const stack_job &job, const layout &plan, const share &
     for (int i = 0; i < SLOTS; i++)
         weights.fetch(ring[i]);
     bool looks_ahead = warp == 0;
-    const char *page = plan.pages.find(warp == WARPS - 1);
     await_inputs();
     if (elected())
         fetch_rows(job, plan, mine, warp, shared);
-    plan.pages.prefetch(page);
 
     float sums[SET_TILES][ROWS / 2] = {};
     unsigned taken = 0;
@@ -433,15 +429,12 @@ ls_status run(card &self, const stack_job &job, layout &plan, bool usual, ls_err
 
 } // namespace
 
-ls_status multiply_few_hopper(card &self, const stack_job &job, const ls_linear_args &args,
-                              bool *ran, ls_error *err)
+ls_status multiply_few_hopper(card &self, const stack_job &job, const ls_weight &weight,
+                              const ls_weight *next, bool *ran, ls_error *err)
 {
-    const ls_weight &weight = args.weight;
     if (job.rows > ROWS_MAX || job.routed.tiles)
         return LS_OK;
-    layout plan = {.spans = job.in_pitch / SPAN,
-                   .next = outlook_for(args.next, OUTLOOK_BYTES),
-                   .pages = page_outlook_for(self, args.attention)};
+    layout plan = {.spans = job.in_pitch / SPAN, .next = outlook_for(next, OUTLOOK_BYTES)};
     bool usual = true;
     for (int i = 0; i < weight.stack_size; i++) {
         const ls_matrix &it = weight.matrices[i];

@@ -201,7 +201,7 @@ ls_status linear_stacked(card &self, const ls_linear_args &args, const routing *
     } else if (tuned) {
         bool ran = false;
         if (self.hopper && !self.deterministic)
-            LS_TRY(multiply_few_hopper(self, job, args, &ran, err));
+            LS_TRY(multiply_few_hopper(self, job, weight, args.next, &ran, err));
         bool wide = self.hopper && std::ranges::all_of(all_matrices(job, weight), hopper_unpacks);
         if (!ran)
             LS_TRY((wide ? multiply_packed_hopper : multiply_packed)(self, job, weight, err));

@@ -86,8 +86,8 @@ ls_status multiply_lone_experts(card &self, const stack_job &job, const ls_weigh
                                 bool *ran, ls_error *err);
 
 /* For up to 16 rows in the order of storage. It declines likewise. */
-ls_status multiply_few_hopper(card &self, const stack_job &job, const ls_linear_args &args,
-                              bool *ran, ls_error *err);
+ls_status multiply_few_hopper(card &self, const stack_job &job, const ls_weight &weight,
+                              const ls_weight *next, bool *ran, ls_error *err);
 
 /* Dense matrices need inputs % 8 == 0. */
 ls_status multiply_packed(card &self, const stack_job &job, const ls_weight &weight, ls_error *err);
