@@ -166,7 +166,7 @@ def table(rows: list[Row]) -> str:
     for row in rows:
         peer = f"{row.baseline:.2f}|{row.ours / row.baseline:.3f}" if row.baseline else "|"
         ratio = row.ours / row.floor
-        lines.append(f"|{row.label}|{row.ours:.2f}|{row.floor:.2f}|{ratio:.2f}|{peer}|")
+        lines.append(f"|{row.label}|{row.ours:.2f}|{row.floor:.2f}|{ratio:.3f}|{peer}|")
     return "\n".join(lines)
 
 
